@@ -1,0 +1,84 @@
+"""What a back end gives the engine: a loaded plan, and execution contexts on it."""
+
+from abc import ABC, abstractmethod
+from typing import Dict, FrozenSet, Mapping, Optional, Tuple
+
+from trtrun.cuda.device import Device, Memory, Stream
+from trtrun.profiles import Profile, Shape, TensorInfo
+
+
+class ExecutionContext(ABC):
+    """Runs a plan on one profile. Order: scratch, shapes, addresses, enqueue.
+
+    It serves one thread at a time, with the device active.
+    """
+
+    needs_scratch = False
+
+    def attach_scratch(self, scratch: Memory) -> None:
+        """Give a context that `needs_scratch` its working memory, or move it to another block."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def set_shapes(
+        self, shapes: Mapping[str, Shape], values: Mapping[str, Shape]
+    ) -> Dict[str, Shape]:
+        """Take every input's shape, and the shape tensors' values, all inside the profile.
+
+        Returns the output shapes, with -1 where only the data decides: those are late outputs.
+        Raises `ShapeError` where the network cannot run these shapes.
+        """
+
+    @abstractmethod
+    def set_addresses(self, addresses: Mapping[str, int]) -> None:
+        """Take the device address of every tensor but the late outputs."""
+
+    @abstractmethod
+    def enqueue(self, stream: Stream) -> None: ...
+
+    def late_output(self, name: str) -> Tuple[int, Shape]:
+        """Where the last enqueue put a late output, and the shape that it turned out to have."""
+        raise NotImplementedError
+
+    def held_bytes(self) -> int:
+        """The memory that the context allocated for its late outputs."""
+        return 0
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Plan(ABC):
+    """A model that is ready to run. Calls need `device` active."""
+
+    backend: str  # "tensorrt" or "cpu"
+    description: str  # the library, its version and the device
+    device: Device
+    inputs: Tuple[TensorInfo, ...]  # types as bound, which may be narrower than the model's
+    outputs: Tuple[TensorInfo, ...]
+    shape_inputs: FrozenSet[str]
+    profiles: Tuple[Profile, ...]  # each names every input; repeats are kept
+    shares_profiles = True  # whether several live contexts can use one profile
+    compiles_kernels = False  # whether a context's first run at a shape may take seconds
+    can_capture = False
+
+    def scratch_bytes(self) -> int:
+        """The size of a scratch block that serves every profile."""
+        return 0
+
+    @abstractmethod
+    def create_context(
+        self, profile: int, stream: Stream, share_scratch: bool, one_shape: bool
+    ) -> ExecutionContext:
+        """Make a context on a profile that is free. `one_shape`: it will never be rebound.
+
+        With `share_scratch` it `needs_scratch`, unless this TensorRT cannot attach any.
+        """
+
+    def kernel_cache(self) -> Optional[bytes]:
+        """The kernels compiled so far, to hand to the next load of this plan."""
+        return None
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free the plan. Its contexts are closed first."""

@@ -1,0 +1,116 @@
+"""The small interface that everything above uses to reach a device."""
+
+import contextlib
+import threading
+from abc import ABC, abstractmethod
+from typing import Callable, Iterator, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+
+class DeviceInfo(NamedTuple):
+    name: str
+    compute_capability: Tuple[int, int]
+    integrated: bool  # shares its memory with the CPU, as on every Jetson
+    total_memory: int
+    cuda_version: Tuple[int, int]
+
+
+class Memory:
+    """An allocation that is freed when its last holder releases it. Any thread may release.
+
+    `address` is where the device sees it. `array` holds its bytes where the host can see them too.
+    """
+
+    def __init__(
+        self, address: int, nbytes: int, array: Optional[np.ndarray], free: Callable[[], None]
+    ) -> None:
+        self.address = address
+        self.nbytes = nbytes
+        self._array = array
+        self._free = free
+        self._holders = 1
+        self._lock = threading.RLock()  # the garbage collector may release while we retain
+
+    @property
+    def array(self) -> np.ndarray:
+        assert self._array is not None, "device memory, or freed memory, has no host view"
+        return self._array
+
+    def retain(self) -> None:
+        with self._lock:
+            self._holders += 1
+
+    def release(self) -> None:
+        with self._lock:
+            self._holders -= 1
+            if self._holders:
+                return
+        self._array = None
+        self._free()
+
+
+class Stream(ABC):
+    """A queue of device work. Host arrays must be contiguous, and live until `synchronize`."""
+
+    handle: int
+
+    @abstractmethod
+    def upload(self, address: int, array: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def download(self, array: np.ndarray, address: int) -> None: ...
+
+    @abstractmethod
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        """Copy between two device addresses."""
+
+    @abstractmethod
+    def fill(self, address: int, byte: int, nbytes: int) -> None: ...
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Device(ABC):
+    """A GPU's primary context, or the host standing in its place for the CPU back end.
+
+    Every call, on the device or on what it made, needs the device active on the calling thread.
+    Failures are `DeviceError`s; a failed allocation is an `OutOfMemoryError`.
+    """
+
+    driver: str
+    info: DeviceInfo
+    is_gpu = True
+
+    @abstractmethod
+    def push(self) -> None: ...
+
+    @abstractmethod
+    def pop(self) -> None: ...
+
+    @abstractmethod
+    def free_memory(self) -> int: ...
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Memory:
+        """Device memory. Zero bytes still gives an address."""
+
+    @abstractmethod
+    def allocate_host(self, nbytes: int) -> Memory:
+        """Pinned host memory, mapped so that the device can also use it in place."""
+
+    @abstractmethod
+    def create_stream(self) -> Stream:
+        """A stream that does not wait for the default stream."""
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        self.push()
+        try:
+            yield
+        finally:
+            self.pop()
