@@ -1,5 +1,6 @@
 """Plain values: tensors, ranges of shapes, and optimization profiles."""
 
+import functools
 import operator
 from collections import abc
 from types import MappingProxyType
@@ -94,6 +95,10 @@ def exact_profile(
         {name: (shape,) * 3 for name, shape in shapes.items()},
         {name: (value,) * 3 for name, value in (values or {}).items()},
     )
+
+
+def volume(shape: Sequence[int]) -> int:
+    return functools.reduce(operator.mul, shape, 1)
 
 
 def format_shape(shape: Sequence[object]) -> str:

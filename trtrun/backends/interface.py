@@ -1,7 +1,7 @@
 """What a back end gives the engine: a loaded plan, and execution contexts on it."""
 
 from abc import ABC, abstractmethod
-from typing import Dict, FrozenSet, Mapping, Optional, Tuple
+from typing import Dict, FrozenSet, List, Mapping, Optional, Tuple
 
 from trtrun.cuda.device import Device, Memory, Stream
 from trtrun.profiles import Profile, Shape, TensorInfo
@@ -15,8 +15,11 @@ class ExecutionContext(ABC):
 
     needs_scratch = False
 
-    def attach_scratch(self, scratch: Memory) -> None:
-        """Give a context that `needs_scratch` its working memory, or move it to another block."""
+    def attach_scratch(self, scratch: Memory) -> bool:
+        """Give a context that `needs_scratch` its working memory, or move it to another block.
+
+        After False, make the context anew: from then on the plan's contexts bring their own.
+        """
         raise NotImplementedError
 
     @abstractmethod
@@ -43,6 +46,10 @@ class ExecutionContext(ABC):
     def held_bytes(self) -> int:
         """The memory that the context allocated for its late outputs."""
         return 0
+
+    def layer_times(self, stream: Stream) -> List[Tuple[str, float]]:
+        """Run once, timing each layer in milliseconds. The context stays slow afterwards."""
+        return []
 
     @abstractmethod
     def close(self) -> None: ...

@@ -3,9 +3,13 @@
 import contextlib
 import threading
 from abc import ABC, abstractmethod
-from typing import Callable, Iterator, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Iterator, NamedTuple, Optional, Tuple
 
 import numpy as np
+
+from trtrun.cuda.libcuda import Graph
+
+ALIGNMENT = 512  # the strictest that TensorRT asks of a tensor or a scratch block
 
 
 class DeviceInfo(NamedTuple):
@@ -85,6 +89,7 @@ class Device(ABC):
     driver: str
     info: DeviceInfo
     is_gpu = True
+    quiet: Any  # a lock: calls that wait for the whole device must not meet a graph capture
 
     @abstractmethod
     def push(self) -> None: ...
@@ -107,6 +112,9 @@ class Device(ABC):
     def create_stream(self) -> Stream:
         """A stream that does not wait for the default stream."""
 
+    def capture(self, stream: Stream, enqueue: Callable[[], None]) -> Graph:
+        raise NotImplementedError
+
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         self.push()
@@ -114,3 +122,19 @@ class Device(ABC):
             yield
         finally:
             self.pop()
+
+
+class _HostBytes:
+    def __init__(self, address: int, nbytes: int, owner: object) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "shape": (nbytes,),
+            "typestr": "|u1",
+        }
+
+
+def bytes_at(address: int, nbytes: int, owner: object = None) -> np.ndarray:
+    """Host memory as an array. It, and every view made from it, keeps `owner` alive."""
+    return np.asarray(_HostBytes(address, nbytes, owner))

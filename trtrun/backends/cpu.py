@@ -1,0 +1,151 @@
+"""The CPU back end: ONNX Runtime behind the back-end interface."""
+
+import functools
+import os
+from typing import Any, Dict, FrozenSet, Iterable, Mapping, Sequence, Tuple
+
+import numpy as np
+
+from trtrun.backends.interface import ExecutionContext, Plan
+from trtrun.cuda.device import Stream, bytes_at
+from trtrun.cuda.host import HostDevice
+from trtrun.errors import DeviceError, InputError, ModelError, ShapeError
+from trtrun.profiles import Profile, Shape, TensorInfo, volume
+
+_LOG_FATAL_ONLY = 4  # failures come back as exceptions; it must not also print them
+_SHAPES_REMEMBERED = 256
+
+
+def open_session(model: Any) -> Any:
+    """An ONNX Runtime session for a path or bytes."""
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise DeviceError(
+            f"running on the CPU needs ONNX Runtime ({error}): pip install onnxruntime"
+        ) from None
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _LOG_FATAL_ONLY
+    source = model if isinstance(model, bytes) else os.fspath(model)
+    try:
+        return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its exceptions have no common base
+        raise ModelError(f"ONNX Runtime cannot load the model: {error}") from None
+
+
+class CpuPlan(Plan):
+    backend = "cpu"
+
+    def __init__(
+        self,
+        model: Any,
+        inputs: Sequence[TensorInfo],
+        outputs: Sequence[TensorInfo],
+        shape_inputs: Iterable[str],
+        late_outputs: Iterable[str],
+        profiles: Sequence[Profile],
+    ) -> None:
+        self._session = open_session(model)
+        self.device = HostDevice()
+        self.description = f"ONNX Runtime {_version()} on the {self.device.info.name}"
+        self.inputs = tuple(inputs)
+        self.outputs = tuple(outputs)
+        self.shape_inputs = frozenset(shape_inputs)
+        self.profiles = tuple(profiles)
+        self.late_outputs: FrozenSet[str] = frozenset(late_outputs)
+        self.probe = functools.lru_cache(_SHAPES_REMEMBERED)(self._probe)
+
+    def create_context(
+        self, profile: int, stream: Stream, share_scratch: bool, one_shape: bool
+    ) -> ExecutionContext:
+        return _CpuContext(self)
+
+    def run(self, feed: Mapping[str, np.ndarray]) -> Dict[str, np.ndarray]:
+        names = [info.name for info in self.outputs]
+        return dict(zip(names, self._session.run(names, feed)))
+
+    def close(self) -> None:
+        self._session = None
+
+    def _probe(self, shapes: Tuple[Shape, ...], values: Tuple[Shape, ...]) -> Dict[str, Shape]:
+        """Find the output shapes by running: declared shapes are too often missing or wrong."""
+        for make in (np.zeros, np.ones):  # zero is a safe index, and one a safe divisor
+            feed = {
+                info.name: np.reshape(np.array(value, info.dtype), shape)
+                if info.name in self.shape_inputs
+                else make(shape, info.dtype)
+                for info, shape, value in zip(self.inputs, shapes, values)
+            }
+            try:
+                results = self.run(feed)
+            except Exception as error:
+                reason = str(error)
+            else:
+                return {
+                    info.name: self._known_dims(info, results[info.name]) for info in self.outputs
+                }
+        raise ShapeError(reason)
+
+    def _known_dims(self, info: TensorInfo, result: np.ndarray) -> Shape:
+        if info.name not in self.late_outputs:
+            return result.shape
+        if len(info.shape) != result.ndim:
+            return (-1,) * result.ndim
+        return tuple(
+            dim if dim == declared else -1 for dim, declared in zip(result.shape, info.shape)
+        )
+
+
+class _CpuContext(ExecutionContext):
+    def __init__(self, plan: CpuPlan) -> None:
+        self._plan = plan
+        self._shapes: Dict[str, Shape] = {}
+        self._arrays: Dict[str, np.ndarray] = {}
+        self._late: Dict[str, np.ndarray] = {}
+
+    def set_shapes(
+        self, shapes: Mapping[str, Shape], values: Mapping[str, Shape]
+    ) -> Dict[str, Shape]:
+        names = [info.name for info in self._plan.inputs]
+        outputs = self._plan.probe(
+            tuple(shapes[name] for name in names), tuple(values.get(name, ()) for name in names)
+        )
+        self._shapes = {**outputs, **shapes}
+        return dict(outputs)
+
+    def set_addresses(self, addresses: Mapping[str, int]) -> None:
+        self._arrays = {}
+        for name, dtype, _ in self._plan.inputs + self._plan.outputs:
+            if name in addresses:
+                shape = self._shapes[name]
+                raw = bytes_at(addresses[name], volume(shape) * dtype.itemsize)
+                self._arrays[name] = raw.view(dtype).reshape(shape)
+
+    def enqueue(self, stream: Stream) -> None:
+        try:
+            results = self._plan.run({i.name: self._arrays[i.name] for i in self._plan.inputs})
+        except Exception as error:
+            raise InputError(f"ONNX Runtime cannot run the model on this data: {error}") from None
+        for name, result in results.items():
+            if name not in self._arrays:
+                self._late[name] = result
+            elif result.shape == self._shapes[name]:
+                self._arrays[name][...] = result
+            else:
+                raise ModelError(
+                    f"output '{name}' came out as {result.shape} instead of {self._shapes[name]}: "
+                    "its shape depends on the data. Declare those dims as dynamic in the model."
+                )
+
+    def late_output(self, name: str) -> Tuple[int, Shape]:
+        return self._late[name].ctypes.data, self._late[name].shape
+
+    def close(self) -> None:
+        self._arrays.clear()
+        self._late.clear()
+
+
+def _version() -> str:
+    import onnxruntime
+
+    return onnxruntime.__version__

@@ -1,0 +1,71 @@
+"""TensorRT 8.0 to 8.4, where a tensor is a binding index and each profile has its own row."""
+
+from typing import Any, List, Mapping, Optional, Sequence
+
+from trtrun.backends.interface import ExecutionContext
+from trtrun.backends.tensorrt.context import TensorRTContext
+from trtrun.backends.tensorrt.plan import Tensor, TensorRTPlan, common_dims
+from trtrun.errors import PlanError
+from trtrun.profiles import Shape
+
+
+class BindingPlan(TensorRTPlan):
+    def binding(self, name: str, profile: int) -> int:
+        row_length = self.engine.num_bindings // self.profile_count
+        return profile * row_length + self.engine.get_binding_index(name)
+
+    def _read_tensors(self) -> List[Tensor]:
+        engine = self.engine
+        tensors = []
+        for index in range(engine.num_bindings // self.profile_count):
+            name = engine.get_binding_name(index)
+            rows = [self.binding(name, profile) for profile in range(self.profile_count)]
+            tensor = Tensor(
+                name=name,
+                is_input=engine.binding_is_input(index),
+                is_shape=engine.is_shape_binding(index),
+                dtype=engine.get_binding_dtype(index),
+                shape=common_dims([tuple(engine.get_binding_shape(row)) for row in rows]),
+            )
+            if not tensor.is_input and not engine.is_execution_binding(index):
+                raise PlanError(
+                    f"output '{name}' is a shape tensor that the plan never writes. "
+                    "Rebuild the plan with it as an ordinary output."
+                )
+            tensors.append(tensor)
+        return tensors
+
+    def _format(self, name: str, profile: int) -> Any:
+        return self.engine.get_binding_format(self.binding(name, profile))
+
+    def _shape_range(self, tensor: Tensor, profile: int) -> Sequence[Any]:
+        return self.engine.get_profile_shape(profile, self.binding(tensor.name, profile))
+
+    def _value_range(self, tensor: Tensor, profile: int) -> Sequence[Sequence[int]]:
+        return self.engine.get_profile_shape_input(profile, self.binding(tensor.name, profile))
+
+    def _wrap(self, context: Any, profile: int, needs_scratch: bool) -> ExecutionContext:
+        return _BindingContext(self, context, profile, needs_scratch)
+
+
+class _BindingContext(TensorRTContext):
+    def __init__(self, plan: BindingPlan, context: Any, profile: int, needs_scratch: bool) -> None:
+        super().__init__(plan, context, needs_scratch)
+        self._indices = {tensor.name: plan.binding(tensor.name, profile) for tensor in plan.tensors}
+        # TensorRT reads a slot for every profile, and does not check the list's length.
+        self._bindings = [0] * plan.engine.num_bindings
+
+    def set_addresses(self, addresses: Mapping[str, int]) -> None:
+        for name, index in self._indices.items():
+            self._bindings[index] = addresses[name]
+
+    def _set_input(self, name: str, shape: Shape, values: Optional[Shape]) -> bool:
+        if values is not None:
+            return self._context.set_shape_input(self._indices[name], list(values))
+        return self._context.set_binding_shape(self._indices[name], shape)
+
+    def _output_dims(self, name: str) -> Any:
+        return self._context.get_binding_shape(self._indices[name])
+
+    def _execute(self, stream: int) -> bool:
+        return self._context.execute_async_v2(self._bindings, stream)

@@ -1,0 +1,86 @@
+"""What an execution context does alike under the binding API and the name API."""
+
+import ctypes
+from abc import abstractmethod
+from typing import Any, Dict, List, Mapping, Optional, Tuple
+
+from trtrun.backends.interface import ExecutionContext
+from trtrun.backends.tensorrt.plan import TensorRTPlan, read_dims
+from trtrun.cuda.device import Memory, Stream
+from trtrun.errors import ShapeError
+from trtrun.profiles import Shape
+
+
+class TensorRTContext(ExecutionContext):
+    def __init__(self, plan: TensorRTPlan, context: Any, needs_scratch: bool) -> None:
+        self._plan = plan
+        self._context = context
+        self.needs_scratch = needs_scratch
+
+    @abstractmethod
+    def _set_input(self, name: str, shape: Shape, values: Optional[Shape]) -> bool: ...
+
+    @abstractmethod
+    def _output_dims(self, name: str) -> Any: ...
+
+    @abstractmethod
+    def _execute(self, stream: int) -> bool: ...
+
+    def attach_scratch(self, scratch: Memory) -> bool:
+        library = self._plan.library
+        library.take_errors()
+        try:
+            if hasattr(self._context, "set_device_memory"):
+                self._context.set_device_memory(scratch.address, scratch.nbytes)
+            elif library.has_name_api:
+                self._context.device_memory = scratch.address
+            else:
+                self._context.device_memory = _capsule(scratch.address)
+            reason = library.take_errors()
+        except (TypeError, RuntimeError) as error:
+            reason = str(error)
+        if reason:
+            self._plan.stop_attaching(reason)
+        return not reason
+
+    def set_shapes(
+        self, shapes: Mapping[str, Shape], values: Mapping[str, Shape]
+    ) -> Dict[str, Shape]:
+        library = self._plan.library
+        library.take_errors()
+        for name, _, _ in self._plan.inputs:
+            if not self._set_input(name, shapes[name], values.get(name)):
+                raise ShapeError(library.take_errors() or f"TensorRT refused input '{name}'")
+        # infer_shapes() would say the same, but crashes on a clash in TensorRT 8.5 to 10.12.
+        outputs = {}
+        for name, _, declared in self._plan.outputs:
+            shape = read_dims(self._output_dims(name))
+            reason = library.take_errors()
+            if reason or shape is None or len(shape) != len(declared):
+                raise ShapeError(reason or f"TensorRT found no shape for output '{name}'")
+            outputs[name] = shape
+        return outputs
+
+    def enqueue(self, stream: Stream) -> None:
+        if not self._execute(stream.handle):
+            raise self._plan.failure("run the network")
+
+    def layer_times(self, stream: Stream) -> List[Tuple[str, float]]:
+        times: List[Tuple[str, float]] = []
+        report = {"report_layer_time": lambda _, layer, ms: times.append((layer, ms))}
+        self._context.profiler = type("Profiler", (self._plan.library.trt.IProfiler,), report)()
+        self.enqueue(stream)
+        stream.synchronize()
+        return list(times)
+
+    def close(self) -> None:
+        with self._plan.device.quiet:
+            self._context = None
+
+
+def _capsule(address: int) -> Any:
+    """An address as a raw pointer, the only form that TensorRT 8.0 to 8.4 take for scratch."""
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+    )
+    return signature(("PyCapsule_New", ctypes.pythonapi))(address, None, None)

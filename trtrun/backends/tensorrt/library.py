@@ -1,0 +1,119 @@
+"""The TensorRT module that is installed, and what it can do."""
+
+import ctypes
+import functools
+import importlib
+import logging
+import os
+import threading
+from typing import Any, List, Sequence
+
+import numpy as np
+
+from trtrun import board
+from trtrun.errors import DeviceError, PlanError
+
+_log = logging.getLogger("trtrun.tensorrt")
+
+# trt.nptype fails for every type on NumPy 1.24 up to TensorRT 8.5.
+_NUMPY_TYPES = {
+    "FLOAT": "float32",
+    "HALF": "float16",
+    "INT8": "int8",
+    "UINT8": "uint8",
+    "INT32": "int32",
+    "INT64": "int64",
+    "BOOL": "bool",
+}
+_ERRORS_KEPT = 8
+
+_loading = threading.Lock()
+
+
+class Library:
+    def __init__(self, trt: Any) -> None:
+        self.trt = trt
+        self.version: str = trt.__version__
+        if not hasattr(trt.Builder, "build_serialized_network"):
+            raise DeviceError(
+                f"TensorRT {self.version} is too old: trtrun needs 8.0 or newer. "
+                "On a Jetson, install JetPack 4.6 or newer."
+            )
+        self.is_rtx = hasattr(trt, "DynamicShapesKernelSpecializationStrategy")
+        self.name = "TensorRT-RTX" if self.is_rtx else "TensorRT"
+        self.has_name_api = hasattr(trt.IExecutionContext, "execute_async_v3")
+        self.has_binding_api = hasattr(trt.IExecutionContext, "execute_async_v2")
+        self.shares_profiles = not self.has_binding_api  # the two changed together, in 10.0
+        self._thread = threading.local()
+        self.logger = self._make_logger()
+
+    def take_errors(self) -> str:
+        """What TensorRT logged as errors on this thread since it was last asked."""
+        errors = self._errors()
+        text = "; ".join(errors)
+        errors.clear()
+        return text
+
+    def numpy_dtype(self, dtype: Any, tensor: str) -> np.dtype:
+        if dtype.name not in _NUMPY_TYPES:
+            raise PlanError(
+                f"tensor '{tensor}' has type {dtype.name}, which NumPy lacks. "
+                "Export the model with float32 or float16 inputs and outputs."
+            )
+        return np.dtype(_NUMPY_TYPES[dtype.name])
+
+    def load_plugins(self, paths: Sequence[Any] = ()) -> None:
+        """Register the standard plugins, and those in the libraries at `paths`."""
+        for path in paths:
+            name = os.path.abspath(path) if os.path.exists(path) else os.fspath(path)
+            try:
+                ctypes.CDLL(name, mode=ctypes.RTLD_GLOBAL)
+            except OSError as error:
+                raise PlanError(f"the plugin library '{path}' cannot be loaded: {error}") from None
+        register = getattr(self.trt, "init_libnvinfer_plugins", None)
+        if register and not register(self.logger, ""):
+            _log.warning("the standard plugins were not registered: %s", self.take_errors())
+
+    def _errors(self) -> List[str]:
+        return self._thread.__dict__.setdefault("errors", [])
+
+    def _make_logger(self) -> Any:
+        base = self.trt.ILogger
+        errors_of_thread = self._errors
+        # Errors are INFO because each comes back in the exception that it leads to.
+        levels = {
+            base.Severity.INTERNAL_ERROR: logging.ERROR,
+            base.Severity.ERROR: logging.INFO,
+            base.Severity.WARNING: logging.WARNING,
+        }
+
+        def log(_: Any, severity: Any, message: str) -> None:
+            if severity in (base.Severity.INTERNAL_ERROR, base.Severity.ERROR):
+                errors = errors_of_thread()
+                errors.append(message.strip())
+                del errors[:-_ERRORS_KEPT]
+            _log.log(levels.get(severity, logging.DEBUG), "%s", message)
+
+        return type("Logger", (base,), {"log": log})()
+
+
+def load() -> Library:
+    with _loading:
+        return _load()
+
+
+@functools.lru_cache(maxsize=None)
+def _load() -> Library:
+    for name in ("tensorrt", "tensorrt_rtx"):
+        try:
+            return Library(importlib.import_module(name))
+        except (ImportError, OSError) as error:
+            if getattr(error, "name", None) != name:
+                raise DeviceError(f"{name} is installed, but cannot be imported: {error}") from None
+    if board.is_jetson():
+        raise DeviceError(
+            "this Python cannot import tensorrt. It comes with JetPack (sudo apt install "
+            "nvidia-jetpack), for the system's python3; a virtual environment sees it only if "
+            "it was made with --system-site-packages."
+        )
+    raise DeviceError("neither tensorrt nor tensorrt_rtx is installed.")

@@ -1,0 +1,54 @@
+"""What TensorRT-RTX adds to the name API: kernels that are compiled at run time, and kept."""
+
+import logging
+from typing import Any, Optional
+
+from trtrun.backends.tensorrt.name_api import NamePlan
+
+_log = logging.getLogger(__name__)
+
+
+class RtxPlan(NamePlan):
+    compiles_kernels = True
+
+    def prepare_kernels(self, saved: Optional[bytes]) -> None:
+        trt = self.library.trt
+        self._cache = self._new_config().create_runtime_cache()
+        if self._cache is None:
+            raise self.failure("create a runtime cache")
+        if saved and not self._cache.deserialize(saved):
+            _log.info("Saved kernels do not fit this GPU: %s", self.library.take_errors())
+            self._cache.reset()
+        strategies = trt.ExecutionContextAllocationStrategy
+        kernels = trt.DynamicShapesKernelSpecializationStrategy
+        self._configs = {}
+        for needs_scratch in (False, True):
+            for one_shape in (False, True):
+                config = self._configs[needs_scratch, one_shape] = self._new_config()
+                config.set_execution_context_allocation_strategy(
+                    strategies.USER_MANAGED if needs_scratch else strategies.STATIC
+                )
+                # A graph keeps the kernels that it was captured with, so those must be the best.
+                config.dynamic_shapes_kernel_specialization_strategy = (
+                    kernels.EAGER if one_shape else kernels.NONE
+                )
+                if config.set_runtime_cache(self._cache) is False:
+                    raise self.failure("use a runtime cache")
+
+    def kernel_cache(self) -> Optional[bytes]:
+        serialized = self._cache.serialize()
+        return None if serialized is None else bytes(memoryview(serialized))
+
+    def close(self) -> None:
+        self._configs = {}
+        self._cache = None
+        super().close()
+
+    def _new_config(self) -> Any:
+        config = self.engine.create_runtime_config()
+        if config is None:
+            raise self.failure("create a runtime configuration")
+        return config
+
+    def _new_context(self, needs_scratch: bool, one_shape: bool) -> Any:
+        return self.engine.create_execution_context(self._configs[needs_scratch, one_shape])

@@ -1,0 +1,67 @@
+"""The host in a device's place, so that the CPU back end runs through the same pool."""
+
+import platform
+import threading
+
+import numpy as np
+
+from trtrun import board
+from trtrun.cuda.device import ALIGNMENT, Device, DeviceInfo, Memory, Stream, bytes_at
+from trtrun.errors import OutOfMemoryError
+from trtrun.units import format_bytes
+
+
+class _ImmediateStream(Stream):
+    handle = 0
+
+    def upload(self, address: int, array: np.ndarray) -> None:
+        self.copy(address, array.ctypes.data, array.nbytes)
+
+    def download(self, array: np.ndarray, address: int) -> None:
+        self.copy(array.ctypes.data, address, array.nbytes)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        bytes_at(target, nbytes)[...] = bytes_at(source, nbytes)
+
+    def fill(self, address: int, byte: int, nbytes: int) -> None:
+        bytes_at(address, nbytes)[...] = byte
+
+    def synchronize(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class HostDevice(Device):
+    driver = "none"
+    is_gpu = False
+
+    def __init__(self) -> None:
+        self.info = DeviceInfo(
+            f"{platform.machine()} CPU", (0, 0), True, board.total_memory(), (0, 0)
+        )
+        self.quiet = threading.RLock()
+
+    def push(self) -> None:
+        pass
+
+    def pop(self) -> None:
+        pass
+
+    def free_memory(self) -> int:
+        return board.available_memory()
+
+    def allocate(self, nbytes: int) -> Memory:
+        try:
+            block = np.empty(nbytes + ALIGNMENT, np.uint8)
+        except MemoryError:
+            raise OutOfMemoryError(f"out of memory: {format_bytes(nbytes)} were needed.") from None
+        array = block[-block.ctypes.data % ALIGNMENT :]
+        return Memory(array.ctypes.data, nbytes, array[:nbytes], lambda: None)
+
+    def allocate_host(self, nbytes: int) -> Memory:
+        return self.allocate(nbytes)
+
+    def create_stream(self) -> Stream:
+        return _ImmediateStream()

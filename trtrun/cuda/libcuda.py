@@ -1,0 +1,111 @@
+"""Driver calls through ctypes, for what pycuda lacks: graphs, and other libraries' streams."""
+
+import ctypes
+import functools
+from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
+from typing import Any, Callable
+
+from trtrun.errors import DeviceError, OutOfMemoryError
+
+LEGACY_STREAM = 1
+
+_OUT_OF_MEMORY = 2
+_CAPTURE_THREAD_LOCAL = 1
+_EVENT_DISABLE_TIMING = 2
+
+
+@functools.lru_cache(maxsize=None)
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise DeviceError(f"the NVIDIA driver cannot be loaded: {error}") from None
+
+
+@functools.lru_cache(maxsize=None)
+def function(symbol: str, *argtypes: Any) -> Callable[..., None]:
+    """The driver's `symbol`, raising `DeviceError` where it returns an error code."""
+    call = getattr(_library(), symbol, None)
+    if call is None:
+        raise DeviceError(f"this NVIDIA driver has no {symbol}.")
+    call.argtypes = argtypes
+    call.restype = c_int
+
+    def checked(*arguments: Any) -> None:
+        code = call(*arguments)
+        if code:
+            raise failure(symbol, code)
+
+    return checked
+
+
+def failure(symbol: str, code: int) -> DeviceError:
+    name = c_char_p()
+    _library().cuGetErrorName(c_int(code), byref(name))
+    kind = OutOfMemoryError if code == _OUT_OF_MEMORY else DeviceError
+    return kind(f"{symbol} failed: {(name.value or b'unknown error').decode()} ({code}).")
+
+
+class Event:
+    """A point in a stream's work."""
+
+    def __init__(self, timing: bool = True) -> None:
+        self._handle = c_void_p()
+        flags = 0 if timing else _EVENT_DISABLE_TIMING
+        function("cuEventCreate", POINTER(c_void_p), c_uint)(byref(self._handle), flags)
+
+    def record(self, stream: int) -> None:
+        function("cuEventRecord", c_void_p, c_void_p)(self._handle, stream)
+
+    def hold_back(self, stream: int) -> None:
+        """Make later work on `stream` wait until this point is reached."""
+        function("cuStreamWaitEvent", c_void_p, c_void_p, c_uint)(stream, self._handle, 0)
+
+    def milliseconds_since(self, earlier: "Event") -> float:
+        elapsed = c_float()
+        function("cuEventSynchronize", c_void_p)(self._handle)
+        function("cuEventElapsedTime", POINTER(c_float), c_void_p, c_void_p)(
+            byref(elapsed), earlier._handle, self._handle
+        )
+        return elapsed.value
+
+    def close(self) -> None:
+        function("cuEventDestroy_v2", c_void_p)(self._handle)
+
+
+class Graph:
+    """What `enqueue` puts on a stream, recorded so that one call replays it there."""
+
+    def __init__(self, stream: int, enqueue: Callable[[], None]) -> None:
+        self._handle = c_void_p()
+        graph = c_void_p()
+        begin = function("cuStreamBeginCapture_v2", c_void_p, c_int)
+        end = function("cuStreamEndCapture", c_void_p, POINTER(c_void_p))
+        try:
+            begin(stream, _CAPTURE_THREAD_LOCAL)
+            try:
+                enqueue()
+            finally:
+                end(stream, byref(graph))
+            self._instantiate(graph)
+        except KeyboardInterrupt:
+            # It may have come before `end`, and a stream left capturing can run nothing.
+            _library().cuStreamEndCapture(c_void_p(stream), byref(c_void_p()))
+            raise
+        finally:
+            if graph:
+                function("cuGraphDestroy", c_void_p)(graph)
+        launch = function("cuGraphLaunch", c_void_p, c_void_p)
+        self.launch = functools.partial(launch, self._handle, c_void_p(stream))
+
+    def _instantiate(self, graph: c_void_p) -> None:
+        result = POINTER(c_void_p)
+        if hasattr(_library(), "cuGraphInstantiateWithFlags"):
+            call = function("cuGraphInstantiateWithFlags", result, c_void_p, c_ulonglong)
+            call(byref(self._handle), graph, 0)
+        else:  # the only form in CUDA 10.2
+            call = function("cuGraphInstantiate", result, c_void_p, c_void_p, c_char_p, c_size_t)
+            call(byref(self._handle), graph, None, None, 0)
+
+    def close(self) -> None:
+        function("cuGraphExecDestroy", c_void_p)(self._handle)
