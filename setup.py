@@ -1,0 +1,48 @@
+"""Kept to what Ubuntu 18.04's pip 9 and setuptools 39 understand: JetPack 4 ships those."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+INIT = (Path(__file__).resolve().parent / "trtrun" / "__init__.py").read_text(encoding="utf-8")
+
+# The demo's photo is a sample file of one of these. Matplotlib has no wheel for a Nano's Python.
+PHOTO = ['imageio<2.16; python_version<"3.7"', 'matplotlib>=3.4; python_version>="3.7"']
+DEMO = ["pillow>=8.3.2", "tqdm", *PHOTO]
+KERNELS = ["kernels/*.cu", "kernels/*.cuh", "kernels/prebuilt/*.fatbin"]
+
+setup(
+    name="trtrun",
+    version=re.search(r'^__version__ = "(.+)"', INIT, re.MULTILINE).group(1),
+    description="Run ONNX models with dynamic shapes on TensorRT, on any NVIDIA Jetson",
+    author="The trtrun authors",
+    license="MIT",
+    python_requires=">=3.6",
+    packages=find_packages(include=["trtrun", "trtrun.*"]),
+    package_data={"trtrun": ["py.typed"], "trtrun.vision": KERNELS},
+    zip_safe=False,
+    entry_points={"console_scripts": ["trtrun = trtrun.cli.main:main"]},
+    install_requires=[
+        # 1.13.3 is JetPack 4's own. The 1.19.5 wheel dies of an illegal instruction on a Jetson.
+        'numpy>=1.13.3,<1.19.5; python_version<"3.7"',
+        'numpy>=1.13.3,!=1.19.5; python_version>="3.7"',
+    ],
+    # TensorRT comes from JetPack. Only `opencv` and `rtx` can hide a JetPack module.
+    extras_require={
+        "pycuda": ['pycuda<2022.2; python_version<"3.8"', 'pycuda; python_version>="3.8"'],
+        "cuda-python": ["cuda-python"],
+        "rtx": ["tensorrt-rtx-cu13==1.4.0.76", "cuda-python==13.*"],
+        "cpu": ["onnxruntime"],
+        "onnx": ["onnx"],
+        "opencv": ["opencv-python"],
+        "demo": [*DEMO, 'onnxruntime; platform_machine!="aarch64"'],
+        "test": [*DEMO, "onnx", "onnxruntime", "pytest", "pytest-timeout"],
+    },
+    classifiers=[
+        "Environment :: GPU :: NVIDIA CUDA",
+        "Operating System :: POSIX :: Linux",
+        "Programming Language :: Python :: 3",
+        "Topic :: Scientific/Engineering :: Artificial Intelligence",
+    ],
+)
