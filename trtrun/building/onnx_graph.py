@@ -1,0 +1,174 @@
+"""The parts of an ONNX graph that trtrun looks at, as plain values. Field numbers: onnx.proto."""
+
+from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple, Union
+
+from trtrun.building.onnx_wire import Bytes, WireError, read_fields
+
+MODEL_IR_VERSION, MODEL_PRODUCER, MODEL_GRAPH, MODEL_OPSET, MODEL_METADATA = 1, 2, 7, 8, 14
+GRAPH_NODE, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_OUTPUT = 1, 5, 11, 12
+GRAPH_VALUE_INFO, GRAPH_SPARSE_INITIALIZER = 13, 15
+NODE_INPUT, NODE_OUTPUT, NODE_NAME, NODE_OP_TYPE, NODE_ATTRIBUTE, NODE_DOMAIN = 1, 2, 3, 4, 5, 7
+ATTRIBUTE_NAME, ATTRIBUTE_INT = 1, 3
+ATTRIBUTE_TENSORS, ATTRIBUTE_GRAPHS = (5, 10), (6, 11)
+TENSOR_TYPE, TENSOR_NAME, TENSOR_RAW_DATA, TENSOR_EXTERNAL_DATA, TENSOR_LOCATION = 2, 8, 9, 13, 14
+VALUE_NAME, VALUE_TYPE = 1, 2
+TYPE_TENSOR, TYPE_ELEMENT, TYPE_SHAPE, SHAPE_DIM, DIM_VALUE, DIM_PARAM = 1, 1, 2, 1, 1, 2
+
+_OTHER_KINDS = {4: "sequence", 5: "map", 8: "sparse tensor", 9: "optional value"}
+_MAX_NESTING = 32
+
+Dim = Union[int, str]  # a size, or the name of a dynamic dim ("" when it has none)
+
+
+class Value(NamedTuple):
+    """What a graph declares about one input or output."""
+
+    name: str
+    kind: str
+    element_type: int  # 0: not declared
+    dims: Optional[Tuple[Dim, ...]]  # None: not even the rank is declared
+
+
+class ExternalData(NamedTuple):
+    location: str
+    offset: int
+    length: Optional[int]  # None: to the end of the file
+
+
+class Tensor(NamedTuple):
+    name: str
+    element_type: int
+    external: Optional[ExternalData]
+
+
+class Node:
+    def __init__(self, message: Bytes, depth: int) -> None:
+        self.name = self.op_type = self.domain = ""
+        self.inputs: List[str] = []  # "" marks an optional input that is left out
+        self.outputs: List[str] = []
+        self.integers: Dict[str, int] = {}  # the attributes that hold one integer
+        self.tensors: List[Tensor] = []
+        self.graphs: List[Graph] = []
+        for field in read_fields(message):
+            if field.number == NODE_INPUT:
+                self.inputs.append(field.text)
+            elif field.number == NODE_OUTPUT:
+                self.outputs.append(field.text)
+            elif field.number == NODE_NAME:
+                self.name = field.text
+            elif field.number == NODE_OP_TYPE:
+                self.op_type = field.text
+            elif field.number == NODE_DOMAIN:
+                self.domain = "" if field.text == "ai.onnx" else field.text
+            elif field.number == NODE_ATTRIBUTE:
+                self._read_attribute(field.block, depth)
+
+    def _read_attribute(self, message: Bytes, depth: int) -> None:
+        name, integer = "", None
+        for field in read_fields(message):
+            if field.number == ATTRIBUTE_NAME:
+                name = field.text
+            elif field.number == ATTRIBUTE_INT:
+                integer = field.integer
+            elif field.number in ATTRIBUTE_TENSORS:
+                self.tensors.append(read_tensor(field.block))
+            elif field.number in ATTRIBUTE_GRAPHS:
+                self.graphs.append(Graph(field.block, depth + 1))
+        if integer is not None:
+            self.integers[name] = integer
+
+
+class Graph:
+    def __init__(self, message: Bytes, depth: int = 0) -> None:
+        if depth > _MAX_NESTING:
+            raise WireError(f"its graphs are nested more than {_MAX_NESTING} deep")
+        self.nodes: List[Node] = []
+        self.inputs: List[Value] = []
+        self.outputs: List[Value] = []
+        self.initializers: List[Tensor] = []
+        for field in read_fields(message):
+            if field.number == GRAPH_NODE:
+                self.nodes.append(Node(field.block, depth))
+            elif field.number == GRAPH_INPUT:
+                self.inputs.append(read_value(field.block))
+            elif field.number == GRAPH_OUTPUT:
+                self.outputs.append(read_value(field.block))
+            elif field.number == GRAPH_INITIALIZER:
+                self.initializers.append(read_tensor(field.block))
+            elif field.number == GRAPH_SPARSE_INITIALIZER:
+                values = [part for part in read_fields(field.block) if part.number == 1]
+                self.initializers += [read_tensor(part.block) for part in values]
+
+    def walk(self) -> Iterator["Graph"]:
+        """This graph, and the bodies of its loops and branches at any depth."""
+        yield self
+        for node in self.nodes:
+            for graph in node.graphs:
+                yield from graph.walk()
+
+
+def read_pair(message: Bytes) -> Tuple[str, str]:
+    """A key and a value, as in metadata."""
+    texts = {field.number: field.text for field in read_fields(message)}
+    return texts.get(1, ""), texts.get(2, "")
+
+
+def read_tensor(message: Bytes) -> Tensor:
+    name, element_type, is_external = "", 0, False
+    where: Dict[str, str] = {}
+    for field in read_fields(message):
+        if field.number == TENSOR_NAME:
+            name = field.text
+        elif field.number == TENSOR_TYPE:
+            element_type = field.integer
+        elif field.number == TENSOR_LOCATION:
+            is_external = field.integer == 1
+        elif field.number == TENSOR_EXTERNAL_DATA:
+            where.update([read_pair(field.block)])
+    if not is_external:
+        return Tensor(name, element_type, None)
+    try:
+        offset = int(where.get("offset") or 0)
+        length = int(where.get("length") or 0)
+    except ValueError:
+        offset = length = -1
+    if offset < 0 or length < 0:
+        raise WireError(f"the place of tensor '{name}' in its weights file is no byte count")
+    return Tensor(
+        name, element_type, ExternalData(where.get("location", ""), offset, length or None)
+    )
+
+
+def read_value(message: Bytes) -> Value:
+    name, kind, element_type, dims = "", "tensor", 0, None
+    for field in read_fields(message):
+        if field.number == VALUE_NAME:
+            name = field.text
+        elif field.number == VALUE_TYPE:
+            for choice in read_fields(field.block):
+                kind = _OTHER_KINDS.get(choice.number, kind)
+                if choice.number == TYPE_TENSOR:
+                    element_type, dims = _read_tensor_type(choice.block)
+    return Value(name, kind, element_type, dims)
+
+
+def _read_tensor_type(message: Bytes) -> Tuple[int, Optional[Tuple[Dim, ...]]]:
+    element_type, dims = 0, None
+    for field in read_fields(message):
+        if field.number == TYPE_ELEMENT:
+            element_type = field.integer
+        elif field.number == TYPE_SHAPE:
+            parts = read_fields(field.block)
+            dims = tuple(_read_dim(part.block) for part in parts if part.number == SHAPE_DIM)
+    return element_type, dims
+
+
+def _read_dim(message: Bytes) -> Dim:
+    dim: Dim = ""
+    for field in read_fields(message):
+        if field.number == DIM_VALUE:
+            # Old Keras and Paddle exporters write 0 or -1 for "any size".
+            dim = field.integer if field.integer > 0 else ""
+        elif field.number == DIM_PARAM:
+            dim = field.text
+    return dim

@@ -1,0 +1,251 @@
+"""An ONNX model's inputs, outputs and nodes, read with NumPy alone."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any, Dict, Iterable, List, Optional, Tuple
+
+import numpy as np
+
+from trtrun.building import onnx_flow, onnx_graph
+from trtrun.building.onnx_graph import Graph, Value
+from trtrun.building.onnx_sniff import identify, is_onnx
+from trtrun.building.onnx_wire import WireError, read_fields
+from trtrun.errors import ModelError
+from trtrun.profiles import TensorInfo
+
+__all__ = ["ELEMENT_TYPES", "Model", "is_onnx", "read_model"]
+
+ELEMENT_TYPES = {
+    number: np.dtype(name)
+    for number, name in {
+        1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64",
+        9: "bool", 10: "float16", 11: "float64", 12: "uint32", 13: "uint64",
+    }.items()
+}  # fmt: skip
+_OTHER_TYPES = {8: "string", 14: "complex64", 15: "complex128", 16: "bfloat16"}
+_MAX_FILE_BYTES = 2**31  # Protocol Buffers' own limit; larger models keep their weights outside
+_MAX_SHAPE_TENSOR_SIZE = 64  # TensorRT's limit
+
+
+class Model:
+    """What trtrun knows of one ONNX model. `read_model` makes it.
+
+    inputs, outputs: as declared, in the file's order, without initializers or repeats.
+        Declared output shapes are often wrong: treat them as hints.
+    dim_names: for each of those, a name per axis; "" where it is fixed or has none.
+    unranked: those that declare no shape at all. Theirs reads (-1,); a profile gives the rank.
+    shape_inputs: the inputs whose values decide the shape of some tensor.
+    late_outputs: the outputs whose shape may depend on the data.
+    nodes: the main graph's, each with a name of its own, which `prepare_for_parser` keeps.
+    """
+
+    def __init__(self, data: bytes, path: Optional[Path], label: str) -> None:
+        self.data, self.path, self.label = data, path, label
+        self.ir_version = 0
+        self.producer = ""
+        self.metadata: Dict[str, str] = {}
+        self.opsets: Dict[str, int] = {}
+        self.graph = self._read_header()
+        self.opset = self.opsets.get("", 0)
+        self.nodes = tuple(self.graph.nodes)
+        self.initializers = frozenset(tensor.name for tensor in self.graph.initializers)
+        self._name_nodes()
+
+        inputs = _distinct(v for v in self.graph.inputs if v.name not in self.initializers)
+        outputs = _distinct(self.graph.outputs)
+        self._check_connections(inputs, outputs)
+        self.inputs = tuple(self._describe("input", value) for value in inputs)
+        self.outputs = tuple(self._describe("output", value) for value in outputs)
+        declared = _distinct(inputs + outputs)
+        self.unranked = frozenset(value.name for value in declared if value.dims is None)
+        self.dim_names = {value.name: _dim_names(value) for value in declared}
+
+        sources = onnx_flow.find_shape_sources(self.graph)
+        self.shape_inputs = frozenset(
+            info.name for info in self.inputs if info.name in sources and _can_be_shape(info)
+        )
+        data_inputs = {info.name for info in self.inputs} - self.shape_inputs
+        late = onnx_flow.find_late_tensors(self.graph, data_inputs)
+        self.late_outputs = frozenset(info.name for info in self.outputs if info.name in late)
+        self.external_files = self._find_external_files()
+
+    def digest(self) -> str:
+        """A hash of the model's content, with its external weights as they are now."""
+        hasher = hashlib.sha256(self.data)
+        for path in self.external_files:
+            try:
+                with path.open("rb") as file:
+                    for chunk in iter(lambda: file.read(1 << 20), b""):
+                        hasher.update(chunk)
+                    hasher.update(b"%d" % file.tell())
+            except OSError as error:
+                raise ModelError(f"cannot read the weights in {path}: {error.strerror}.") from None
+        return hasher.hexdigest()
+
+    def _read_header(self) -> Graph:
+        graphs = []
+        for field in read_fields(self.data):
+            if field.number == onnx_graph.MODEL_IR_VERSION:
+                self.ir_version = field.integer
+            elif field.number == onnx_graph.MODEL_PRODUCER:
+                self.producer = field.text
+            elif field.number == onnx_graph.MODEL_GRAPH:
+                graphs.append(field.block)
+            elif field.number == onnx_graph.MODEL_METADATA:
+                self.metadata.update([onnx_graph.read_pair(field.block)])
+            elif field.number == onnx_graph.MODEL_OPSET:
+                parts = list(read_fields(field.block))
+                domain = "".join(part.text for part in parts if part.number == 1)
+                version = sum(part.integer for part in parts if part.number == 2)
+                self.opsets["" if domain == "ai.onnx" else domain] = version
+        if len(graphs) != 1:
+            raise WireError(f"it holds {len(graphs)} main graphs")
+        if not self.opsets and self.ir_version >= 3:
+            raise WireError("it names no opset")
+        return Graph(graphs[0])
+
+    def _name_nodes(self) -> None:
+        """ONNX Runtime refuses repeated names, and messages and keep_fp32 need one for each."""
+        in_file, given = {node.name for node in self.nodes}, {""}
+        for index, node in enumerate(self.nodes):
+            if node.name in given:
+                node.name = f"{node.name or node.op_type}_{index}"
+                while node.name in in_file or node.name in given:
+                    node.name += "_"
+            given.add(node.name)
+
+    def _check_connections(self, inputs: List[Value], outputs: List[Value]) -> None:
+        for role, values in (("inputs", inputs), ("outputs", outputs)):
+            if not values:
+                raise ModelError(f"{self.label} has no {role}. Export it again with at least one.")
+        known = {name for node in self.nodes for name in node.outputs}
+        known.update(self.initializers, (value.name for value in inputs))
+        for value in outputs:
+            if value.name not in known:
+                raise ModelError(
+                    f"{self.label} declares output '{value.name}', but no node gives it. "
+                    "If the output was renamed, rename it in the node too."
+                )
+        for node in self.nodes:
+            for name in node.inputs:
+                if name and name not in known:
+                    raise ModelError(
+                        f"node '{node.name}' of {self.label} reads '{name}', which is no input, "
+                        "weight or result. If an input was renamed, rename it in the node too."
+                    )
+
+    def _describe(self, role: str, value: Value) -> TensorInfo:
+        what = f"{role} '{value.name}' of {self.label}"
+        if not value.name or "\0" in value.name or "\ufffd" in value.name:
+            raise ModelError(
+                f"{self.label} has an {role} named {value.name!r}, but TensorRT needs a name in "
+                "UTF-8 text. Export the model again with plain names."
+            )
+        if value.kind != "tensor":
+            raise ModelError(
+                f"{what} is a {value.kind}, but TensorRT takes tensors only. Export the model "
+                "with plain tensors there (for scikit-learn, with zipmap off)."
+            )
+        number = value.element_type or onnx_flow.find_element_type(self.graph, value.name)
+        if not number:
+            raise ModelError(f"{what} declares no type. Export the model again, or give it one.")
+        if number not in ELEMENT_TYPES:
+            raise ModelError(
+                f"{what} has type {_OTHER_TYPES.get(number, f'number {number}')}, but inputs and "
+                "outputs must be float16, float32, float64, integers or bool. Export the model "
+                "with one of those there."
+            )
+        dims = ("",) if value.dims is None else value.dims
+        shape = tuple(-1 if isinstance(dim, str) else dim for dim in dims)
+        return TensorInfo(value.name, ELEMENT_TYPES[number], shape)
+
+    def _find_external_files(self) -> Tuple[Path, ...]:
+        needed: Dict[str, int] = {}
+        for graph in self.graph.walk():
+            for tensor in graph.initializers + [t for node in graph.nodes for t in node.tensors]:
+                if tensor.external:
+                    location, offset, length = tensor.external
+                    needed[location] = max(needed.get(location, 0), offset + (length or 0))
+        return tuple(self._check_external_file(name, needed[name]) for name in sorted(needed))
+
+    def _check_external_file(self, location: str, needed_bytes: int) -> Path:
+        what = f"{self.label} keeps its weights in {location!r}"
+        if self.path is None:
+            raise ModelError(f"{what}, which bytes cannot locate. Pass the model's path instead.")
+        if os.path.isabs(location) or ".." in location.replace("\\", "/").split("/"):
+            raise ModelError(
+                f"{what}, outside its own folder, which ONNX forbids. Save the model again with "
+                "the weights beside it."
+            )
+        path = self.path.parent / location
+        try:
+            size = path.stat().st_size if path.is_file() else None
+        except (OSError, ValueError):
+            size = None
+        if size is None:
+            raise ModelError(f"{what}, which is missing. Copy that file into {self.path.parent}.")
+        if size < needed_bytes:
+            raise ModelError(
+                f"{what}, which has {size} bytes of the {needed_bytes} it needs. "
+                "Copy or download that file again."
+            )
+        return path
+
+
+def read_model(source: Any) -> Model:
+    """Read an ONNX model from a path or from bytes."""
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        data, path, label = bytes(source), None, "the model"
+    elif isinstance(source, (str, os.PathLike)):
+        label = os.fsdecode(source)
+        # Links stay as they are: the weights lie beside the link, as in Hugging Face's cache.
+        path = Path(os.path.expanduser(label)).absolute()
+        data = _read_file(path, label)
+    else:
+        raise ModelError(f"a model is a path or bytes, not {type(source).__name__}.")
+    if not is_onnx(data):
+        kind = identify(data)
+        raise ModelError(f"{label} is not an ONNX model" + (f": it is {kind}." if kind else "."))
+    try:
+        return Model(data, path, label)
+    except WireError as error:
+        raise ModelError(
+            f"{label} is a damaged ONNX model: {error}. Copy, download or export it again."
+        ) from None
+
+
+def _read_file(path: Path, label: str) -> bytes:
+    try:
+        size = path.stat().st_size
+        if not path.is_file():
+            raise ModelError(f"{label} is not a file. Pass the path of the .onnx file itself.")
+        if size > _MAX_FILE_BYTES:
+            raise ModelError(
+                f"{label} is larger than an ONNX file can be (2 GiB). Export the model with its "
+                "weights as external data."
+            )
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise ModelError(f"cannot read the model {label}: {reason}.") from None
+
+
+def _distinct(values: Iterable[Value]) -> List[Value]:
+    first: Dict[str, Value] = {}
+    for value in values:
+        first.setdefault(value.name, value)
+    return list(first.values())
+
+
+def _dim_names(value: Value) -> Tuple[str, ...]:
+    dims = ("",) if value.dims is None else value.dims
+    return tuple(dim if isinstance(dim, str) else "" for dim in dims)
+
+
+def _can_be_shape(info: TensorInfo) -> bool:
+    return (
+        info.dtype in (np.int32, np.int64)
+        and -1 not in info.shape
+        and np.prod(info.shape, dtype=float) <= _MAX_SHAPE_TENSOR_SIZE
+    )
