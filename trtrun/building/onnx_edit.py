@@ -60,10 +60,9 @@ def _mend_graph(model: Model, graph: Bytes, profiles: Sequence[Profile]) -> Iter
             kept = [
                 part.encoded for part in read_fields(field.block) if part.number != onnx.NODE_NAME
             ]
-            name = write_field(onnx.NODE_NAME, next(nodes).name)
-            yield block_header(field.number, sum(map(len, kept)) + len(name))
+            kept.append(memoryview(write_field(onnx.NODE_NAME, next(nodes).name)))
+            yield block_header(field.number, sum(map(len, kept)))
             yield from kept
-            yield name
         elif field.number == onnx.GRAPH_INPUT:
             is_weight = onnx.read_value(field.block).name in model.initializers
             if is_weight and model.ir_version < _IR_WITH_OVERRIDABLE_WEIGHTS:

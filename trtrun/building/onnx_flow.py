@@ -6,40 +6,41 @@ from typing import AbstractSet, Dict, Iterator, List, NamedTuple, Sequence, Set,
 from trtrun.building.onnx_graph import Graph, Node
 
 
-def _ops(names: str) -> AbstractSet[str]:
+def op_types(names: str) -> AbstractSet[str]:
     return frozenset(names.split())
 
 
-_REDUCTIONS = _ops(
+_REDUCTIONS = op_types(
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
     "ReduceSum ReduceSumSquare"
 )
 # The positions of the operands whose values decide the shape of the result.
 _SHAPE_OPERANDS: Dict[str, Tuple[int, ...]] = {
-    **dict.fromkeys(_ops("ConstantOfShape BlackmanWindow HammingWindow HannWindow"), (0,)),
+    **dict.fromkeys(op_types("ConstantOfShape BlackmanWindow HammingWindow HannWindow"), (0,)),
     **dict.fromkeys(
-        _ops("Reshape Expand Tile Upsample TopK Split Squeeze Unsqueeze OneHot CenterCropPad"), (1,)
+        op_types("Reshape Expand Tile Upsample TopK Split Squeeze Unsqueeze OneHot CenterCropPad"),
+        (1,),
     ),
-    **dict.fromkeys(_REDUCTIONS | _ops("AffineGrid SplitToSequence"), (1,)),
-    **dict.fromkeys(_ops("Slice DynamicSlice"), (1, 2, 3, 4)),
-    **dict.fromkeys(_ops("Col2Im DFT"), (1, 2)),
-    **dict.fromkeys(_ops("Pad STFT"), (1, 3)),
+    **dict.fromkeys(_REDUCTIONS | op_types("AffineGrid SplitToSequence"), (1,)),
+    **dict.fromkeys(op_types("Slice DynamicSlice"), (1, 2, 3, 4)),
+    **dict.fromkeys(op_types("Col2Im DFT"), (1, 2)),
+    **dict.fromkeys(op_types("Pad STFT"), (1, 3)),
     "Resize": (1, 2, 3),
     "Range": (0, 1, 2),
     "MaxUnpool": (2,),
     "MelWeightMatrix": (0, 1),
 }
 # The size of the result depends on the values of any operand.
-_SIZED_BY_DATA = _ops(
+_SIZED_BY_DATA = op_types(
     "NonZero NonMaxSuppression Unique Compress If SequenceAt SequenceErase SequenceInsert "
     "StringNormalizer StringSplit ImageDecoder ATen"
 )
-_READS_SHAPE_ONLY = _ops("Shape Size")
-_RANDOM = _ops(
+_READS_SHAPE_ONLY = op_types("Shape Size")
+_RANDOM = op_types(
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli"
 )
 # What TensorRT can evaluate on the host while it works out shapes.
-_SHAPE_ARITHMETIC = _REDUCTIONS | _ops(
+_SHAPE_ARITHMETIC = _REDUCTIONS | op_types(
     "Identity Cast CastLike Concat Gather Slice Split Squeeze Unsqueeze Reshape Flatten Transpose "
     "Expand Tile Pad Add Sub Mul Div Mod Pow Neg Abs Min Max Sum Clip Floor Ceil Round Sqrt "
     "Reciprocal Where Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor Not"
@@ -96,7 +97,8 @@ def find_late_tensors(graph: Graph, data_inputs: AbstractSet[str]) -> Set[str]:
     for step in pending:
         for name in step.inputs:
             consumers[name].append(step)
-    data, late = set(data_inputs), set()
+    data = set(data_inputs)
+    late: Set[str] = set()
     while pending:
         step = pending.pop()
         reads_late = not late.isdisjoint(step.inputs)
@@ -120,9 +122,9 @@ def find_late_tensors(graph: Graph, data_inputs: AbstractSet[str]) -> Set[str]:
 
 
 _INT64, _BOOL = 7, 9
-_GIVES_INT64 = _ops("Shape Size ArgMax ArgMin NonZero NonMaxSuppression")
-_GIVES_BOOL = _ops("Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor Not IsNaN IsInf")
-_SECOND_RESULT_IS_INT64 = _ops("TopK MaxPool Unique")
+_GIVES_INT64 = op_types("Shape Size ArgMax ArgMin NonZero NonMaxSuppression")
+_GIVES_BOOL = op_types("Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor Not IsNaN IsInf")
+_SECOND_RESULT_IS_INT64 = op_types("TopK MaxPool Unique")
 _TYPE_OPERAND = {"Where": 1, "CastLike": 1, "DequantizeLinear": 1, "QuantizeLinear": 2, "OneHot": 2}
 
 

@@ -1,0 +1,47 @@
+"""Limits far above real use, so that a slip of the finger is refused before it costs anything."""
+
+import functools
+import operator
+from typing import Sequence
+
+from trtrun.errors import ShapeError
+from trtrun.profiles import Profile, format_shape
+from trtrun.units import MIB
+
+MAX_PROFILES = 1024
+MAX_ELEMENTS = 2**31 - 1  # in one tensor, which is TensorRT's own limit; also the largest value
+MAX_DIMS = 64  # of a shape, or values of a shape tensor
+MAX_SPEC_LENGTH = 65536
+MAX_FILE_BYTES = 16 * MIB
+
+
+def volume(shape: Sequence[int]) -> int:
+    return functools.reduce(operator.mul, shape, 1)
+
+
+def check_profile_count(count: int) -> None:
+    if count > MAX_PROFILES:
+        raise ShapeError(
+            f"{count} profiles were asked for, but the limit is {MAX_PROFILES}. Declare only the "
+            "most common shapes, and give a range for the rest."
+        )
+
+
+def check_profile_size(profile: Profile) -> None:
+    for name, corners in (*profile.shapes.items(), *profile.values.items()):
+        if len(corners.max) > MAX_DIMS:
+            raise ShapeError(
+                f"input '{name}' is given {len(corners.max)} numbers, but the limit is {MAX_DIMS}."
+            )
+        if any(abs(number) > MAX_ELEMENTS for number in corners.min + corners.max):
+            raise ShapeError(
+                f"input '{name}' is given a number above the limit of {MAX_ELEMENTS}, which could "
+                "never fit in memory. Give the largest size that it will really have."
+            )
+    for name, corners in profile.shapes.items():
+        if volume(corners.max) > MAX_ELEMENTS:
+            raise ShapeError(
+                f"input '{name}' at {format_shape(corners.max)} has more elements than fit in "
+                f"memory: the limit for one tensor is {MAX_ELEMENTS}. Give the largest size that "
+                "it will really have."
+            )
