@@ -17,7 +17,6 @@ from trtrun.units import format_bytes
 logger = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 1 << 16
-_TIMEOUT_SECONDS = 30
 
 
 class DownloadError(Error):
@@ -29,6 +28,9 @@ def download(
     target: Union[str, Path],
     sha256: Optional[str],
     headers: Optional[Dict[str, str]] = None,
+    *,
+    timeout: float = 30,
+    progress: bool = True,
 ) -> Path:
     """Fetch `url` to `target`, unless it is there already. `sha256` is None if none is known."""
     target = Path(target)
@@ -38,7 +40,7 @@ def download(
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
-            for chunk in _fetch(url, headers or {}, target):
+            for chunk in _fetch(url, headers or {}, target, timeout, progress):
                 file.write(chunk)
             file.flush()
             os.fsync(file.fileno())
@@ -64,20 +66,22 @@ def sha256_of(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _fetch(url: str, headers: Dict[str, str], target: Path) -> Iterator[bytes]:
+def _fetch(
+    url: str, headers: Dict[str, str], target: Path, timeout: float, progress: bool
+) -> Iterator[bytes]:
     by_hand = f"You can also fetch it on another machine and copy it to {target}."
     request = urllib.request.Request(url)
     for name, value in headers.items():
         request.add_unredirected_header(name, value)  # a token must not follow a redirect
     received = 0
     try:
-        with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+        with urllib.request.urlopen(request, timeout=timeout) as response:
             length = response.headers.get("Content-Length", "")
             total = int(length) if length.isdecimal() else None
             logger.info(
                 "Downloading %s (%s)", url, format_bytes(total) if total else "size unknown"
             )
-            with _progress_bar(target.name, total) as advance:
+            with _progress_bar(target.name, total, progress) as advance:
                 for chunk in iter(lambda: response.read(_CHUNK_BYTES), b""):
                     received += len(chunk)
                     advance(len(chunk))
@@ -95,12 +99,14 @@ def _fetch(url: str, headers: Dict[str, str], target: Path) -> Iterator[bytes]:
 
 
 @contextlib.contextmanager
-def _progress_bar(name: str, total: Optional[int]) -> Iterator[Any]:
+def _progress_bar(name: str, total: Optional[int], shown: bool) -> Iterator[Any]:
     """Give a function to call with each chunk's size: tqdm's on a terminal, else the log's."""
     with contextlib.suppress(ImportError):
         from tqdm import tqdm
 
-        bar = tqdm(desc=name, total=total, unit="B", unit_scale=True, disable=None)
+        bar = tqdm(
+            desc=name, total=total, unit="B", unit_scale=True, disable=None if shown else True
+        )
         if not bar.disable:
             with bar:
                 yield bar.update
@@ -110,7 +116,7 @@ def _progress_bar(name: str, total: Optional[int]) -> Iterator[Any]:
     def log_each_fifth(count: int) -> None:
         nonlocal done
         before, done = done, done + count
-        if total and 5 * done // total > 5 * before // total:
+        if shown and total and 5 * done // total > 5 * before // total:
             logger.info("%s: %d%%", name, 100 * done // total)
 
     yield log_each_fifth

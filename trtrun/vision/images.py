@@ -47,10 +47,7 @@ def save_image(path: Union[str, "os.PathLike[str]"], image: np.ndarray) -> None:
         encoded = False
     if not encoded:
         raise InputError(f"OpenCV cannot save this image as {target.suffix}. Try .png.")
-    try:
-        write_atomically(target, data.tobytes())
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    write_atomically(target, data.tobytes())
 
 
 def to_opencv_order(image: Any) -> np.ndarray:

@@ -1,0 +1,214 @@
+"""What each kind of input URI means, and how its frames are read."""
+
+import glob
+import logging
+import os
+import re
+from pathlib import Path
+from typing import Any, Generator, List, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
+
+from trtrun import board
+from trtrun.errors import Error, InputError
+from trtrun.vision import gstreamer, opencv
+from trtrun.vision.images import IMAGE_SUFFIXES, load_image
+
+logger = logging.getLogger(__name__)
+
+Frames = Generator[Tuple[np.ndarray, str], None, None]  # RGB, and where it came from
+
+_FORMS = (
+    "an image, a folder, a quoted glob, a video file, /dev/videoN, csi://N, rtsp://... or "
+    "gst://PIPELINE"
+)
+
+
+class VideoError(Error):
+    """A camera, stream or video file that cannot be opened, or that stopped."""
+
+
+class Input(NamedTuple):
+    name: str  # safe to print: it holds no password
+    frames: Frames  # closing it releases the device
+    is_live: bool = False
+    rate: float = 0.0  # 0 if unknown
+    files: Sequence[Path] = ()
+
+
+def open_input(
+    uri: str,
+    width: Optional[int],
+    height: Optional[int],
+    rate: Optional[float],
+    latency: Optional[int],
+) -> Input:
+    if not uri or (uri.isdecimal() and not os.path.exists(uri)):
+        uri = ("csi://" if board.is_jetson() else "/dev/video") + (uri or "0")
+    match = re.fullmatch(r"([A-Za-z][A-Za-z0-9]*)://(.*)", uri, re.DOTALL)
+    scheme, rest = (match.group(1).lower(), match.group(2)) if match else ("file", uri)
+    if scheme in ("rtsp", "rtsps"):
+        return _open_rtsp(f"{scheme}://{rest}", 200 if latency is None else latency)
+    name = without_password(uri)
+    if latency is not None:
+        raise InputError(f"A latency is for rtsp:// inputs, but the input is {name}.")
+    if scheme == "csi" and rest.isdecimal():
+        return _open_csi(int(rest), width, height, rate)
+    if scheme == "gst":
+        return _open_pipeline(name, rest)
+    if scheme == "v4l2" or (scheme == "file" and rest.startswith(("/dev/video", "/dev/v4l/"))):
+        return _open_v4l2(rest, width, height, rate)
+    if scheme == "file":
+        return _open_files(os.path.expanduser(rest))
+    raise InputError(f"The input is {name}, but it takes {_FORMS}.")
+
+
+def without_password(uri: str) -> str:
+    return re.sub(r"(://[^/:@\s]*:)\S*@", r"\1***@", uri)
+
+
+def _open_files(pattern: str) -> Input:
+    path = Path(pattern)
+    if os.path.isfile(pattern):  # first, because a real name may hold a glob's [ or *
+        if path.suffix.lower() not in IMAGE_SUFFIXES:
+            return _open_video_file(path)
+        files = [path]
+    elif os.path.isdir(pattern) or re.search(r"[*?\[]", pattern):
+        inside = os.path.join(glob.escape(pattern), "*") if os.path.isdir(pattern) else pattern
+        found = [Path(name) for name in glob.glob(inside, recursive=True) if os.path.isfile(name)]
+        files = [file for file in found if file.suffix.lower() in IMAGE_SUFFIXES]
+        if not files:
+            raise InputError(f"There are no images ({', '.join(IMAGE_SUFFIXES)}) in {pattern}.")
+        for other in sorted(set(found) - set(files)):
+            logger.info("Skipping %s, which is not an image.", other)
+        files.sort(key=_natural_order)
+    else:
+        raise InputError(f"There is no file {pattern}. The input takes {_FORMS}.")
+    return Input(pattern, ((load_image(file), str(file)) for file in files), files=files)
+
+
+def _natural_order(path: Path) -> List[Any]:
+    """2.jpg comes before 10.jpg."""
+    parts = re.split(r"(\d+)", str(path))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _open_video_file(path: Path) -> Input:
+    cv2 = opencv.load()
+    file_name = opencv.file_name(path)
+    attempts = [(file_name, cv2.CAP_FFMPEG)]
+    if opencv.has_gstreamer():
+        if board.is_jetson():
+            attempts.insert(0, (gstreamer.jetson_file_reader(file_name), cv2.CAP_GSTREAMER))
+        attempts.append((file_name, cv2.CAP_GSTREAMER))
+    capture = _open_capture(str(path), attempts, "It is damaged, or not a video that OpenCV reads.")
+    announced = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
+    frames = _read(capture, str(path), announced)
+    return Input(str(path), frames, rate=_rate_of(capture), files=[path])
+
+
+def _open_v4l2(
+    device: str, width: Optional[int], height: Optional[int], rate: Optional[float]
+) -> Input:
+    if not os.path.exists(device):
+        cameras = ", ".join(sorted(glob.glob("/dev/video*"))) or "none"
+        raise VideoError(f"There is no camera {device}. The cameras here: {cameras}.")
+    cv2 = opencv.load()
+    hint = "Another program may be using it, or you may not be in the group 'video'."
+    capture = _open_capture(device, [(os.path.realpath(device), cv2.CAP_V4L2)], hint)
+    if width or height or rate:
+        # Most USB cameras reach their larger sizes at full rate only when they compress.
+        capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter_fourcc(*"MJPG"))
+    for setting, value in (
+        (cv2.CAP_PROP_FRAME_WIDTH, width),
+        (cv2.CAP_PROP_FRAME_HEIGHT, height),
+        (cv2.CAP_PROP_FPS, rate),
+    ):
+        if value:
+            capture.set(setting, value)
+        if value and abs(capture.get(setting) - value) > 0.5:
+            logger.warning("%s gives %g where %g was asked.", device, capture.get(setting), value)
+    return _from_capture(device, capture, live=True)
+
+
+def _open_csi(
+    sensor: int, width: Optional[int], height: Optional[int], rate: Optional[float]
+) -> Input:
+    name = f"csi://{sensor}"
+    if not board.is_jetson():
+        raise VideoError(f"{name} is a Jetson's camera port. A USB camera is /dev/video{sensor}.")
+    pipeline = gstreamer.csi_camera(
+        sensor, *((width, height) if width and height else (1280, 720)), rate or 30
+    )
+    hint = "Check the ribbon cable, and try: sudo systemctl restart nvargus-daemon"
+    return _from_capture(name, _open_capture(name, _gstreamer(name, pipeline), hint), live=True)
+
+
+def _open_rtsp(uri: str, latency: int) -> Input:
+    name = without_password(uri)
+    attempts = [(uri, opencv.load().CAP_FFMPEG)]
+    if opencv.has_gstreamer():
+        attempts[:0] = _gstreamer(name, gstreamer.rtsp_stream(uri, latency, board.is_jetson()))
+    hint = "Check that the camera is on, and the address, path and password."
+    return _from_capture(name, _open_capture(name, attempts, hint), live=True)
+
+
+def _open_pipeline(name: str, pipeline: str) -> Input:
+    has_an_end = re.search(r"filesrc\b|file://|num-buffers\s*=", pipeline)
+    live = not has_an_end or bool(re.search(r"is-live\s*=\s*(true|1)", pipeline))
+    if "appsink" not in pipeline:
+        pipeline = gstreamer.to_application(pipeline, live)
+    hint = "Try it with gst-launch-1.0, ending in '! fakesink'."
+    return _from_capture(name, _open_capture(name, _gstreamer(name, pipeline), hint), live)
+
+
+def _gstreamer(name: str, pipeline: str) -> List[Tuple[str, int]]:
+    cv2 = opencv.load()
+    if not opencv.has_gstreamer():
+        raise VideoError(
+            f"{name} needs GStreamer, but the OpenCV in {os.path.dirname(cv2.__file__)} was built "
+            "without it, as those from pip are. Use JetPack's or your distribution's: pip "
+            "uninstall opencv-python opencv-python-headless."
+        )
+    return [(pipeline, cv2.CAP_GSTREAMER)]
+
+
+def _open_capture(name: str, attempts: List[Tuple[str, int]], hint: str) -> Any:
+    cv2 = opencv.load()
+    for index, (address, api) in enumerate(attempts):
+        logger.debug("Opening %s", without_password(address))
+        capture = cv2.VideoCapture(address, api)
+        if capture.isOpened():
+            if index and board.is_jetson():
+                logger.warning("The hardware decoder did not open %s; the CPU decodes it.", name)
+            return capture
+    raise VideoError(f"Cannot open {name}. {hint}")
+
+
+def _from_capture(name: str, capture: Any, live: bool) -> Input:
+    return Input(name, _read(capture, name), live, _rate_of(capture))
+
+
+def _rate_of(capture: Any) -> float:
+    rate = capture.get(opencv.load().CAP_PROP_FPS)
+    return rate if 0 < rate <= 1000 else 0.0  # a stream may give its 90 kHz clock here
+
+
+def _read(capture: Any, name: str, announced: int = 0) -> Frames:
+    cv2 = opencv.load()
+    count = 0
+    try:
+        while True:
+            arrived, frame = capture.read()
+            if not arrived:
+                break
+            count += 1
+            yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), name
+    except cv2.error as error:
+        raise VideoError(f"Cannot read frame {count} of {name}: {error}") from error
+    finally:
+        capture.release()
+    if not count:
+        raise VideoError(f"{name} opened, but gave no frame.")
+    if count < 0.95 * announced - 1:  # only a warning, since many containers give an estimate
+        logger.warning("%s ended after %d of %d frames: is it cut short?", name, count, announced)

@@ -1,0 +1,134 @@
+"""Frames to a window, to files, or to both."""
+
+import logging
+import os
+import weakref
+from pathlib import Path
+from typing import Any, Optional, Union
+
+import numpy as np
+
+from trtrun.errors import InputError
+from trtrun.vision.images import IMAGE_SUFFIXES, to_opencv_order
+from trtrun.vision.video_files import DEFAULT_CODECS, ImageFiles, VideoFile, refuse_to_overwrite
+from trtrun.vision.video_inputs import VideoError, without_password
+from trtrun.vision.video_source import VideoSource, check_range
+from trtrun.vision.video_window import Window, why_no_window
+
+logger = logging.getLogger(__name__)
+
+_FORMS = (
+    "display://0, an image (out.jpg), numbered images (out_%i.jpg), a folder (out/) or a video "
+    f"file ({', '.join(DEFAULT_CODECS)})"
+)
+
+
+class VideoOutput:
+    """Takes RGB frames. A window opens beside any file, unless `headless` or there is no display.
+
+    Pass the `source` that the frames come from: a video then plays at its rate, and an output
+    that would overwrite one of its files is refused. Use it from one thread.
+    """
+
+    def __init__(
+        self,
+        uri: Union[str, "os.PathLike[str]"] = "",
+        source: Optional[VideoSource] = None,
+        *,
+        headless: bool = False,
+        rate: Optional[float] = None,
+        codec: Optional[str] = None,
+        bitrate: Optional[int] = None,
+    ) -> None:
+        check_range("rate", rate, 0.01, 1000)
+        check_range("bitrate", bitrate, 1000, 10**9, whole=True)
+        address = os.fspath(uri)
+        only_window = address.lower().startswith("display://")
+        path = None if only_window or not address else _path_of(address)
+        self._files: Union[ImageFiles, VideoFile, None] = None
+        if path and path.suffix.lower() in DEFAULT_CODECS:
+            refuse_to_overwrite([path], source.files if source else ())
+            self._files = VideoFile(path, rate or (source.rate if source else 30), codec, bitrate)
+        elif codec or bitrate:
+            raise InputError("A codec or a bitrate is for a video file, but the output is not one.")
+        elif path:
+            self._files = _image_files(path, source)
+        if path:
+            _make_folder(path)
+
+        obstacle = "headless was asked for" if headless else why_no_window()
+        if obstacle and only_window:
+            raise VideoError(f"Cannot open {address}: {obstacle}. Name a file as the output.")
+        if obstacle and not headless and not path:
+            logger.warning("No window opens, because %s. Name an output to get pictures.", obstacle)
+        self._window = None if obstacle else Window()
+        self._quit = False
+        # Also at exit, so that a video plays even if nobody calls close().
+        self._close = weakref.finalize(self, _close, self._files, self._window)
+
+    @property
+    def is_open(self) -> bool:
+        """False after `close`, and once the user has closed the window or pressed Esc or q."""
+        return self._close.alive and not self._quit
+
+    @property
+    def wants_frames(self) -> bool:
+        """False if there is neither a window nor a file, so that drawing can be skipped."""
+        return bool(self._files or self._window)
+
+    def render(self, image: np.ndarray, title: str = "trtrun") -> None:
+        if not self._close.alive:
+            raise VideoError("This VideoOutput is closed.")
+        if self._files:
+            self._files.write(image)
+        if self._window and not self._quit:
+            self._quit = not self._window.show(to_opencv_order(image), title)
+
+    def close(self) -> None:
+        self._close()
+
+    def __enter__(self) -> "VideoOutput":
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.close()
+
+
+def _close(files: Union[ImageFiles, VideoFile, None], window: Optional[Window]) -> None:
+    if window:
+        window.close()
+    if files:
+        files.close()
+
+
+def _path_of(uri: str) -> Path:
+    text = uri[len("file://") :] if uri.lower().startswith("file://") else uri
+    path = Path(os.path.expanduser(text))
+    if "://" not in text:
+        if text.endswith("/") or os.path.isdir(path) or not path.suffix:
+            return path / "%i.jpg"
+        if path.suffix.lower() in (*IMAGE_SUFFIXES, *DEFAULT_CODECS):
+            return path
+    raise InputError(f"The output is {without_password(uri)}, but it takes {_FORMS}.")
+
+
+def _image_files(path: Path, source: Optional[VideoSource]) -> ImageFiles:
+    files = ImageFiles(path, source.files if source else ())
+    if source and not source.is_live and not files.is_numbered:
+        suffixes = [file.suffix.lower() for file in source.files]
+        if len(suffixes) != 1 or suffixes[0] not in IMAGE_SUFFIXES:
+            raise InputError(
+                f"{source.name} has several frames, but {path} would keep only the last. "
+                f"Number them: {path.with_name(path.stem + '_%i' + path.suffix)}"
+            )
+    return files
+
+
+def _make_folder(path: Path) -> None:
+    """Fail now, not after the minutes that building a plan can take."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path.parent}: {error.strerror}.") from error
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: its folder is read-only.")
