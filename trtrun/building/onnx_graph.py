@@ -1,5 +1,6 @@
 """The parts of an ONNX graph that trtrun looks at, as plain values. Field numbers: onnx.proto."""
 
+import os
 from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple, Union
 
 from trtrun.building.onnx_wire import Bytes, WireError, read_fields
@@ -134,9 +135,8 @@ def read_tensor(message: Bytes) -> Tensor:
         offset = length = -1
     if offset < 0 or length < 0:
         raise WireError(f"the place of tensor '{name}' in its weights file is no byte count")
-    return Tensor(
-        name, element_type, ExternalData(where.get("location", ""), offset, length or None)
-    )
+    location = os.fsdecode(where.get("location", "").encode("utf-8"))  # whatever the locale
+    return Tensor(name, element_type, ExternalData(location, offset, length or None))
 
 
 def read_value(message: Bytes) -> Value:

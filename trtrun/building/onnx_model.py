@@ -14,7 +14,7 @@ from trtrun.building.onnx_wire import WireError, read_fields
 from trtrun.errors import ModelError
 from trtrun.profiles import TensorInfo
 
-__all__ = ["ELEMENT_TYPES", "Model", "is_onnx", "read_model"]
+__all__ = ["ELEMENT_TYPES", "Model", "is_onnx", "read_if_onnx", "read_model"]
 
 ELEMENT_TYPES = {
     number: np.dtype(name)
@@ -25,6 +25,7 @@ ELEMENT_TYPES = {
 }  # fmt: skip
 _OTHER_TYPES = {8: "string", 14: "complex64", 15: "complex128", 16: "bfloat16"}
 _MAX_FILE_BYTES = 2**31  # Protocol Buffers' own limit; larger models keep their weights outside
+_SNIFFED_BYTES = 1 << 20
 _MAX_SHAPE_TENSOR_SIZE = 64  # TensorRT's limit
 
 
@@ -213,6 +214,16 @@ def read_model(source: Any) -> Model:
         raise ModelError(
             f"{label} is a damaged ONNX model: {error}. Copy, download or export it again."
         ) from None
+
+
+def read_if_onnx(path: str) -> Optional[Model]:
+    """The model in the file at `path`; None where that may be a plan, which is left unread."""
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            head = file.read(_SNIFFED_BYTES)
+    except (OSError, ValueError):
+        return read_model(path)  # which says what is wrong
+    return read_model(path) if is_onnx(head) or path.lower().endswith(".onnx") else None
 
 
 def _read_file(path: Path, label: str) -> bytes:

@@ -1,0 +1,162 @@
+"""The `trtrun` command: choose a subcommand, run it, and turn its errors into messages."""
+
+import argparse
+import difflib
+import importlib
+import logging
+import os
+import sys
+from typing import Any, List, Optional, Sequence
+
+import trtrun
+from trtrun.cli import output
+from trtrun.errors import Error
+
+COMMANDS = {
+    "demo": "classify a photo at several sizes with a downloaded model",
+    "inspect": "show a model's or a plan's inputs, outputs, dynamic dims and profiles",
+    "build": "build a TensorRT plan from an ONNX model, or write its profile file",
+    "run": "run a model on .npy or .npz files",
+    "verify": "compare an engine's outputs with ONNX Runtime's",
+    "bench": "measure latency and throughput",
+    "tune": "turn recorded traffic into a profile file",
+    "cache": "list or clear the cached plans",
+    "doctor": "check this machine's set-up and say how to mend it",
+    "segnet": "segment images, video or a camera",
+    "detectnet": "detect objects in images, video or a camera",
+    "imagenet": "classify images, video or a camera",
+}
+USAGE_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
+
+_log = logging.getLogger(__name__)
+
+
+class _Parser(argparse.ArgumentParser):
+    """Takes no abbreviations, and answers a mistake without pages of usage."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"allow_abbrev": False, **options})
+
+    def error(self, message: str) -> Any:
+        self.exit(USAGE_ERROR, f"{self.prog}: error: {message}\nSee '{self.prog} --help'.\n")
+
+    def refuse(self, word: str) -> None:
+        if not word.startswith("-"):
+            self.error(f"unexpected argument '{word}'.")
+        flag = word.split("=")[0]
+        self.error(f"unrecognized flag {flag}.{_suggest(flag, list(self._option_string_actions))}")
+
+
+def main(argv: Optional[Sequence[str]] = None) -> int:
+    try:
+        with output.safe_streams():
+            code = _run(list(sys.argv[1:] if argv is None else argv))
+            sys.stdout.flush()
+        return code
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        _discard_stdout()
+        return BROKEN_PIPE
+    except OSError as error:
+        _discard_stdout()
+        print(f"trtrun: error: cannot write the output: {error}.", file=sys.stderr)
+        return USAGE_ERROR
+
+
+def _run(argv: List[str]) -> int:
+    try:
+        name = _choose_command(argv)
+        command: Any = importlib.import_module(f"trtrun.cli.{name}")
+        argv.remove(name)
+        args = _parse(command, name, argv)
+        with output.show_logs(args.verbose):
+            try:
+                return command.run(args)
+            except BrokenPipeError:
+                raise
+            except (Error, OSError, MemoryError) as error:
+                _log.debug("The error came from here:", exc_info=True)
+                print(f"trtrun {name}: error: {str(error) or 'out of memory.'}", file=sys.stderr)
+                return USAGE_ERROR
+    except SystemExit as stop:  # argparse's way to end after --help or a mistake
+        return stop.code if isinstance(stop.code, int) else USAGE_ERROR
+
+
+def _choose_command(argv: List[str]) -> str:
+    parser = _Parser(
+        prog="trtrun",
+        usage="trtrun [-v] COMMAND [ARGUMENTS]",
+        description="Run ONNX models with dynamic shapes on TensorRT.\n\ncommands:\n"
+        + "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items()),
+        epilog="'trtrun COMMAND --help' shows a command's arguments.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"trtrun {trtrun.__version__}")
+    _add_verbosity(parser)
+    name = next((word for word in argv if not word.startswith("-")), None)
+    _, unknown = parser.parse_known_args(argv[: argv.index(name)] if name else argv)
+    if unknown:
+        parser.error(f"a command comes before {unknown[0]}, as in 'trtrun build {unknown[0]}'.")
+    if name not in COMMANDS:
+        if name in (None, "help"):
+            parser.print_help(sys.stdout if name else sys.stderr)
+            parser.exit(0 if name else USAGE_ERROR)
+        parser.error(f"there is no command '{name}'.{_suggest(str(name), list(COMMANDS))}")
+    return str(name)
+
+
+def _parse(command: Any, name: str, argv: List[str]) -> argparse.Namespace:
+    summary = COMMANDS[name]
+    parser = _Parser(prog=f"trtrun {name}", description=f"{summary[0].upper()}{summary[1:]}.")
+    _add_verbosity(parser)
+    command.add_arguments(parser)
+    args, unknown = parser.parse_known_args(argv)
+    flags = [word for word in unknown if word.startswith("-")]
+    if unknown and not flags:
+        # argparse fills optional positionals at the first flag, and then has no room for the rest.
+        words = _positionals_first(parser, argv)
+        args, unknown = parser.parse_known_args(words)
+    if unknown:
+        parser.refuse((flags or unknown)[0])
+    return args
+
+
+def _positionals_first(parser: _Parser, argv: List[str]) -> List[str]:
+    positionals: List[str] = []
+    rest: List[str] = []
+    wanted = 0  # how many more words belong to the last flag
+    for word in argv:
+        action = parser._option_string_actions.get(word)
+        if action:
+            counts = {None: 1, "?": 1, "*": len(argv), "+": len(argv)}
+            wanted = action.nargs if isinstance(action.nargs, int) else counts[action.nargs]
+            rest.append(word)
+        elif wanted or word.startswith("-"):
+            wanted = 0 if word.startswith("--") else max(wanted - 1, 0)
+            rest.append(word)
+        else:
+            positionals.append(word)
+    return positionals + rest
+
+
+def _add_verbosity(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-v", "--verbose", action="count", default=0, help="log more; -vv logs everything"
+    )
+    # Python 3.6 does not split joined letters once abbreviations are off.
+    parser.add_argument(
+        "-vv", dest="verbose", action="store_const", const=2, help=argparse.SUPPRESS
+    )
+
+
+def _suggest(word: str, choices: Sequence[str]) -> str:
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower()[:100], by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]}?" if close else ""
+
+
+def _discard_stdout() -> None:
+    """Keep Python from failing once more when it flushes at exit."""
+    if sys.stdout and sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
