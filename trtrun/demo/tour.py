@@ -60,10 +60,8 @@ class Tour(NamedTuple):
         ]
         for shape, profile, context, milliseconds, classes in self.calls:
             names = ", ".join(f"{name} {score:.0%}" for name, score in classes)
-            lines.append(
-                f"{format_shape(shape):<12} {profile:>7}  {'spare' if context is None else context:>7}"
-                f"  {milliseconds:8.2f}  {names}"
-            )
+            where = f"{profile:>7}  {'spare' if context is None else context:>7}"
+            lines.append(f"{format_shape(shape):<12} {where}  {milliseconds:8.2f}  {names}")
         lines += [
             "",
             "A declared shape has a profile and a context of its own. Any other shape in the range",

@@ -1,0 +1,64 @@
+import hashlib
+import json
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pytest
+
+from trtrun.demo import hub, resnet, resnet_graph
+
+CLASSES = ["ant", "bee", "cat", "dog", "eel"]
+
+
+def safetensors(weights):
+    header, data = {"__metadata__": {"format": "pt"}}, b""
+    for name, array in {"bn1.num_batches_tracked": np.array(7, np.int64), **weights}.items():
+        dtype = "F32" if array.dtype == np.float32 else "I64"
+        span = [len(data), len(data) + array.nbytes]
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": span}
+        data += array.tobytes()
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + data
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append((self.path, self.headers.get("Authorization")))
+        body = self.server.files[self.path]
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def mirror(monkeypatch, tmp_path):
+    """A hub on loopback with a tiny ResNet-18, whose classes rank dog, bee, ant on any photo."""
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    server.requests, server.files = [], {}
+    server.weights = resnet_graph.random_weights(len(CLASSES), width=2)
+    server.weights["fc.weight"] *= 1e-4
+    server.weights["fc.bias"] = np.log([0.1, 0.25, 0.03, 0.6, 0.02]).astype(np.float32)
+    names = {str(index): f"{name}, Animalia" for index, name in reversed(list(enumerate(CLASSES)))}
+    for constant, name, body in [
+        ("WEIGHTS", "model.safetensors", safetensors(server.weights)),
+        ("CLASS_NAMES", "config.json", json.dumps({"id2label": names}).encode()),
+    ]:
+        server.files[f"/tiny/net/resolve/abc/{name}"] = body
+        file = hub.HubFile("tiny/net", "abc", name, hashlib.sha256(body).hexdigest())
+        monkeypatch.setattr(resnet, constant, file)
+    for variable in [name for name in os.environ if name.startswith("HF_")]:
+        monkeypatch.delenv(variable)
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}/")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
+    monkeypatch.setenv("TRTRUN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()

@@ -1,0 +1,56 @@
+import os
+
+import pytest
+
+from tests.doctor.boards import MIB, fake_board
+from trtrun import board
+
+
+@pytest.mark.parametrize(
+    ("l4t", "jetpack"),
+    [
+        ("32.5.1", "4.5"),
+        ("32.6.1", "4.6"),
+        ("32.7.4", "4.6"),
+        ("35.1.0", "5.0"),
+        ("35.4.1", "5.1"),
+        ("36.3.0", "6.0"),
+        ("36.4.0", "6.1"),
+        ("36.4.3", "6.2"),
+        ("36.9.0", "6.x"),
+        ("38.2.1", "7.0"),
+        ("39.2.0", "7.2"),
+        ("55.1.0", None),
+    ],
+)
+def test_each_release(monkeypatch, tmp_path, l4t, jetpack):
+    fake_board(monkeypatch, tmp_path, l4t, "NVIDIA Jetson Nano", mode="5W")
+    assert board.describe() == ("NVIDIA Jetson Nano", l4t, jetpack, "5W")
+
+
+def test_memory_and_swap(monkeypatch, tmp_path):
+    fake_board(monkeypatch, tmp_path, "32.7.1", ram=1972, swap=4096)
+    assert (board.total_memory(), board.available_memory()) == (1972 * MIB, 986 * MIB)
+    assert (board.total_swap(), board.disk_swap()) == ((4096 + 986) * MIB, 4096 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("compatible", "text"),
+    [("nvidia,p3449-0000\0nvidia,tegra210\0", "NVIDIA Jetson"), ("brcm,bcm2711\0", "None")],
+)
+def test_the_device_tree_alone_tells(monkeypatch, tmp_path, compatible, text):
+    monkeypatch.setattr(board, "ROOT", tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (tmp_path / "proc/device-tree").mkdir(parents=True)
+    (tmp_path / "proc/device-tree/compatible").write_text(compatible)
+    assert str(board.describe()) == text
+
+
+def test_memory_is_sane_off_linux(monkeypatch, tmp_path):
+    monkeypatch.setattr(board, "ROOT", tmp_path)
+    assert not board.is_jetson()
+    assert board.total_memory() == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    assert 0 < board.available_memory() <= board.total_memory()
+    assert board.total_swap() == board.disk_swap() == 0
+    monkeypatch.delattr(os, "sysconf")
+    assert 1024 * MIB < board.available_memory() < board.total_memory()

@@ -1,0 +1,1 @@
+"""`trtrun doctor`: what is installed, the known traps, and a self-test."""

@@ -1,0 +1,157 @@
+"""The known ways for a set-up to be wrong, each with its fix."""
+
+import os
+from typing import Iterator, List, NamedTuple, Tuple
+
+from trtrun.doctor.isolation import Outcome
+from trtrun.doctor.machine import Machine
+from trtrun.units import GIB, format_bytes
+
+_JETPACK_PYTHONS = {32: (3, 6), 35: (3, 8), 36: (3, 10), 38: (3, 12), 39: (3, 12)}  # by L4T
+_PYCUDA = (
+    "sudo apt-get install build-essential python3-dev; "
+    "PATH=/usr/local/cuda/bin:$PATH pip install pycuda"
+)
+
+
+class Trap(NamedTuple):
+    fatal: bool  # no model runs until it is fixed
+    finding: str
+    fix: str
+
+
+def find(machine: Machine) -> List[Trap]:
+    """The fatal ones first."""
+    rules = (_jetson, _jetson_camera, _small_board) if machine.jetson else (_other_machine,)
+    traps = [trap for rule in (*rules, _any_machine) for trap in rule(machine)]
+    return sorted(traps, key=lambda trap: not trap.fatal)
+
+
+def _l4t(machine: Machine) -> Tuple[int, ...]:
+    known = machine.jetson and machine.jetson.l4t
+    return tuple(map(int, known.split("."))) if known else ()
+
+
+def _jetson(machine: Machine) -> Iterator[Trap]:
+    l4t = _l4t(machine)
+    if l4t and l4t < (32, 6):
+        yield Trap(
+            True, "This JetPack's TensorRT is older than 8.0.", "Flash JetPack 4.6 or newer."
+        )
+    elif not machine.has("TensorRT"):
+        yield _missing_tensorrt(machine)
+    if machine.libraries["GPU"] == Outcome():
+        has_cuda_python = not l4t or l4t[0] > 32
+        other = " Or, with no compiler: pip install cuda-python, at your CUDA's major version."
+        fix = _PYCUDA + ("." + other if has_cuda_python else "")
+        yield Trap(True, "No CUDA driver binding is installed.", fix)
+    elif not machine.drivers:
+        yield Trap(
+            True,
+            "No driver binding can open the GPU; the reason is above.",
+            "Join the video group (sudo usermod -aG video $USER) and log in again. Start a "
+            "container with --runtime nvidia. After changing NumPy, compile pycuda again.",
+        )
+    if machine.numpy == "1.19.5":
+        yield Trap(
+            False,
+            "NumPy 1.19.5 dies of an illegal instruction here unless OPENBLAS_CORETYPE is set.",
+            "pip install numpy==1.19.4",
+        )
+    mode = machine.jetson and machine.jetson.power_mode
+    if mode and not mode.startswith("MAXN"):
+        yield Trap(
+            False,
+            f"Power mode {mode} may hold the GPU back.",
+            "If the supply allows, choose the fastest mode in /etc/nvpmodel.conf with "
+            "sudo nvpmodel -m ID, then run sudo jetson_clocks.",
+        )
+
+
+def _missing_tensorrt(machine: Machine) -> Trap:
+    l4t = _l4t(machine)
+    wanted = _JETPACK_PYTHONS.get(l4t[0]) if l4t else None
+    venv = "/usr/bin/python3 -m venv --system-site-packages"
+    if wanted and wanted != machine.python:
+        finding = "JetPack's tensorrt is for Python {}.{}, and this is {}.{}."
+        return Trap(
+            True, finding.format(*wanted, *machine.python), f"Use /usr/bin/python3, or {venv}"
+        )
+    if machine.hides_system_packages:
+        return Trap(True, "This environment hides JetPack's tensorrt.", f"Make it anew with {venv}")
+    return Trap(True, "TensorRT is missing or broken.", "sudo apt-get install nvidia-jetpack")
+
+
+def _jetson_camera(machine: Machine) -> Iterator[Trap]:
+    opencv = machine.libraries["OpenCV"]
+    if opencv.failure and not machine.numpy.startswith("1."):
+        finding = f"OpenCV does not import; JetPack's is compiled for NumPy 1, not {machine.numpy}."
+        yield Trap(False, finding, "pip install 'numpy<2'")
+    elif not machine.has("OpenCV"):
+        yield Trap(
+            False,
+            "There is no OpenCV, which pictures and video need.",
+            "sudo apt-get install nvidia-opencv. Do not use pip's: it has no GStreamer.",
+        )
+    elif not opencv.value["gstreamer"]:
+        yield Trap(
+            False,
+            "This OpenCV has no GStreamer, so CSI cameras will not open. pip's hides JetPack's.",
+            "pip uninstall opencv-python opencv-python-headless opencv-contrib-python",
+        )
+    if machine.backend and not machine.has("NVRTC"):
+        yield Trap(
+            False,
+            "There is no NVRTC, so vision's kernels run only if they were built ahead of time.",
+            "sudo apt-get install nvidia-cuda, or build the kernels with cmake/.",
+        )
+
+
+def _small_board(machine: Machine) -> Iterator[Trap]:
+    if machine.total_memory <= 4 * GIB and machine.disk_swap < GIB:
+        yield Trap(
+            False,
+            f"With {format_bytes(machine.total_memory)} of RAM and "
+            f"{format_bytes(machine.disk_swap)} of swap on disk, a build may be killed.",
+            "sudo fallocate -l 4G /swap && sudo chmod 600 /swap && sudo mkswap /swap && "
+            "sudo swapon /swap",
+        )
+    if machine.available_memory < GIB:
+        yield Trap(
+            False,
+            f"Only {format_bytes(machine.available_memory)} is available, to CPU and GPU together.",
+            "Close other programs, or stop the desktop until the next boot: sudo init 3",
+        )
+
+
+def _other_machine(machine: Machine) -> Iterator[Trap]:
+    if machine.drivers and not machine.has("TensorRT"):
+        fix = "In trtrun's checkout: pip install '.[rtx]'"
+        yield Trap(False, "There is a GPU, but no TensorRT to use it.", fix)
+    if machine.has("TensorRT") and not machine.drivers:
+        yield Trap(
+            False,
+            "There is TensorRT, but no driver binding opens a GPU.",
+            "Check that nvidia-smi lists one, then pip install cuda-python, at the CUDA major "
+            "version that it shows.",
+        )
+    if not machine.backend:
+        yield Trap(True, "Neither TensorRT nor ONNX Runtime can run.", "pip install onnxruntime")
+
+
+def _any_machine(machine: Machine) -> Iterator[Trap]:
+    if machine.drivers and not machine.driver:
+        yield Trap(
+            bool(machine.jetson),
+            f"{machine.drivers[0]} opens the GPU, but trtrun would take another binding.",
+            f"export TRTRUN_DRIVER={machine.drivers[0]}",
+        )
+    nearest = next(
+        p for p in (machine.cache, *machine.cache.absolute().parents) if os.path.exists(p)
+    )
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        yield Trap(
+            False,
+            f"The cache, {machine.cache}, cannot be written, so every start builds its plan again.",
+            "Set TRTRUN_CACHE to a folder that you can write to.",
+        )
