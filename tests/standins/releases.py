@@ -1,0 +1,109 @@
+"""The TensorRT releases, and the tools that give each one only its own names."""
+
+import functools
+import warnings
+from collections import namedtuple
+
+
+class Release(namedtuple("Release", "key version cuda max_opset")):
+    @property
+    def is_rtx(self):
+        return self.key == "rtx"
+
+    @property
+    def numbers(self):
+        return tuple(int(part) for part in self.version.split("."))
+
+    def has(self, span):
+        """Whether the release is in a span such as "8.5-", "-8.6", "8.2-10.13 rtx" or "rtx"."""
+        parts = span.split()
+        if self.is_rtx:
+            return "rtx" in parts
+        keys = list(RELEASES)
+        for low, _, high in (part.partition("-") for part in parts if part != "rtx"):
+            if keys.index(low or "7.1") <= keys.index(self.key) <= keys.index(high or "11"):
+                return True
+        return False
+
+
+RELEASES = {
+    release.key: release
+    for release in [
+        Release("7.1", "7.1.3.0", 10020, 11),
+        Release("8.0", "8.0.1.6", 10020, 13),
+        Release("8.2", "8.2.1.8", 10020, 13),
+        Release("8.4", "8.4.1.5", 11040, 17),
+        Release("8.5", "8.5.2.2", 11040, 17),
+        Release("8.6", "8.6.2.3", 12020, 17),
+        Release("10.3", "10.3.0", 12060, 20),
+        Release("10.13", "10.13.3.9", 13000, 22),
+        Release("11", "11.1.0.106", 13020, 24),
+        Release("rtx", "1.4.0.76", 13000, 24),
+    ]
+}
+EVERY = "7.1- rtx"
+BINDING_API = "-8.6"
+NAME_API = "8.5- rtx"
+TEN_ON = "10.3- rtx"
+
+
+class Member:
+    """A class member that exists in one span of releases, and warns in another."""
+
+    def __init__(self, value, span, deprecated=""):
+        self.value, self.span, self.deprecated = value, span, deprecated
+
+
+def only(span, deprecated=""):
+    return lambda value: Member(value, span, deprecated)
+
+
+def binding_call(function):
+    return Member(function, BINDING_API, "8.5-8.6")
+
+
+def setting(name, default=None, span=EVERY):
+    """A plain read-write attribute, kept as `_name`."""
+    return Member(
+        property(
+            lambda self: getattr(self, "_" + name, default),
+            lambda self, value: setattr(self, "_" + name, value),
+        ),
+        span,
+    )
+
+
+def warn_deprecated(name):
+    warnings.warn(f"{name} is deprecated.", DeprecationWarning, stacklevel=3)
+
+
+def specialise(template, standin):
+    """The class as one release has it. Its public methods count their calls."""
+    members = {"_standin": standin, "_release": standin.release, "__setattr__": _set_known}
+    for name, value in vars(template).items():
+        member = value if isinstance(value, Member) else Member(value, EVERY)
+        if name in ("__dict__", "__weakref__") or not standin.release.has(member.span):
+            continue
+        value = member.value
+        if callable(value) and not name.startswith("_"):
+            value = _counted(value, standin, standin.release.has(member.deprecated))
+        members[name] = value
+    return type(template.__name__, (), members)
+
+
+def _counted(method, standin, deprecated):
+    @functools.wraps(method)
+    def call(*args, **kwargs):
+        standin.count(method.__name__)
+        if deprecated:
+            warn_deprecated(method.__name__)
+        return method(*args, **kwargs)
+
+    return call
+
+
+def _set_known(self, name, value):
+    # As in pybind11, where setting another release's option does not pass unnoticed.
+    if not name.startswith("_") and not hasattr(type(self), name):
+        raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+    object.__setattr__(self, name, value)
