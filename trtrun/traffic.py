@@ -27,6 +27,7 @@ class Traffic:
         self.shape_input_names = tuple(name for name in input_names if name in shape_inputs)
         self.calls: Dict[Key, int] = {}
         self.context_bytes: Dict[Key, int] = {}  # what a bound context cost, where one was made
+        self.shared_bytes = 0  # what the contexts need between them, such as the scratch block
         self.other_calls = 0
         self.other_bounds: Tuple[Key, ...] = ()  # the least and the greatest size on each axis
 
@@ -44,6 +45,7 @@ class Traffic:
                 total.calls[key] = total.calls.get(key, 0) + calls
             for key, size in part.context_bytes.items():
                 total.context_bytes[key] = max(total.context_bytes.get(key, 0), size)
+            total.shared_bytes = max(total.shared_bytes, part.shared_bytes)
             total.other_calls += part.other_calls
             total.other_bounds = bounds([*total.other_bounds, *part.other_bounds])
         total._trim()
@@ -56,7 +58,9 @@ class Traffic:
             dict(zip(self.input_names, corners)), dict(zip(self.shape_input_names, values))
         )
 
-    def save(self, path: Any, context_bytes: Optional[Mapping[Key, int]] = None) -> None:
+    def save(
+        self, path: Any, context_bytes: Optional[Mapping[Key, int]] = None, shared_bytes: int = 0
+    ) -> None:
         sizes = {**self.context_bytes, **(context_bytes or {})}
         rows = []
         for key, calls in sorted(self.calls.copy().items(), key=lambda item: -item[1]):
@@ -67,7 +71,8 @@ class Traffic:
             rows.append(
                 {"calls": self.other_calls, **encode_profile(self.profile(low, high, high))}
             )
-        json_file.write_document(path, "traffic", {"traffic": rows})
+        content = {"shared_bytes": int(shared_bytes or self.shared_bytes), "traffic": rows}
+        json_file.write_document(path, "traffic", content)
 
     def _trim(self) -> None:
         if len(self.calls) <= CAPACITY:
@@ -90,10 +95,12 @@ def bounds(keys: Sequence[Key]) -> Tuple[Key, ...]:
 def read_traffic(paths: Sequence[Any]) -> Traffic:
     """The sum of one or more traffic files, all of one model."""
     traffic: Optional[Traffic] = None
-    layout = None
+    layout, shared = None, []
     for path in paths:
         label = os.fsdecode(path)
-        rows = json_file.read_document(path, "traffic", ["traffic"]).get("traffic")
+        document = json_file.read_document(path, "traffic", ["shared_bytes", "traffic"])
+        shared.append(_read_count(document.get("shared_bytes", 0), f'"shared_bytes" in {label}'))
+        rows = document.get("traffic")
         if not isinstance(rows, list):
             raise InputError(f'{label} needs "traffic": a list of shapes with their calls.')
         for index, row in enumerate(rows):
@@ -115,6 +122,7 @@ def read_traffic(paths: Sequence[Any]) -> Traffic:
     if traffic is None or not (traffic.calls or traffic.other_calls):
         names = ", ".join(map(os.fsdecode, paths))
         raise InputError(f"no calls are recorded in {names}. Save the traffic after some calls.")
+    traffic.shared_bytes = max(shared)
     return traffic
 
 

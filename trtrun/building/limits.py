@@ -1,11 +1,7 @@
 """Limits far above real use, so that a slip of the finger is refused before it costs anything."""
 
-import functools
-import operator
-from typing import Sequence
-
 from trtrun.errors import ShapeError
-from trtrun.profiles import Profile, format_shape
+from trtrun.profiles import Profile, format_shape, volume
 from trtrun.units import MIB
 
 MAX_PROFILES = 1024
@@ -13,10 +9,6 @@ MAX_ELEMENTS = 2**31 - 1  # in one tensor, which is TensorRT's own limit; also t
 MAX_DIMS = 64  # of a shape, or values of a shape tensor
 MAX_SPEC_LENGTH = 65536
 MAX_FILE_BYTES = 16 * MIB
-
-
-def volume(shape: Sequence[int]) -> int:
-    return functools.reduce(operator.mul, shape, 1)
 
 
 def check_profile_count(count: int) -> None:

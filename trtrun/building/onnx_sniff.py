@@ -27,6 +27,8 @@ _SIGNATURES = (
 
 def is_onnx(data: Bytes) -> bool:
     """Whether `data` begins as an ONNX model does. The rest may be damaged or missing."""
+    if data[3:5] == b"\0{":  # Ultralytics' length and JSON before a plan; the length can be any tag
+        return False
     position = 0
     try:
         for _ in range(10_000):

@@ -13,6 +13,7 @@ from trtrun.profiles import (
     Shape,
     TensorInfo,
     format_shape,
+    volume,
 )
 
 
@@ -118,7 +119,7 @@ def _layout_hint(declared: Shape, given: Shape) -> str:
 
 
 def _value_range(info: TensorInfo, profile: Profile) -> Range:
-    count = limits.volume(info.shape)
+    count = volume(info.shape)
     shape, values = profile.shapes.get(info.name), profile.values.get(info.name)
     if values is None:
         values = shape  # as in trtexec

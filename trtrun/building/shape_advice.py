@@ -4,7 +4,6 @@ import re
 import shlex
 from typing import Dict
 
-from trtrun.building import limits
 from trtrun.building.onnx_model import Model
 from trtrun.building.profile_checks import open_inputs
 from trtrun.building.shape_grammar import format_spec
@@ -12,6 +11,7 @@ from trtrun.profiles import (
     Range,
     Shape,
     TensorInfo,
+    volume,
 )
 
 
@@ -36,7 +36,7 @@ def suggest_shapes(model: Model) -> Dict[str, Shape]:
     example = {}
     for info in open_inputs(model.inputs, model.shape_inputs):
         if info.name in model.shape_inputs:
-            example[info.name] = (256,) * limits.volume(info.shape)
+            example[info.name] = (256,) * volume(info.shape)
         elif info.name in model.unranked:
             example[info.name] = (1, 3, 256, 256)
         else:

@@ -158,5 +158,5 @@ def _suggest(word: str, choices: Sequence[str]) -> str:
 
 def _discard_stdout() -> None:
     """Keep Python from failing once more when it flushes at exit."""
-    if sys.stdout and sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

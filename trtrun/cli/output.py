@@ -5,11 +5,16 @@ import codecs
 import contextlib
 import json
 import logging
+import os
 import sys
-from typing import Any, Iterator, List, Sequence, Tuple, Union
+from typing import Any, Iterator, List, Optional, Sequence, Tuple, Union
+
+from trtrun.building.shape_grammar import format_spec
+from trtrun.errors import InputError
+from trtrun.profiles import Profile
 
 # These say what a long wait is for, so they are heard without -v.
-_PROGRESS_LOGGERS = ("trtrun.building", "trtrun.downloads")
+_PROGRESS_LOGGERS = ("trtrun.building", "trtrun.doctor", "trtrun.downloads")
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +28,32 @@ def print_json(report: Any) -> None:
 def format_table(rows: Sequence[Sequence[str]]) -> List[str]:
     widths = [max(map(len, column)) for column in zip(*rows)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def profile_rows(profiles: Sequence[Profile]) -> List[List[str]]:
+    """Each profile's number, its kind, and the argument of --shape that asks for it."""
+    return [
+        [str(index), "exact" if p.is_exact else "range", format_spec({**p.shapes, **p.values})]
+        for index, p in enumerate(profiles)
+    ]
+
+
+def check_targets(targets: Sequence[Optional[str]], sources: Sequence[Any]) -> None:
+    """Before the work: each file to write can be made, and is no file that the command reads."""
+    taken = {_identity(path): f"{path}, which is being read" for path in sources if path}
+    for target in targets:
+        if target is None:
+            continue
+        if not os.path.basename(target) or os.path.isdir(target):
+            raise InputError(f"cannot write '{target}': it takes a file's name, not a folder's.")
+        folder = os.path.dirname(os.path.abspath(target))
+        if not os.path.isdir(folder):
+            raise InputError(f"cannot write {target}: there is no folder {folder}.")
+        if _identity(target) in taken:
+            raise InputError(
+                f"writing {target} would replace {taken[_identity(target)]}. Choose another name."
+            )
+        taken[_identity(target)] = "another of the outputs"
 
 
 def as_typed(word: str) -> str:
@@ -66,6 +97,15 @@ def show_logs(verbosity: int) -> Iterator[None]:
         logging.getLogger("trtrun").addHandler(handler)
         stack.callback(logging.getLogger("trtrun").removeHandler, handler)
         yield
+
+
+def _identity(path: Any) -> Any:
+    path = os.path.expanduser(path)
+    try:
+        status = os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
 
 
 class _Formatter(logging.Formatter):
