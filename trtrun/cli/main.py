@@ -4,7 +4,6 @@ import argparse
 import difflib
 import importlib
 import logging
-import os
 import sys
 from typing import Any, List, Optional, Sequence
 
@@ -48,39 +47,55 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Optional[Sequence[str]] = None) -> int:
-    try:
-        with output.safe_streams():
-            code = _run(list(sys.argv[1:] if argv is None else argv))
+    words = list(sys.argv[1:] if argv is None else argv)
+    with _ExitCode() as outcome, output.safe_streams():
+        name = _choose_command(words)
+        words.remove(name)
+        command = importlib.import_module(f"trtrun.cli.{name}")
+        outcome.code = _run(command, words, f"trtrun {name}", COMMANDS[name])
+    return outcome.code
+
+
+def run_command(command: Any, argv: Sequence[str], prog: str) -> int:
+    """Run a program that has `add_arguments` and `run`, such as a sample, as a command is run."""
+    with _ExitCode() as outcome, output.safe_streams():
+        outcome.code = _run(command, list(argv), prog, command.__doc__)
+    return outcome.code
+
+
+class _ExitCode:
+    """Turns the ways in which a program is cut short into a code."""
+
+    code = USAGE_ERROR
+
+    def __enter__(self) -> "_ExitCode":
+        return self
+
+    def __exit__(self, kind: Any, error: Optional[BaseException], traceback: Any) -> bool:
+        if isinstance(error, SystemExit) and isinstance(error.code, int):
+            self.code = error.code  # argparse's way to end after --help or a mistake
+        elif isinstance(error, KeyboardInterrupt):
+            self.code = INTERRUPTED
+        elif isinstance(error, BrokenPipeError):
+            self.code = BROKEN_PIPE
+        else:
+            return False
+        return True
+
+
+def _run(command: Any, argv: List[str], prog: str, description: Optional[str]) -> int:
+    args = _parse(command, _Parser(prog=prog, description=description), argv)
+    with output.show_logs(args.verbose):
+        try:
+            code = command.run(args)
             sys.stdout.flush()
-        return code
-    except KeyboardInterrupt:
-        return INTERRUPTED
-    except BrokenPipeError:
-        _discard_stdout()
-        return BROKEN_PIPE
-    except OSError as error:
-        _discard_stdout()
-        print(f"trtrun: error: cannot write the output: {error}.", file=sys.stderr)
-        return USAGE_ERROR
-
-
-def _run(argv: List[str]) -> int:
-    try:
-        name = _choose_command(argv)
-        command: Any = importlib.import_module(f"trtrun.cli.{name}")
-        argv.remove(name)
-        args = _parse(command, name, argv)
-        with output.show_logs(args.verbose):
-            try:
-                return command.run(args)
-            except BrokenPipeError:
-                raise
-            except (Error, OSError, MemoryError) as error:
-                _log.debug("The error came from here:", exc_info=True)
-                print(f"trtrun {name}: error: {str(error) or 'out of memory.'}", file=sys.stderr)
-                return USAGE_ERROR
-    except SystemExit as stop:  # argparse's way to end after --help or a mistake
-        return stop.code if isinstance(stop.code, int) else USAGE_ERROR
+            return code
+        except BrokenPipeError:
+            raise
+        except (Error, OSError, MemoryError) as error:
+            _log.debug("The error came from here:", exc_info=True)
+            print(f"{prog}: error: {str(error) or 'out of memory.'}", file=sys.stderr)
+            return USAGE_ERROR
 
 
 def _choose_command(argv: List[str]) -> str:
@@ -106,11 +121,11 @@ def _choose_command(argv: List[str]) -> str:
     return str(name)
 
 
-def _parse(command: Any, name: str, argv: List[str]) -> argparse.Namespace:
-    summary = COMMANDS[name]
-    parser = _Parser(prog=f"trtrun {name}", description=f"{summary[0].upper()}{summary[1:]}.")
+def _parse(command: Any, parser: _Parser, argv: List[str]) -> argparse.Namespace:
     _add_verbosity(parser)
     command.add_arguments(parser)
+    if hasattr(command, "prepare_argv"):
+        argv = command.prepare_argv(parser, argv)
     args, unknown = parser.parse_known_args(argv)
     flags = [word for word in unknown if word.startswith("-")]
     if unknown and not flags:
@@ -154,9 +169,3 @@ def _suggest(word: str, choices: Sequence[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower()[:100], by_lower, n=1)
     return f" Did you mean {by_lower[close[0]]}?" if close else ""
-
-
-def _discard_stdout() -> None:
-    """Keep Python from failing once more when it flushes at exit."""
-    if sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -76,9 +76,8 @@ def safe_streams() -> Iterator[None]:
             if stream is original and stream is not None:
                 encoding = codecs.lookup(stream.encoding).name.replace("ascii", "utf-8")
                 stream.flush()
-                safe = stack.enter_context(
-                    open(stream.fileno(), "w", 1, encoding, "trtrun", closefd=False)
-                )
+                safe = open(stream.fileno(), "w", 1, encoding, "trtrun", closefd=False)  # noqa: SIM115
+                stack.callback(_close, safe)
                 stack.enter_context(redirect(safe))
         yield
 
@@ -97,6 +96,11 @@ def show_logs(verbosity: int) -> Iterator[None]:
         logging.getLogger("trtrun").addHandler(handler)
         stack.callback(logging.getLogger("trtrun").removeHandler, handler)
         yield
+
+
+def _close(stream: Any) -> None:
+    with contextlib.suppress(OSError):  # what it still holds has already failed to be written
+        stream.close()
 
 
 def _identity(path: Any) -> Any:
