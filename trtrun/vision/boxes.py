@@ -1,0 +1,89 @@
+"""Boxes as (left, top, right, bottom): checked, suppressed, and moved back into the frame."""
+
+from typing import Any, List, Optional, Sequence, Tuple
+
+import numpy as np
+
+from trtrun.errors import ModelError
+from trtrun.vision.network import check_finite
+from trtrun.vision.preprocessing import Placement
+
+_PAIRWISE_UP_TO = 64  # boxes; below it, plain Python beats NumPy's cost per call
+
+
+def best_first(decoded: Any, threshold: float, decoder: str) -> Tuple[np.ndarray, ...]:
+    """A decoder's (boxes, scores, class ids), cut to the threshold and sorted."""
+    try:
+        boxes, scores, class_ids = (np.asarray(part, np.float64) for part in decoded)
+        if boxes.size and boxes.shape[-1] != 4:
+            raise ValueError
+        boxes, scores, class_ids = boxes.reshape(-1, 4), scores.ravel(), class_ids.ravel()
+        if not len(boxes) == len(scores) == len(class_ids):
+            raise ValueError
+    except (TypeError, ValueError):
+        raise ModelError(
+            f"decoder '{decoder}' gave {decoded!r:.200}, but a decoder returns (boxes, scores, "
+            "class ids), of shapes Kx4, K and K."
+        ) from None
+    check_finite(scores)
+    order = np.argsort(-scores, kind="mergesort")
+    order = order[scores[order].astype(np.float32) >= np.float32(threshold)]
+    boxes, scores, class_ids = boxes[order], scores[order], class_ids[order]
+    check_finite(np.abs(boxes))
+    if not (np.isfinite(class_ids) & (class_ids >= 0) & (class_ids == np.floor(class_ids))).all():
+        raise ModelError(
+            f"decoder '{decoder}' read the class ids {class_ids[:5].tolist()}, but ids are whole "
+            "numbers from 0. The model has another layout: pass the right decoder=."
+        )
+    return boxes, scores, class_ids
+
+
+def suppress(boxes: np.ndarray, class_ids: np.ndarray, limit: Optional[float]) -> List[int]:
+    """Of boxes sorted best first, those that overlap no better one of their class above `limit`."""
+    if limit is None:
+        return list(range(len(boxes)))
+    if len(boxes) <= _PAIRWISE_UP_TO:
+        return _suppress_few(boxes.tolist(), class_ids.tolist(), limit)
+    boxes = boxes.astype(np.float64)
+    areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+    kept = []
+    for class_id in np.unique(class_ids):
+        rest = np.flatnonzero(class_ids == class_id)
+        while len(rest):
+            best, rest = rest[0], rest[1:]
+            kept.append(int(best))
+            near = np.maximum(boxes[best, :2], boxes[rest, :2])
+            far = np.minimum(boxes[best, 2:], boxes[rest, 2:])
+            shared = np.maximum(far - near, 0).prod(axis=1)
+            rest = rest[(shared == 0) | (shared <= limit * (areas[best] + areas[rest] - shared))]
+    return sorted(kept)
+
+
+def _suppress_few(boxes: List[List[float]], class_ids: List[float], limit: float) -> List[int]:
+    kept: List[int] = []
+    for index, (box, class_id) in enumerate(zip(boxes, class_ids)):
+        for better in kept:
+            if class_ids[better] == class_id and overlap(boxes[better], box) > limit:
+                break
+        else:
+            kept.append(index)
+    return kept
+
+
+def overlap(first: Sequence[float], second: Sequence[float]) -> float:
+    """Intersection over union."""
+    width = min(first[2], second[2]) - max(first[0], second[0])
+    height = min(first[3], second[3]) - max(first[1], second[1])
+    if width <= 0 or height <= 0:
+        return 0.0
+    first_area = (first[2] - first[0]) * (first[3] - first[1])
+    second_area = (second[2] - second[0]) * (second[3] - second[1])
+    return width * height / (first_area + second_area - width * height)
+
+
+def in_frame(box: Sequence[float], placement: Placement) -> Optional[Tuple[float, ...]]:
+    """A box in the input's pixels, in the frame's and clipped to it. None if nothing is left."""
+    (rows, columns), _, top, left, height, width = placement
+    x1, x2 = (min(max((x - left) * columns / width, 0.0), float(columns)) for x in box[::2])
+    y1, y2 = (min(max((y - top) * rows / height, 0.0), float(rows)) for y in box[1::2])
+    return (x1, y1, x2, y2) if x1 < x2 and y1 < y2 else None

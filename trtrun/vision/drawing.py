@@ -1,0 +1,49 @@
+"""Boxes and captions, drawn in place on a picture that the caller of these functions owns."""
+
+import unicodedata
+from typing import Sequence, Tuple
+
+import numpy as np
+
+from trtrun.vision import opencv
+
+Box = Tuple[int, int, int, int]  # left, top, right, bottom
+
+
+def fill(picture: np.ndarray, box: Box, rgba: Sequence[int]) -> None:
+    left, top, right, bottom = (max(0, edge) for edge in box)
+    region = picture[top:bottom, left:right]
+    if region.size:
+        weight = rgba[3] / 255
+        blend = np.column_stack([np.eye(3) * (1 - weight), np.multiply(rgba[:3], weight)])
+        region[...] = opencv.load().transform(region, blend)
+
+
+def outline(picture: np.ndarray, box: Box, rgb: Sequence[int]) -> None:
+    thickness = max(2, round(min(picture.shape[:2]) / 360))
+    opencv.load().rectangle(picture, box[:2], (box[2] - 1, box[3] - 1), tuple(rgb[:3]), thickness)
+
+
+def caption(picture: np.ndarray, text: str, left: int, top: int) -> int:
+    """Write white on dark, moved if need be to stay in the picture. Returns its bottom edge."""
+    cv2 = opencv.load()
+    font, scale = cv2.FONT_HERSHEY_SIMPLEX, max(0.45, min(picture.shape[:2]) / 900)
+    thickness = max(1, round(1.5 * scale))
+    text = _drawable(text)
+    (width, height), baseline = cv2.getTextSize(text, font, scale, thickness)
+    margin = round(6 * scale)
+    width, full_height = width + 2 * margin, height + baseline + 2 * margin
+    left = max(0, min(left, picture.shape[1] - width))
+    top = max(0, min(top, picture.shape[0] - full_height))
+    fill(picture, (left, top, left + width, top + full_height), (0, 0, 0, 160))
+    origin = (left + margin, top + margin + height)
+    cv2.putText(picture, text, origin, font, scale, (255, 255, 255), thickness, cv2.LINE_AA)
+    return top + full_height
+
+
+def _drawable(text: str) -> str:
+    """Before version 5, OpenCV's font is ASCII only: drop the accents and mark the rest."""
+    if int(opencv.load().__version__.split(".")[0]) >= 5:
+        return text
+    letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return "".join(letters).encode("ascii", "replace").decode()

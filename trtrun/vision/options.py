@@ -1,0 +1,49 @@
+"""Checks on the values that people pass to the three networks."""
+
+import math
+import numbers
+from typing import Any, List, Sequence, Tuple
+
+import numpy as np
+
+from trtrun.errors import InputError
+
+
+def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise InputError(f"{name} is {value!r}, but it takes one of: {', '.join(choices)}.")
+    return value.lower()
+
+
+def number_between(value: Any, name: str, low: float, high: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise InputError(f"{name} is {value!r}, but it takes a number from {low} to {high}.")
+    if not low <= float(value) <= high:
+        raise InputError(f"{name} is {value}, but it takes a number from {low} to {high}.")
+    return float(value)
+
+
+def finite_numbers(value: Any) -> List[float]:
+    """Every number in `value`, however it is nested; none if it holds anything else."""
+    try:
+        items = np.array(value, dtype=object).ravel().tolist()
+    except ValueError:
+        return []
+    if all(isinstance(item, numbers.Real) and not isinstance(item, bool) for item in items):
+        return [float(item) for item in items] if all(map(math.isfinite, items)) else []
+    return []
+
+
+def per_channel(value: Any, name: str, channels: int) -> Tuple[float, ...]:
+    values = finite_numbers(value)
+    if len(values) not in (1, channels):
+        wanted = "one number or three" if channels == 3 else "one number for this gray model"
+        raise InputError(f"{name} is {value!r:.100}, but it takes {wanted}, on the 0..255 scale.")
+    return tuple(values * (channels // len(values)))
+
+
+def opacity(alpha: Any) -> float:
+    value = number_between(alpha, "alpha", 0, 255)
+    if 0 < value < 1:
+        raise InputError(f"alpha is {alpha}, but its scale is 0..255: pass {round(value * 255)}.")
+    return value
