@@ -22,7 +22,7 @@ class TensorInfo(NamedTuple):
 
 
 class Range(NamedTuple):
-    """The least, the most usual and the greatest shape of an input (or values of a shape tensor)."""
+    """The least, usual and greatest shape of an input, or values of a shape tensor."""
 
     min: Shape
     opt: Shape

@@ -69,7 +69,7 @@ class CpuPlan(Plan):
 
     def _probe(self, shapes: Tuple[Shape, ...], values: Tuple[Shape, ...]) -> Dict[str, Shape]:
         """Find the output shapes by running: declared shapes are too often missing or wrong."""
-        for make in (np.zeros, np.ones):  # zero is a safe index, and one a safe divisor
+        for make in (np.ones, np.zeros):  # one is a safe divisor, and zero a safe index
             feed = {
                 info.name: np.reshape(np.array(value, info.dtype), shape)
                 if info.name in self.shape_inputs

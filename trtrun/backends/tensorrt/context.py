@@ -1,11 +1,12 @@
 """What an execution context does alike under the binding API and the name API."""
 
 import ctypes
+import re
 from abc import abstractmethod
 from typing import Any, Dict, List, Mapping, Optional, Tuple
 
 from trtrun.backends.interface import ExecutionContext
-from trtrun.backends.tensorrt.plan import TensorRTPlan, read_dims
+from trtrun.backends.tensorrt.plan import TensorRTPlan, device_error, read_dims
 from trtrun.cuda.device import Memory, Stream
 from trtrun.errors import ShapeError
 from trtrun.profiles import Shape
@@ -16,6 +17,7 @@ class TensorRTContext(ExecutionContext):
         self._plan = plan
         self._context = context
         self.needs_scratch = needs_scratch
+        self._has_run = False
 
     @abstractmethod
     def _set_input(self, name: str, shape: Shape, values: Optional[Shape]) -> bool: ...
@@ -48,6 +50,7 @@ class TensorRTContext(ExecutionContext):
     ) -> Dict[str, Shape]:
         library = self._plan.library
         library.take_errors()
+        self._has_run = False
         for name, _, _ in self._plan.inputs:
             if not self._set_input(name, shapes[name], values.get(name)):
                 raise ShapeError(library.take_errors() or f"TensorRT refused input '{name}'")
@@ -62,8 +65,14 @@ class TensorRTContext(ExecutionContext):
         return outputs
 
     def enqueue(self, stream: Stream) -> None:
-        if not self._execute(stream.handle):
-            raise self._plan.failure("run the network")
+        if self._execute(stream.handle):
+            self._has_run = True
+            return
+        reason = self._plan.library.take_errors()
+        # Some clashes between shapes come to light only at the first run.
+        if not self._has_run and re.search("shape|dimension", reason, re.IGNORECASE):
+            raise ShapeError(reason)
+        raise device_error("run the network", reason)
 
     def layer_times(self, stream: Stream) -> List[Tuple[str, float]]:
         times: List[Tuple[str, float]] = []

@@ -1,12 +1,11 @@
 """The TensorRT module that is installed, and what it can do."""
 
 import ctypes
-import functools
 import importlib
 import logging
 import os
 import threading
-from typing import Any, List, Sequence
+from typing import Any, List, Optional, Sequence
 
 import numpy as np
 
@@ -28,6 +27,7 @@ _NUMPY_TYPES = {
 _ERRORS_KEPT = 8
 
 _loading = threading.Lock()
+_library: Optional["Library"] = None
 
 
 class Library:
@@ -98,11 +98,13 @@ class Library:
 
 
 def load() -> Library:
+    """There is one in a process, because TensorRT keeps the first logger that it is given."""
+    global _library
     with _loading:
-        return _load()
+        _library = _library or _load()
+        return _library
 
 
-@functools.lru_cache(maxsize=None)
 def _load() -> Library:
     for name in ("tensorrt", "tensorrt_rtx"):
         try:

@@ -118,5 +118,6 @@ def _explain(library: Library, device: Device, label: str) -> Error:
     causes = (cause for words, cause in _CAUSES if any(word in log.lower() for word in words))
     return PlanError(
         f"{label} cannot be loaded by {library.name} {library.version} on {device.info.name}: "
-        f"{next(causes, 'it is truncated or damaged')}. {_REBUILD}\nTensorRT said: {log or 'nothing'}"
+        f"{next(causes, 'it is truncated or damaged')}. {_REBUILD}\n"
+        f"TensorRT said: {log or 'nothing'}"
     )

@@ -1,0 +1,143 @@
+import functools
+import gc
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import standins
+from trtrun import cuda
+from trtrun.backends import selection
+from trtrun.backends.tensorrt import library
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = Path(os.environ.get("TRTRUN_TEST_SHARED") or ROOT.parent / "shared").resolve()
+# "8.2-on-gpu" lays that version's API and rules over real TensorRT-RTX.
+STANDINS = list(filter(None, os.environ.get("TRTRUN_TEST_STANDINS", "8.2,10.3").split(",")))
+ON_GPU = "-on-gpu"
+
+
+class Backend:
+    def __init__(self, name, standin=None):
+        self.name = name
+        self.standin = standin
+        self.option = "cpu" if name == "cpu" else "tensorrt"
+        self.is_real_gpu = name.endswith("gpu")
+        self.is_simulated = standin is not None and not self.is_real_gpu
+
+
+@functools.lru_cache(maxsize=None)
+def why_no_gpu():
+    """Asked in a child, so that this process meets real CUDA only in the tests that want it."""
+    code = "from trtrun.backends.selection import choose_device; choose_device('tensorrt')"
+    child = subprocess.run([sys.executable, "-c", code], cwd=str(ROOT), stderr=subprocess.PIPE)
+    return child.stderr.decode(errors="replace").splitlines()[-1] if child.returncode else None
+
+
+def forget_cuda(patch):
+    """Make trtrun look for TensorRT and CUDA anew."""
+    patch.setattr(cuda, "_gpu", None)
+    patch.setattr(library, "_library", None)
+    patch.setattr(selection, "_reasons_given", set())
+    forget_cuda_modules()
+
+
+def forget_cuda_modules():
+    for name, module in list(sys.modules.items()):
+        if name.startswith("trtrun.cuda.over_"):
+            del sys.modules[name]
+        elif name.startswith("trtrun.cuda."):
+            for value in vars(module).values():
+                getattr(value, "cache_clear", lambda: None)()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def plan_cache(tmp_path_factory):
+    folder = os.environ.get("TRTRUN_TEST_CACHE") or str(tmp_path_factory.mktemp("cache"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRTRUN_CACHE", folder)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        if os.environ.get("CI"):
+            pytest.fail(f"CI needs the shared test data at {SHARED}")
+        pytest.skip(f"needs the shared test data at {SHARED}")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    if why_no_gpu():
+        pytest.skip("needs a GPU with TensorRT")
+
+
+@pytest.fixture
+def use_standin():
+    """Installs a stand-in in place of the last. Any call that would crash fails the test."""
+    installed = []
+    violations = []
+
+    def remove():
+        while installed:
+            standin, patch = installed.pop()
+            if any(standin.live().values()):
+                gc.collect()  # Engines that the test left open close now, on their own stand-in
+            standin.uninstall()
+            violations.extend(standin.violations)
+            patch.undo()
+            forget_cuda_modules()
+
+    def install(version, **options):
+        remove()
+        patch = pytest.MonkeyPatch()
+        forget_cuda(patch)
+        if version.endswith(ON_GPU):
+            version, options = version[: -len(ON_GPU)], dict(options, over_rtx=True)
+        else:
+            patch.delenv("TRTRUN_DRIVER", raising=False)
+        installed.append((standins.install(version, **options), patch))
+        return installed[-1][0]
+
+    yield install
+    remove()
+    assert violations == []
+
+
+@pytest.fixture(params=[name for name in STANDINS if not name.endswith(ON_GPU)])
+def standin(request, use_standin):
+    return use_standin(request.param)
+
+
+@pytest.fixture(params=["cpu", *STANDINS, "gpu"])
+def backend(request, use_standin):
+    name = request.param
+    if name.endswith("gpu"):
+        request.getfixturevalue("gpu")
+    return Backend(name, use_standin(name) if name in STANDINS else None)
+
+
+@pytest.fixture
+def no_tensorrt(monkeypatch):
+    forget_cuda(monkeypatch)
+    for name in ("tensorrt", "tensorrt_rtx"):
+        monkeypatch.setitem(sys.modules, name, None)
+
+
+@pytest.fixture
+def run_cli(capsys):
+    from trtrun.cli.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            code = exit.code
+        return (code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,23 @@
+import trtrun
+from tests.models import assert_matches
+
+WIDE, TALL, ODD = (1, 1, 256, 512), (1, 1, 512, 256), (1, 1, 17, 33)
+A, B, C, D = (1, 1, 8, 16), (1, 1, 16, 8), (2, 1, 8, 8), (1, 1, 12, 12)
+RANGE = trtrun.Profile({"x": ((1, 1, 4, 4), (1, 1, 32, 32), (4, 1, 64, 64))})
+
+
+def serve(engine, model, fresh, shapes):
+    """Check each shape on new data, and wait for any context being bound in the background."""
+    for shape in shapes:
+        x = fresh(shape)
+        assert_matches(engine.infer(x), model, x)
+        for pool in engine._core.pools:
+            pool.lane.call(pool.finish_binding)
+
+
+def row(engine, shape):
+    return next(row for row in engine.stats().shapes if row.shapes == {"x": shape})
+
+
+def bound(engine):
+    return {row.shapes["x"] for row in engine.stats().shapes if row.context is not None}

@@ -1,0 +1,27 @@
+"""TensorRT-RTX compiles kernels as it runs, and no call may wait for that after warmup()."""
+
+import threading
+
+import trtrun
+from tests.engine.common import RANGE, A, B, C, bound, row
+from tests.models import assert_matches
+from trtrun.runtime.preparation import Preparation
+
+
+def test_calls_go_on_while_a_context_compiles(use_standin, conv, fresh, monkeypatch):
+    standin = use_standin("rtx")
+    may_compile, compile_now = threading.Event(), Preparation.run
+    monkeypatch.setattr(Preparation, "run", lambda self: may_compile.wait(60) and compile_now(self))
+    with trtrun.Engine(conv, shapes=[A, B], profiles=[RANGE]) as engine:
+        engine.warmup()
+        compiled = len(standin.compilations)
+        for shape in [C, A] * 5:
+            x = fresh(shape)
+            assert_matches(engine.infer(x), conv, x)
+        assert (bound(engine), len(standin.compilations)) == ({A, B}, compiled)
+        may_compile.set()
+        engine.warmup()
+        x = fresh(C)
+        assert_matches(engine.infer(x), conv, x)
+        assert engine.stats().last_call.hit and row(engine, C).graph
+    assert not any(standin.live().values())

@@ -1,0 +1,98 @@
+import gc
+
+import pytest
+
+import trtrun
+from tests.engine.common import ODD, RANGE, A, B, C, bound, row, serve
+
+MIB = 1 << 20
+
+
+def open_range(conv, **options):
+    return trtrun.Engine(conv, profiles=[RANGE], **options)
+
+
+def test_contexts_share_one_scratch_block(standin, conv):
+    taken = {}
+    for share_scratch in (True, False):
+        with open_range(conv, shapes=[A, B], share_scratch=share_scratch) as engine:
+            engine.warmup()
+            taken[share_scratch] = standin.device_bytes
+    assert taken[True] < taken[False]
+
+
+def test_buffers_fit_the_shape_and_not_the_profile(standin, conv, fresh):
+    with open_range(conv) as engine:
+        serve(engine, conv, fresh, [A] * 3)
+        assert row(engine, A).bytes < 4 * 64 * 64
+
+
+def test_the_limit_counts_what_a_context_really_costs(standin, conv, fresh):
+    standin.configure(context_overhead=10 * MIB)
+    with open_range(conv, memory_limit="25MiB") as engine:
+        serve(engine, conv, fresh, [A] * 3 + [B] * 4)
+        assert bound(engine) == {A}
+        assert row(engine, A).bytes > 10 * MIB
+        serve(engine, conv, fresh, [B] * 4)
+        assert (bound(engine), engine.stats().evictions) == ({B}, 1)
+        assert standin.device_bytes <= 25 * MIB
+
+
+def test_declared_shapes_that_cannot_fit_fail_at_once(standin, conv):
+    standin.configure(context_overhead=10 * MIB)
+    with pytest.raises(trtrun.DeviceError, match=r"16x8 cannot be served: 20\.\d MiB.*15\.0 MiB"):
+        open_range(conv, shapes=[A, B], memory_limit="15MiB")
+    assert not any(standin.live().values())
+
+
+def test_a_full_device_evicts_and_then_says_what_was_needed(standin, use_standin, conv, fresh):
+    use_standin(standin.version, total_memory=25 * MIB, context_overhead=10 * MIB)
+    with open_range(conv, shapes=[A, B]) as engine:
+        serve(engine, conv, fresh, [C] * 4 + [A, B])
+        assert bound(engine) == {A, B}
+        with pytest.raises(trtrun.DeviceError, match="17x33 cannot be served"):
+            engine.infer(fresh(ODD))
+        serve(engine, conv, fresh, [A, B])
+
+
+def test_engines_share_a_stream_and_scratch(open_engine, conv, fresh, backend):
+    small = open_engine(shapes=[A, B], profiles=None)
+    serve(small, conv, fresh, [A, B])
+    large = open_engine(share_with=small)
+    for _ in range(4):
+        serve(large, conv, fresh, [(4, 1, 64, 64)])
+        serve(small, conv, fresh, [A, B])
+    assert row(small, A).graph == (backend.name != "cpu")
+    if backend.is_simulated:
+        assert backend.standin.live()["streams"] == 1
+    small.close()
+    serve(large, conv, fresh, [A])
+    with pytest.raises(trtrun.Error, match="closed"):
+        open_engine(share_with=small)
+
+
+def test_an_engine_that_is_dropped_frees_everything(standin, conv, fresh):
+    engine = open_range(conv, shapes=[A, B])
+    serve(engine, conv, fresh, [A, ODD])
+    engine.submit(fresh(A)).result()
+    del engine
+    gc.collect()
+    assert not any(standin.live().values())
+
+
+@pytest.mark.parametrize(
+    "integrated, memory, is_mapped",
+    [
+        (True, "auto", True),
+        (False, "auto", False),
+        (True, "device", False),
+        (False, "mapped", True),
+    ],
+)
+def test_a_jetson_uses_mapped_memory(use_standin, conv, fresh, integrated, memory, is_mapped):
+    standin = use_standin("8.2", integrated=integrated, sm=(5, 3))
+    with open_range(conv, shapes=[A, B], memory=memory) as engine:
+        engine.warmup()
+        transfers = [standin.fail("upload", nth=2), standin.fail("download", nth=2)]
+        serve(engine, conv, fresh, [A])
+        assert [failure.remaining for failure in transfers] == [2 if is_mapped else 1] * 2

@@ -1,0 +1,136 @@
+import asyncio
+import concurrent.futures
+import contextlib
+import threading
+
+import numpy as np
+import pytest
+
+import trtrun
+from tests import models
+from tests.engine.common import ODD, A, B
+from tests.models import assert_matches
+
+ONE, FOUR = (1, 1, 8, 16), (4, 1, 8, 16)
+
+
+@contextlib.contextmanager
+def worker_held(engine, x):
+    """The queue stands still meanwhile: the one worker is inside a callback."""
+    held, release = threading.Event(), threading.Event()
+    main = threading.current_thread()
+
+    def hold(_):
+        if threading.current_thread() is not main:
+            held.set()
+            release.wait(120)
+
+    while not held.is_set():
+        future = engine.submit(x)
+        future.add_done_callback(hold)
+        future.result()
+        held.wait(0.05)
+    try:
+        yield
+    finally:
+        release.set()
+
+
+@pytest.mark.parametrize("memory", ["mapped", "device"])
+def test_the_array_is_free_as_soon_as_submit_returns(open_engine, conv, fresh, memory):
+    engine = open_engine(shapes=[A, B], queue_size=3, memory=memory)
+    calls = []
+    for shape in [A, B, A, ODD] * 4:
+        x = fresh(shape)
+        calls.append((x.copy(), engine.submit(x)))
+        x[...] = np.nan
+    engine.close()
+    for x, future in calls:
+        assert_matches(future.result(timeout=0), conv, x)
+
+
+def test_asyncio_can_await_it(open_engine, conv, fresh):
+    engine, x = open_engine(shapes=[A, B]), fresh(A)
+
+    async def call():
+        return await asyncio.wrap_future(engine.submit(x))
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        assert_matches(loop.run_until_complete(call()), conv, x)
+
+
+def test_a_full_queue_drops_the_oldest(open_engine, conv, fresh):
+    engine = open_engine(shapes=[A, B], queue_size=2, when_full="drop_oldest")
+    frames = [fresh(A) for _ in range(5)]
+    with worker_held(engine, frames[0]):
+        futures = [engine.submit(x) for x in frames]
+    assert not concurrent.futures.wait(futures, timeout=120).not_done
+    assert [future.cancelled() for future in futures] == [True, True, True, False, False]
+    assert_matches(futures[3].result(), conv, frames[3])
+    assert engine.stats().dropped == 3
+
+
+def test_a_full_queue_blocks(open_engine, conv, fresh):
+    engine, x = open_engine(shapes=[A, B], queue_size=1), fresh(A)
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        with worker_held(engine, x):
+            cancelled = engine.submit(fresh(A))
+            blocked = thread.submit(engine.submit, x)
+            assert concurrent.futures.wait([blocked], timeout=0.1).not_done
+            assert cancelled.cancel()
+        assert_matches(blocked.result().result(), conv, x)
+
+
+def test_a_callback_may_use_and_close_the_engine(open_engine, conv, fresh):
+    engine, x = open_engine(shapes=[ONE, FOUR], batch_wait=0, queue_size=1), fresh(ONE)
+    done = concurrent.futures.Future()
+
+    def callback(_):
+        results = [engine.infer(x), engine.submit(x), engine.submit(x)]
+        engine.close()
+        done.set_result(results)
+
+    with worker_held(engine, x):
+        engine.submit(x).add_done_callback(callback)
+    outputs, *futures = done.result(timeout=120)
+    for result in (outputs, *(future.result(timeout=0) for future in futures)):
+        assert_matches(result, conv, x)
+
+
+@pytest.mark.parametrize("memory", ["mapped", "device"])
+def test_calls_of_one_shape_run_as_a_batch(open_engine, conv, fresh, memory):
+    engine = open_engine(shapes=[ONE, FOUR], batch_wait=0.001, memory=memory)
+    frames = [fresh(shape) for shape in [ONE, B, ONE, ONE, ONE, ONE, (2, 1, 8, 8), ONE, ONE]]
+    with worker_held(engine, frames[0]):
+        futures = [engine.submit(x) for x in frames]
+    for x, future in zip(frames, futures):
+        assert_matches(future.result(), conv, x)
+        assert future.result()["y"].flags.owndata
+    calls = {row.shapes["x"]: row.calls for row in engine.stats().shapes}
+    assert (calls[FOUR], calls[B]) == (2, 1)
+
+
+def test_infer_joins_a_batch_too(open_engine, conv, fresh):
+    engine = open_engine(shapes=[ONE, FOUR], batch_wait=1)
+    frames = [fresh(ONE) for _ in range(4)]
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        for x, outputs in zip(frames, threads.map(engine.infer, frames)):
+            assert_matches(outputs, conv, x)
+    assert engine.stats().last_call.shapes == {"x": FOUR}
+
+
+def test_bad_data_fails_only_its_own_caller(folder):
+    model = models.lookup(folder)
+    with trtrun.Engine(model, max_batch=4, batch_wait=1, backend="cpu") as engine:
+        futures = [engine.submit(np.array([value])) for value in (1, 99, 3, 4)]
+    assert isinstance(futures[1].exception(), trtrun.InputError)
+    assert [futures[i].result()["doubled"].tolist() for i in (0, 2, 3)] == [[2], [6], [8]]
+
+
+def test_a_model_with_no_batch_axis_is_refused(open_engine, folder):
+    nodes = [models.node("Transpose", ["x"], ["y"])]
+    model = models.save_model(folder / "turn.onnx", nodes, {"x": ["N", 1]}, {"y": [1, "N"]})
+    with pytest.raises(trtrun.InputError, match="for a batch of 4 'y' is 1x4"):
+        open_engine(model, shapes=[(1, 1), (4, 1)], batch_wait=0.001)
+    with pytest.raises(trtrun.InputError, match="Declare a larger batch"):
+        open_engine(shapes=[A, B], profiles=None, batch_wait=0.001)

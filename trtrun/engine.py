@@ -1,0 +1,189 @@
+"""`Engine`: one model, at many shapes."""
+
+import weakref
+from concurrent.futures import Future
+from typing import Any, Callable, Dict, Mapping, Optional, Tuple, TypeVar, Union
+
+import numpy as np
+
+from trtrun.building.source import Source, open_source
+from trtrun.errors import InputError
+from trtrun.profiles import Profile, Shape, TensorInfo
+from trtrun.runtime.context import Context
+from trtrun.runtime.core import Core, lanes_of
+from trtrun.runtime.no_copy import NoCopy
+from trtrun.runtime.options import RunOptions
+from trtrun.runtime.scheduler import Scheduler
+from trtrun.runtime.stats import Stats, gather
+
+Result = TypeVar("Result")
+
+
+class Engine:
+    """Runs an ONNX model or a TensorRT plan (a path, or bytes), with a context per common shape.
+
+    `shapes` are the shapes in common use; `profiles` are ranges for the rest, or a profile file.
+    `build_options` are those of `trtrun.build`. docs/engine.md describes every option.
+    Any thread may call any method.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        shapes: Any = None,
+        profiles: Any = None,
+        max_batch: Optional[int] = None,
+        backend: str = "auto",
+        max_contexts: Optional[int] = None,
+        memory_limit: Union[int, str, None] = None,
+        graphs: bool = True,
+        share_scratch: bool = True,
+        memory: str = "auto",
+        streams: int = 1,
+        share_with: Optional["Engine"] = None,
+        queue_size: int = 16,
+        when_full: str = "block",
+        batch_wait: Optional[float] = None,
+        **build_options: Any,
+    ) -> None:
+        options = RunOptions(
+            max_contexts=max_contexts,
+            memory_limit=memory_limit,
+            graphs=graphs,
+            share_scratch=share_scratch,
+            memory=memory,
+            streams=streams,
+            queue_size=queue_size,
+            when_full=when_full,
+            batch_wait=batch_wait,
+        ).checked()
+        if share_with is not None and not isinstance(share_with, Engine):
+            raise InputError(f"share_with is {share_with!r:.100}, but it takes another Engine.")
+        lanes = lanes_of(share_with._core if share_with else None, streams)
+        self._source = open_source(
+            source,
+            shapes=shapes,
+            profiles=profiles,
+            max_batch=max_batch,
+            backend=backend,
+            streams=streams,
+            build_options=build_options,
+        )
+        self._core = Core(self._source)
+        self._finalizer = weakref.finalize(self, self._core.close)  # also at exit
+        try:
+            self._core.open(options, lanes)
+            self._scheduler = Scheduler(self._core, options)
+        except BaseException:
+            self.close()
+            raise
+        self._signature = self._core.setup.signature
+        self._batches = batch_wait is not None
+
+    @property
+    def inputs(self) -> Tuple[TensorInfo, ...]:
+        return tuple(self._source.inputs)
+
+    @property
+    def outputs(self) -> Tuple[TensorInfo, ...]:
+        return tuple(self._source.outputs)
+
+    @property
+    def profiles(self) -> Tuple[Profile, ...]:
+        """The plan's profiles, without repeats."""
+        return self._core.setup.dispatcher.profiles
+
+    @property
+    def backend(self) -> str:
+        """Either "tensorrt" or "cpu"."""
+        return self._source.plan.backend
+
+    @property
+    def description(self) -> str:
+        """The library that runs the model, its version, and the device."""
+        return self._source.plan.description
+
+    @property
+    def precision(self) -> Optional[str]:
+        """What the plan was built for. None for a ready plan, which does not tell."""
+        return self._source.precision
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """The ONNX file's metadata, or the JSON before an Ultralytics plan."""
+        return self._source.metadata
+
+    def infer(self, inputs: Any, *, device_outputs: bool = False) -> Dict[str, Any]:
+        """Run one array, or `{name: array}`. The outputs are the caller's own.
+
+        Inputs may be on the GPU. With `device_outputs` the outputs stay there.
+        """
+        key, arrays = self._signature.read(inputs)
+        if device_outputs and self._source.plan.device.is_gpu:
+            return self._core.run(key, Context.infer_to_device, arrays)
+        if self._batches and not self._scheduler.on_worker:
+            return self._scheduler.submit(key, arrays, may_drop=False).result()
+        return self._core.run(key, Context.infer, arrays)
+
+    def submit(self, inputs: Any) -> "Future[Dict[str, np.ndarray]]":
+        """Queue a call. The arrays are free again on return; a wrong one raises here."""
+        key, arrays = self._signature.read(inputs)
+        return self._scheduler.submit(key, arrays, may_drop=True)
+
+    def no_copy(self, shapes: Any, *, device: bool = False) -> NoCopy:
+        """Borrow a shape's own buffers: as NumPy views, or with `device` as device arrays."""
+        return NoCopy(self, self._core, self._signature.read_shapes(shapes), device)
+
+    def output_shapes(self, shapes: Any) -> Dict[str, Shape]:
+        """The output shapes for one entry like those of `shapes=`; -1 where the data decides."""
+        key = self._signature.read_shapes(shapes)
+        pool = self._core.idle_pool(key)
+        return pool.lane.call(pool.output_shapes, key)
+
+    def warmup(self) -> None:
+        """Bind the declared shapes, the spares, and shapes that have earned a context, now."""
+        self._core.warm_up()
+
+    def stats(self) -> Stats:
+        return gather(self._core, self._scheduler.dropped)
+
+    def save_traffic(self, path: Any) -> None:
+        """Write the count of the shapes served so far, for `trtrun tune`."""
+        pools = self._core.pools
+        costs = {key: c.nbytes for pool in pools for key, c in pool.inventory.bound.copy().items()}
+        scratch = pools[0].lane.scratch
+        traffic = pools[0].traffic.merged(pool.traffic for pool in pools[1:])
+        traffic.save(path, costs, scratch.nbytes if scratch else 0)
+
+    def close(self) -> None:
+        """Finish the calls that are running or queued, and free everything."""
+        self._core.close()
+        self._finalizer.detach()
+
+    def __enter__(self) -> "Engine":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<trtrun.Engine {self._source.label}, {self.description}>"
+
+
+# For trtrun's own upper layers, which put kernels and timers around the network.
+
+
+def source_of(engine: Engine) -> Source:
+    return engine._source
+
+
+def run_bound(engine: Engine, shapes: Any, work: Callable[[Context], Result]) -> Result:
+    """Call `work` with the context for `shapes`, its stream held and the device active."""
+    key = engine._signature.read_shapes(shapes)
+    return engine._core.run(key, lambda context, _: work(context), None)
+
+
+def on_close(engine: Engine, callback: Callable[[], None]) -> None:
+    """Have `callback` run at close, with the device active. It must not refer to `engine`."""
+    engine._core.on_close.append(callback)

@@ -1,0 +1,1 @@
+"""What is behind `Engine`: the pool of contexts, dispatch, streams and the queue."""

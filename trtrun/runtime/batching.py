@@ -1,0 +1,84 @@
+"""Running several calls of one shape as one batch."""
+
+import functools
+from typing import Dict, List, Tuple
+
+import numpy as np
+
+from trtrun.errors import InputError, ShapeError
+from trtrun.profiles import format_shape
+from trtrun.runtime.core import Core
+from trtrun.runtime.signature import Key
+
+Outputs = Dict[str, np.ndarray]
+
+_KEYS_REMEMBERED = 256
+
+
+class Batcher:
+    def __init__(self, core: Core, most_calls: int) -> None:
+        self._setup = core.setup
+        self._most_calls = most_calls
+        self.sizes = functools.lru_cache(_KEYS_REMEMBERED)(self._sizes)
+        self._refuse_unbatchable(core)
+
+    def key_for(self, key: Key, calls: int) -> Key:
+        """The shapes to run `calls` at. Spare rows hold earlier data, and are thrown away."""
+        return _times(key, next(size for size in self.sizes(key) if size >= calls))
+
+    def split(self, outputs: Outputs, key: Key, batch: Key, calls: int) -> List[Outputs]:
+        _check_rows({name: array.shape for name, array in outputs.items()}, batch[0][0])
+        rows = key[0][0]
+        return [
+            {name: array[start : start + rows].copy() for name, array in outputs.items()}
+            for start in range(0, calls * rows, rows)
+        ]
+
+    def _sizes(self, key: Key) -> Tuple[int, ...]:
+        """The numbers of calls to batch. They are few, so that each can have a context."""
+        dispatcher = self._setup.dispatcher
+        if len({shape[0] for shape in key}) > 1 or not key[0][0]:
+            return (1,)
+        holders = {n: dispatcher.holders(_times(key, n)) for n in range(2, self._most_calls + 1)}
+        held = [n for n, profiles in holders.items() if profiles]
+        exact = [n for n in held if dispatcher.profiles[holders[n][0]].is_exact]
+        doubling = [n for n in held if n > max(exact, default=1) and n & (n - 1) == 0]
+        return tuple(sorted({1, *exact, *doubling, *held[-1:]}))
+
+    def _refuse_unbatchable(self, core: Core) -> None:
+        signature = self._setup.signature
+        for name, _, shape in signature.inputs:
+            if name in signature.shape_inputs or shape[:1] != (-1,):
+                raise InputError(
+                    f"batch_wait= needs every input to vary in its first axis, but '{name}' is "
+                    f"{format_shape(shape)}. Declare a larger batch with shapes= or max_batch=."
+                )
+        corners = [
+            tuple(profile.shapes[name][corner] for name in signature.names)
+            for profile in self._setup.dispatcher.profiles
+            for corner in range(3)
+        ]
+        # Two batch sizes tell a batch axis from one that is as long by chance.
+        pool = core.pools[0]
+        checked: List[int] = []
+        for key in sorted(set(corners)):
+            if len(checked) < 2 and key[0][0] not in checked:
+                try:
+                    shapes = pool.lane.call(pool.output_shapes, key)
+                except ShapeError:
+                    continue
+                _check_rows(shapes, key[0][0])
+                checked.append(key[0][0])
+
+
+def _times(key: Key, calls: int) -> Key:
+    return tuple((shape[0] * calls, *shape[1:]) for shape in key)
+
+
+def _check_rows(shapes: Dict[str, Tuple[int, ...]], rows: int) -> None:
+    for name, shape in shapes.items():
+        if shape[:1] != (rows,):
+            raise InputError(
+                f"batch_wait= needs a batch axis first in every output, but for a batch of {rows} "
+                f"'{name}' is {format_shape(shape)}. Leave batch_wait= out for this model."
+            )

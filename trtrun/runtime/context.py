@@ -1,0 +1,252 @@
+"""An execution context with its buffers and its graph."""
+
+import logging
+from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
+
+from trtrun.backends.interface import Plan
+from trtrun.cuda.arrays import DeviceArray, DeviceView, wait_for_producer
+from trtrun.cuda.copying import copy_into
+from trtrun.cuda.device import Memory, Stream
+from trtrun.cuda.libcuda import Graph
+from trtrun.errors import ShapeError
+from trtrun.profiles import Shape, TensorInfo, volume
+from trtrun.runtime.buffers import Buffers, Layout
+from trtrun.runtime.dispatch import Dispatcher
+from trtrun.runtime.graphs import proven_graph
+from trtrun.runtime.signature import Array, Key, Signature
+
+_log = logging.getLogger(__name__)
+
+
+class Setup(NamedTuple):
+    """What all of an Engine's contexts are made from."""
+
+    plan: Plan
+    signature: Signature
+    dispatcher: Dispatcher
+    graphs: bool
+    share_scratch: bool
+    mapped: bool
+
+
+class Seat(NamedTuple):
+    """A profile for one context: its number in `Engine.profiles`, and in the plan."""
+
+    profile: int
+    copy: int
+
+
+class Context:
+    """Bound once if `one_shape`; otherwise a spare, which is rebound as calls come."""
+
+    def __init__(
+        self, setup: Setup, seat: Seat, stream: Stream, scratch: Optional[Memory], one_shape: bool
+    ) -> None:
+        self.seat = seat
+        self.stream = stream
+        self.stream_index = 0
+        self.key: Optional[Key] = None
+        self.number: Optional[int] = None
+        self.last_used = 0
+        self.overhead = 0
+        self.inputs: Dict[str, TensorInfo] = {}
+        self.outputs: Dict[str, TensorInfo] = {}
+        self.addresses: Dict[str, int] = {}
+        self.graph: Optional[Graph] = None
+        self.why_no_graph = "" if one_shape else "a spare context has none"
+        self.input_buffers = Buffers(setup.plan.device, setup.mapped)
+        self.output_buffers = Buffers(setup.plan.device, setup.mapped)
+        self._setup = setup
+        self._results: List[Tuple[str, np.dtype, Optional[np.ndarray]]] = []
+        if not setup.plan.can_capture:
+            self.why_no_graph = "the CPU has none"
+        elif not setup.graphs:
+            self.why_no_graph = "graphs=False"
+        self._execution = setup.plan.create_context(seat.copy, stream, bool(scratch), one_shape)
+        try:
+            if not self.move(stream, scratch):
+                self._execution.close()
+                self._execution = setup.plan.create_context(seat.copy, stream, False, one_shape)
+        except BaseException:
+            self._execution.close()
+            raise
+
+    @property
+    def nbytes(self) -> int:
+        buffers = self.input_buffers.nbytes + self.output_buffers.nbytes
+        return buffers + self.overhead + self._execution.held_bytes()
+
+    @property
+    def bytes_for_shape(self) -> int:
+        """What the buffers would take if they had only ever served this shape."""
+        return sum(side.cost(side.layout) for side in (self.input_buffers, self.output_buffers))
+
+    def move(self, stream: Stream, scratch: Optional[Memory]) -> bool:
+        """Run on another stream or scratch block from now on. A graph cannot follow."""
+        self._drop_graph()
+        self.stream = stream
+        if scratch is None or not self._execution.needs_scratch:
+            return True
+        return self._execution.attach_scratch(scratch)
+
+    def reshape(self, key: Key) -> Dict[str, Shape]:
+        """Set the input shapes and return the outputs'. It cannot run until `bind`."""
+        self.key = None
+        try:
+            shapes = self._execution.set_shapes(*self._setup.signature.split(key))
+        except ShapeError as error:
+            raise self._cannot_run(key, error) from None
+        return {info.name: shapes[info.name] for info in self._setup.signature.outputs}
+
+    def bind(self, key: Key, make_room: Callable[["Context", int], None]) -> None:
+        """`make_room` is told how many more bytes the buffers are about to take."""
+        shapes = self.reshape(key)
+        plan, signature = self._setup.plan, self._setup.signature
+        dtypes = {info.name: info.dtype for info in plan.outputs}
+        inputs = signature.bound_inputs(key)
+        outputs = [TensorInfo(name, dtypes[name], shape) for name, shape in shapes.items()]
+        sides = [
+            (self.input_buffers, Layout(inputs)),
+            (self.output_buffers, Layout([info for info in outputs if -1 not in info.shape])),
+        ]
+        make_room(self, sum(max(side.cost(layout) - side.nbytes, 0) for side, layout in sides))
+        for side, layout in sides:
+            side.lay_out(layout)
+        self.inputs = {info.name: info for info in inputs}
+        self.outputs = {info.name: info for info in outputs}
+        self.addresses = {**self.input_buffers.addresses, **self.output_buffers.addresses}
+        known = {info.name for info in plan.inputs + plan.outputs}  # parsers drop unused inputs
+        self._execution.set_addresses({n: a for n, a in self.addresses.items() if n in known})
+        views = dict(zip(self.output_buffers.addresses, self.output_buffers.arrays))
+        self._results = [(name, dtype, views.get(name)) for name, dtype, _ in signature.outputs]
+        if len(views) < len(outputs):
+            self.why_no_graph = self.why_no_graph or "an output's shape depends on the data"
+        self.key = key
+
+    def prime(self, capture: bool = True) -> None:
+        """Run once on made-up data, so that no real call pays for a first run."""
+        assert self.key is not None
+        values = self._setup.signature.split(self.key)[1]
+        noise = np.random.RandomState(0).rand(4099)
+        for name, array in zip(self.inputs, self.input_buffers.arrays):
+            pattern = values.get(name, noise if array.dtype.kind == "f" else [0] * len(noise))
+            array[...] = np.resize(np.array(pattern, array.dtype), array.shape)
+        if self._setup.plan.device.is_gpu:
+            self.upload()
+            self.launch() if capture else self._enqueue()
+            self.stream.synchronize()
+
+    def infer(self, arrays: Sequence[Array]) -> Dict[str, np.ndarray]:
+        self.feed(arrays)
+        self.launch()
+        self.download()
+        return self.collect()
+
+    def infer_to_device(self, arrays: Sequence[Array]) -> Dict[str, DeviceArray]:
+        self.feed(arrays)
+        self.launch()
+        results = {}
+        for name, (_, dtype, _) in self.outputs.items():
+            address, shape = self.locate(name)
+            memory = self._setup.plan.device.allocate(volume(shape) * dtype.itemsize)
+            results[name] = DeviceArray(memory, 0, shape, dtype)
+            memory.release()
+            if memory.nbytes:
+                self.stream.copy(memory.address, address, memory.nbytes)
+        self.stream.synchronize()
+        return results
+
+    def feed(self, arrays: Sequence[Array]) -> None:
+        if DeviceView not in map(type, arrays):
+            self.stage(arrays)  # type: ignore[arg-type]
+            self.upload()
+            return
+        for name, target, array in zip(self.inputs, self.input_buffers.arrays, arrays):
+            if not target.size:
+                continue
+            if isinstance(array, DeviceView):
+                wait_for_producer(array, self.stream)
+                self.stream.copy(self.addresses[name], array.address, target.nbytes)
+                continue
+            copy_into(target, array)
+            if not self.input_buffers.mapped:
+                self.stream.upload(self.addresses[name], target.reshape(-1))
+
+    def stage(self, arrays: Sequence[np.ndarray]) -> None:
+        for target, array in zip(self.input_buffers.arrays, arrays):
+            copy_into(target, array)
+
+    def upload(self) -> None:
+        self.input_buffers.upload(self.stream)
+
+    def launch(self) -> None:
+        if self.graph is not None:
+            self.graph.launch()
+        elif self.why_no_graph:
+            self._enqueue()
+        else:
+            device = self._setup.plan.device
+            self.graph, self.why_no_graph = proven_graph(
+                device, self.stream, self._enqueue, self.output_buffers
+            )
+            if self.graph is None:
+                _log.info("Running without a CUDA graph: %s", self.why_no_graph)
+
+    def download(self) -> None:
+        self.output_buffers.download(self.stream)
+
+    def collect(self) -> Dict[str, np.ndarray]:
+        """Wait, and copy the outputs: once each, as a Nano reads pinned memory slowly."""
+        self.stream.synchronize()
+        return {
+            name: (self._fetch_late(name) if view is None else view).astype(dtype)
+            for name, dtype, view in self._results
+        }
+
+    def locate(self, output: str) -> Tuple[int, Shape]:
+        if output in self.output_buffers.addresses:
+            return self.addresses[output], self.outputs[output].shape
+        return self._execution.late_output(output)
+
+    def layer_times(self) -> List[Tuple[str, float]]:
+        """One run's milliseconds per layer. Use an Engine that is opened for this alone."""
+        return self._execution.layer_times(self.stream)
+
+    def close(self) -> None:
+        self.key = None
+        self._results = []
+        try:
+            self._drop_graph()
+        finally:
+            self._execution.close()
+            self.input_buffers.close()
+            self.output_buffers.close()
+
+    def _enqueue(self) -> None:
+        try:
+            self._execution.enqueue(self.stream)
+        except ShapeError as error:
+            assert self.key is not None
+            raise self._cannot_run(self.key, error) from None
+
+    def _fetch_late(self, name: str) -> np.ndarray:
+        address, shape = self._execution.late_output(name)
+        array = np.empty(shape, self.outputs[name].dtype)
+        if array.size:
+            self.stream.download(array.reshape(-1), address)
+            self.stream.synchronize()
+        return array
+
+    def _drop_graph(self) -> None:
+        graph, self.graph = self.graph, None
+        if graph:
+            graph.close()
+
+    def _cannot_run(self, key: Key, error: ShapeError) -> ShapeError:
+        return ShapeError(
+            f"the model cannot run {self._setup.dispatcher.describe(key)}, although a profile "
+            "holds it. Inputs may have to agree with each other, or sizes be multiples of a "
+            f"stride such as 32. The reason given: {error}"
+        )

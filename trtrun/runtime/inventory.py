@@ -1,0 +1,180 @@
+"""The live contexts of one pool: who holds which profile, what it costs, and who goes first."""
+
+import itertools
+from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence
+
+from trtrun.errors import OutOfMemoryError
+from trtrun.runtime.context import Context, Seat, Setup
+from trtrun.runtime.history import History
+from trtrun.runtime.lane import Lane
+from trtrun.runtime.signature import Key
+from trtrun.units import format_bytes
+
+
+class Limits(NamedTuple):
+    """One stream's share."""
+
+    contexts: int
+    memory: Optional[int]
+
+
+class Inventory:
+    def __init__(
+        self,
+        setup: Setup,
+        lane: Lane,
+        copies: Sequence[Sequence[int]],
+        declared: Sequence[Key],
+        limits: Limits,
+        numbers: Iterator[int],
+    ) -> None:
+        self.bound: Dict[Key, Context] = {}
+        self.spares: Dict[int, Context] = {}
+        self.away: List[Context] = []  # lent to no_copy()
+        self.declared = dict.fromkeys(declared)
+        self.history = History()
+        self.limits = limits
+        self.evictions = 0
+        self._numbers = numbers
+        self._reserved: List[int] = []  # bytes for a context that is being made in the background
+        self._setup = setup
+        self._lane = lane
+        self._copies = copies
+
+    def __iter__(self) -> Iterator[Context]:
+        # Copies, since stats() looks from any thread.
+        return itertools.chain(
+            self.bound.copy().values(), self.spares.copy().values(), self.away[:]
+        )
+
+    def __len__(self) -> int:
+        return len(self.bound) + len(self.spares) + len(self.away) + len(self._reserved)
+
+    @property
+    def nbytes(self) -> int:
+        scratch = self._lane.scratch if self._setup.share_scratch else None
+        own = sum(context.nbytes for context in self) + sum(self._reserved)
+        return own + (scratch.nbytes if scratch else 0)
+
+    def earned(self) -> List[Context]:
+        """The contexts that may be evicted, longest idle first."""
+        contexts = [c for key, c in self.bound.items() if key not in self.declared]
+        return sorted(contexts, key=lambda context: context.last_used)
+
+    def lacks(self, key: Key) -> bool:
+        """Whether the context for `key` is lent out."""
+        return bool(self.away) and any(context.key == key for context in self.away[:])
+
+    def spare_seat(self, profile: int) -> Seat:
+        return Seat(profile, self._copies[profile][0])
+
+    def seat(self, profile: int, leaving: Sequence[Context]) -> Optional[Seat]:
+        """A copy of a profile for a bound context, if one is free once `leaving` have gone."""
+        if self._setup.plan.shares_profiles:
+            return Seat(profile, self._copies[profile][0])
+        taken = {context.seat.copy for context in self if context not in leaving}
+        free = [copy for copy in self._bindable(profile) if copy not in taken]
+        return Seat(profile, free[0]) if free else None
+
+    def can_bind(self, profile: int) -> bool:
+        return self._setup.plan.shares_profiles or bool(self._bindable(profile))
+
+    def places_promised(self) -> int:
+        """The declared shapes and the spares that have no context yet."""
+        ranges = sum(not profile.is_exact for profile in self._setup.dispatcher.profiles)
+        served = {context.key for context in self if context.number is not None}
+        unbound = [key for key in self.declared if key not in served]
+        return len(unbound) + ranges - len(self.spares)
+
+    def reserve(self, nbytes: Optional[int], profile: int) -> None:
+        self._reserved = [] if nbytes is None else [nbytes + self.typical_overhead(profile)]
+
+    def has_room(self, contexts: int, nbytes: int, leaving: Sequence[Context] = ()) -> bool:
+        if len(self) - len(leaving) + contexts > self.limits.contexts:
+            return False
+        if self.limits.memory is None:
+            return True
+        return self.nbytes - sum(c.nbytes for c in leaving) + nbytes <= self.limits.memory
+
+    def make_room(self, context: Optional[Context], nbytes: int) -> None:
+        """Evict until `context` fits with `nbytes` more. With None, until a new one fits."""
+        while not self.has_room(context is None, nbytes):
+            if self.evict_one(keep=context):
+                continue
+            if self.limits.memory is None or self.has_room(0, nbytes):
+                raise OutOfMemoryError(
+                    f"all {self.limits.contexts} contexts that max_contexts allows a stream are "
+                    "declared or held by no_copy(). Raise max_contexts."
+                )
+            raise OutOfMemoryError(
+                f"{format_bytes(self.nbytes + nbytes)} are needed, with everything evicted that "
+                f"can be, but memory_limit allows a stream {format_bytes(self.limits.memory)}. "
+                "Raise it, or declare fewer or smaller shapes."
+            )
+
+    def evict_one(self, keep: Optional[Context] = None) -> bool:
+        spares = sorted(self.spares.values(), key=lambda context: context.last_used)
+        for context in self.earned() + spares:
+            if context is not keep:
+                self.evict(context)
+                return True
+        return False
+
+    def evict(self, context: Context) -> None:
+        record = self.history.get(context.key) if context.number is not None else None
+        if record:
+            record.back_off()
+        self.evictions += 1
+        self.discard(context)
+
+    def discard(self, context: Context) -> None:
+        for table in (self.bound, self.spares):
+            for key in [key for key, held in table.items() if held is context]:
+                del table[key]  # type: ignore[arg-type]
+        if context in self.away:
+            self.away.remove(context)
+        self._lane.settle()
+        context.close()
+
+    def create(self, seat: Seat, key: Key, one_shape: bool = True) -> Context:
+        """A context that is bound to `key`, has run once, and is within the limits."""
+        device, lane = self._setup.plan.device, self._lane
+        self.make_room(None, 0)
+        free_before = device.free_memory()
+        scratch = lane.scratch if self._setup.share_scratch else None
+        context = Context(self._setup, seat, lane.stream, scratch, one_shape)
+        try:
+            context.stream_index = lane.index
+            if one_shape:
+                self.history.touch(key, self.bound).profile = seat.profile
+                self.bound[key] = context
+                context.number = next(self._numbers)
+            else:
+                self.spares[seat.profile] = context
+            evictions = self.evictions
+            context.bind(key, self.make_room)
+            context.prime()
+            if device.is_gpu and evictions == self.evictions:
+                taken = free_before - device.free_memory()
+                context.overhead = max(
+                    taken - context.nbytes // (1 if self._setup.mapped else 2), 0
+                )
+            self.make_room(context, 0)
+        except BaseException:
+            self.discard(context)
+            raise
+        return context
+
+    def typical_overhead(self, profile: int) -> int:
+        return max((c.overhead for c in self if c.seat.profile == profile), default=0)
+
+    def enrol(self, context: Context) -> None:
+        """Take in a context that was made in the background."""
+        context.stream_index = self._lane.index
+        context.number = next(self._numbers)
+        context.overhead = self.typical_overhead(context.seat.profile)
+
+    def _bindable(self, profile: int) -> Sequence[int]:
+        """Where profiles cannot be shared, a range's first copy is kept for its spare."""
+        is_exact = self._setup.dispatcher.profiles[profile].is_exact
+        return self._copies[profile][0 if is_exact else 1 :]

@@ -1,0 +1,97 @@
+"""A stream and its scratch block, which one call at a time may use."""
+
+import threading
+from typing import Any, Callable, Optional, Set, TypeVar
+
+from trtrun.cuda.device import Device, Memory
+from trtrun.cuda.libcuda import Event
+from trtrun.errors import DeviceError, Error
+
+Result = TypeVar("Result")
+
+
+class Lane:
+    """Several Engines may share one. Each joins it, and the last to leave frees it."""
+
+    def __init__(self, device: Device, index: int) -> None:
+        self.device = device
+        self.index = index
+        self.stream = device.create_stream()
+        self.scratch: Optional[Memory] = None
+        self.holder: Optional[int] = None
+        self.users: Set[Any] = set()
+        self._is_closed = False
+        self._event: Optional[Event] = None
+        self._lock = threading.RLock()
+        # Whoever is next waits inside the gate, so a thread in a tight loop cannot starve it.
+        self._gate = threading.RLock()
+
+    def call(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Run `work` alone on this lane, with the device active."""
+        me = threading.get_ident()
+        if self.holder == me:
+            raise Error("this thread is already inside a call on this Engine's stream.")
+        pushed = False
+        try:  # everything is inside, so that Ctrl-C at any line leaves the lane free
+            with self._gate:
+                self._lock.acquire()
+            self.holder = me
+            self.device.push()
+            pushed = True
+            return work(*arguments)
+        except BaseException:
+            if pushed:
+                self.settle()
+            raise
+        finally:
+            try:
+                if pushed:
+                    self.device.pop()
+            finally:
+                if self.holder == me:
+                    self.holder = None
+                try:  # noqa: SIM105
+                    self._lock.release()
+                except RuntimeError:  # interrupted while waiting for it
+                    pass
+
+    def settle(self) -> None:
+        """Let queued work finish, since it may use memory that is about to be freed."""
+        try:
+            if not self._is_closed:
+                self.stream.synchronize()
+        except DeviceError:
+            pass  # the failure that led here is the one to report
+
+    def wait_for(self, producer: int) -> None:
+        """Hold this stream back until the work now queued on another is done."""
+        self._event = self._event or Event(timing=False)
+        self._event.record(producer)
+        self._event.hold_back(self.stream.handle)
+
+    def join(self, user: Any, scratch_bytes: Optional[int]) -> None:
+        """Add a pool. If it needs a larger block, the others' contexts move to that too."""
+        if self._is_closed:
+            raise Error("the Engine in share_with= has been closed.")
+        self.users.add(user)
+        if scratch_bytes is not None and (
+            self.scratch is None or scratch_bytes > self.scratch.nbytes
+        ):
+            old, self.scratch = self.scratch, self.device.allocate(scratch_bytes)
+            for other in self.users:
+                other.follow_scratch()
+            if old:
+                old.release()
+
+    def leave(self, user: Any) -> None:
+        if user not in self.users:
+            return
+        self.users.remove(user)
+        if not self.users:
+            self._is_closed = True
+            if self.scratch:
+                self.scratch.release()
+            self.scratch = None
+            if self._event:
+                self._event.close()
+            self.stream.close()

@@ -1,0 +1,104 @@
+"""A shape's own buffers, in the caller's hands."""
+
+from time import perf_counter
+from types import MappingProxyType
+from typing import Any, Dict, Mapping, Optional
+
+import numpy as np
+
+from trtrun.cuda import libcuda
+from trtrun.cuda.arrays import DeviceArray, lend_host_bytes
+from trtrun.errors import Error, InputError
+from trtrun.runtime.buffers import Buffers
+from trtrun.runtime.context import Context
+from trtrun.runtime.core import Core
+from trtrun.runtime.signature import Key
+
+
+class NoCopy:
+    """Write into `inputs`, call `run()`, read `outputs`. The next `run()` overwrites them.
+
+    The shape's context is this handle's alone until `close()`. One thread uses it at a time.
+    """
+
+    inputs: Mapping[str, Any]
+    outputs: Mapping[str, Any]
+
+    def __init__(self, engine: object, core: Core, key: Key, device: bool) -> None:
+        self._engine = engine  # an Engine closes when it is no longer referred to
+        self._core = core
+        self._key = key
+        self._on_device = device and core.setup.plan.device.is_gpu
+        self._context: Optional[Context] = None
+        self._pool = core.least_lent_pool()
+        self._pool.lane.call(self._open)
+
+    def run(self, stream: Optional[int] = None) -> Mapping[str, Any]:
+        """Run, wait, and return `outputs`.
+
+        With device arrays it first waits for `stream`: the handle of the CUDA stream that wrote
+        the inputs, by default the default stream.
+        """
+        self._core.check_process()
+        self._pool.lane.call(self._run, stream, perf_counter())
+        return self.outputs
+
+    def close(self) -> None:
+        """Give the context back. The views stay valid memory, but later calls overwrite it."""
+        context, self._context = self._context, None
+        if context:
+            for view in self.inputs.values():
+                if isinstance(view, np.ndarray):
+                    view.flags.writeable = False
+            self._core.check_process()
+            self._pool.lane.call(self._pool.take_back, context)
+
+    def __del__(self) -> None:
+        # Views may outlive the handle, so its buffers must not serve other calls.
+        if self._context:
+            self._pool.abandoned.append(self._context)
+
+    def __enter__(self) -> "NoCopy":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _open(self) -> None:
+        context = self._pool.lend(self._key)
+        late = [name for name, info in context.outputs.items() if -1 in info.shape]
+        if late:
+            self._pool.take_back(context)
+            raise InputError(
+                f"the shape of output '{late[0]}' depends on the data, so it has no buffer to "
+                "lend. Use infer() for this model."
+            )
+        inputs = self._views(context.input_buffers)
+        for name in self._core.setup.signature.shape_inputs:
+            del inputs[name]  # their values are part of the shape that was asked for
+        self.inputs = MappingProxyType(inputs)
+        self.outputs = MappingProxyType(self._views(context.output_buffers))
+        self._context = context
+
+    def _views(self, buffers: Buffers) -> Dict[str, Any]:
+        layout = buffers.layout
+        if self._on_device:
+            return {
+                name: DeviceArray(buffers.on_device, offset, shape, dtype)
+                for (name, dtype, shape), offset in zip(layout.tensors, layout.offsets)
+            }
+        return dict(zip(buffers.addresses, layout.views(lend_host_bytes(buffers.on_host))))
+
+    def _run(self, producer: Optional[int], began: float) -> None:
+        context = self._context
+        if context is None or context.key is None:
+            raise Error("this no_copy() handle, or its Engine, is closed.")
+        if self._on_device:
+            self._pool.lane.wait_for(producer or libcuda.LEGACY_STREAM)
+            context.launch()
+        else:
+            context.upload()
+            context.launch()
+            context.download()
+        context.stream.synchronize()
+        self._pool.count_lent(context, began)

@@ -1,0 +1,322 @@
+"""One stream's pool of contexts: which one serves a call, and which shapes get their own."""
+
+import logging
+from time import perf_counter
+from typing import Any, Callable, Dict, List, Optional, Tuple, TypeVar
+
+from trtrun.errors import DeviceError, Error, InputError, OutOfMemoryError
+from trtrun.profiles import Shape
+from trtrun.runtime.context import Context, Seat, Setup
+from trtrun.runtime.history import Record
+from trtrun.runtime.inventory import Inventory
+from trtrun.runtime.lane import Lane
+from trtrun.runtime.preparation import Preparation
+from trtrun.runtime.signature import Key
+from trtrun.traffic import Traffic
+
+_log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+# The key, the context's seat and number, whether it was a hit, and the times at which the call
+# began, had the stream, had its context, and ended.
+Call = Tuple[Key, Seat, Optional[int], bool, float, float, float, float]
+
+
+class Pool:
+    """Every method runs inside `lane.call`."""
+
+    def __init__(
+        self, setup: Setup, lane: Lane, inventory: Inventory, too_few_profiles: Callable[[], None]
+    ) -> None:
+        self.lane = lane
+        self.inventory = inventory
+        self.traffic = Traffic(setup.signature.names, setup.signature.shape_inputs)
+        self.hits = self.misses = 0
+        self.last_call: Optional[Call] = None
+        self.slowest_call: Optional[Call] = None
+        self.abandoned: List[Context] = []  # lent, and never closed; any thread appends
+        self.closed = False
+        self._setup = setup
+        self._too_few_profiles = too_few_profiles
+        self._bound = inventory.bound
+        self._records = inventory.history.records
+        self._clock = 0
+        self._slowest = 0.0
+        self._preparation: Optional[Preparation] = None
+
+    def open(self) -> None:
+        setup = self._setup
+        self.lane.join(self, setup.plan.scratch_bytes() if setup.share_scratch else None)
+
+    def run(
+        self, key: Key, work: Callable[[Context, Any], Result], argument: Any, began: float
+    ) -> Result:
+        admitted = perf_counter()
+        context = self._bound.get(key)
+        hit = context is not None
+        if context is None:
+            context = self._retrying(self._miss, key)
+        ready = perf_counter()
+        try:
+            result = work(context, argument)
+        except DeviceError as error:
+            if not self._recover(context, error):
+                raise
+            return self.run(key, work, argument, began)
+        ended = perf_counter()
+
+        context.last_used = self._clock = self._clock + 1
+        record = self._records[key] if hit else self._note_miss(key, context)
+        record.calls += 1
+        record.latencies.append(ended - began)
+        self.hits += hit
+        self.traffic.count(key)
+        self.last_call = (key, context.seat, context.number, hit, began, admitted, ready, ended)
+        if ended - began > self._slowest:
+            self._slowest, self.slowest_call = ended - began, self.last_call
+        return result
+
+    def warm_up(self) -> None:
+        self._get_ready()
+        for key in self.inventory.declared:
+            if key not in self._bound and not self.inventory.lacks(key):
+                self._retrying(self._bind_declared, key)
+        for index, profile in enumerate(self._setup.dispatcher.profiles):
+            wanted = not profile.is_exact and index not in self.inventory.spares
+            if wanted and self._setup.plan.device.is_gpu and self.inventory.has_room(1, 0):
+                self._warm_spare(index, self._setup.signature.key_of(profile))
+        self.finish_binding()
+        for key, record in list(self._records.items()):
+            if key not in self._bound and record.has_earned(0):
+                self._promote(key, record, wait=True)
+
+    def output_shapes(self, key: Key) -> Dict[str, Shape]:
+        self._get_ready()
+        context = next((c for c in self.inventory if c.key == key), None)
+        if context is None and key in self.inventory.declared:
+            context = self._retrying(self._bind_declared, key)
+        if context is None:
+            spare = self.inventory.spares.get(self._spare_seat(key).profile)
+            if spare:
+                return spare.reshape(key)
+            context = self._retrying(self._spare, key)
+        return {name: info.shape for name, info in context.outputs.items()}
+
+    def lend(self, key: Key) -> Context:
+        """Take the shape's context out of the pool, until `take_back`."""
+        self._get_ready()
+        self.finish_binding()
+        context = self._bound.get(key) or self._retrying(self._bind_now, key)
+        if context is None:
+            raise InputError(
+                f"no profile is free to give {self._setup.dispatcher.describe(key)} a context of "
+                "its own, as this TensorRT cannot share one. Close the other no_copy() handle, "
+                "or declare the shape in shapes=."
+            )
+        self.inventory.away.append(self._bound.pop(key))
+        return context
+
+    def count_lent(self, context: Context, began: float) -> None:
+        assert context.key is not None
+        record = self.inventory.history.touch(context.key, self._bound)
+        record.calls += 1
+        record.latencies.append(perf_counter() - began)
+        self.hits += 1
+        self.traffic.count(context.key)
+
+    def take_back(self, context: Context) -> None:
+        if context not in self.inventory.away:
+            return
+        if context.key is None or context.key in self._bound:
+            self.inventory.discard(context)
+        else:
+            self.inventory.away.remove(context)
+            self._admit(context)
+
+    def follow_scratch(self) -> None:
+        if self._setup.share_scratch:
+            for context in self.inventory:
+                if not context.move(self.lane.stream, self.lane.scratch):
+                    self.inventory.discard(context)
+
+    def close(self) -> None:
+        self.closed = True
+        preparation, self._preparation = self._preparation, None
+        try:
+            if preparation:
+                preparation.close()
+            for context in self.inventory:
+                self.inventory.discard(context)
+        finally:
+            self.lane.leave(self)
+
+    def _miss(self, key: Key) -> Context:
+        self._get_ready()
+        self._setup.dispatcher.rank(key)
+        if self._preparation and not self._preparation.is_alive():
+            self.finish_binding()
+        context = self._bound.get(key)
+        if context is None and key in self.inventory.declared:
+            context = self._bind_declared(key)
+        record = self._records.get(key)
+        if context is None and record and record.has_earned(1):
+            context = self._promote(key, record, wait=not self._setup.plan.compiles_kernels)
+        return context or self._spare(key)
+
+    def _note_miss(self, key: Key, context: Context) -> Record:
+        self.misses += 1
+        record = self.inventory.history.touch(key, self._bound)
+        record.profile = context.seat.profile
+        if context.number is None:
+            record.misses.append(self._clock)
+            record.buffer_bytes = context.bytes_for_shape
+        return record
+
+    def _bind_declared(self, key: Key) -> Optional[Context]:
+        context = self._bind_now(key)
+        if context is None and not self.inventory.away:
+            self._too_few_profiles()
+        return context
+
+    def _bind_now(self, key: Key) -> Optional[Context]:
+        inventory = self.inventory
+        idle = inventory.earned()
+        for leaving in [[]] + [[context] for context in idle]:
+            seat = self._free_seat(key, leaving)
+            if seat:
+                for context in leaving:
+                    inventory.evict(context)
+                return inventory.create(seat, key)
+        return None
+
+    def _promote(self, key: Key, record: Record, wait: bool) -> Optional[Context]:
+        """Give a recurring shape a context, if there is room or it has outlived others."""
+        if self._preparation:
+            return None
+        background_bytes = 0 if wait else self._setup.plan.scratch_bytes()
+        place = self._find_place(key, record, record.buffer_bytes + background_bytes)
+        if place is None:
+            return None
+        seat, leaving = place
+        for context in leaving:
+            self.inventory.evict(context)
+        record.misses.clear()
+        if not wait:
+            self._preparation = Preparation(self._setup, seat, key)
+            self.inventory.reserve(record.buffer_bytes + background_bytes, seat.profile)
+            self._preparation.start()
+            return None
+        try:
+            return self.inventory.create(seat, key)
+        except OutOfMemoryError as error:  # the spare has served it so far, and still can
+            _log.info("%s gets no context: %s", self._setup.dispatcher.describe(key), error)
+            record.back_off()
+            return None
+
+    def _find_place(
+        self, key: Key, record: Record, nbytes: int
+    ) -> Optional[Tuple[Seat, List[Context]]]:
+        inventory = self.inventory
+        earned = inventory.earned()
+        idle = [context for context in earned if record.displaces(context.last_used)]
+        choices = (
+            [[]] + [[context] for context in idle] + [idle[:n] for n in range(2, len(idle) + 1)]
+        )
+        for leaving in choices:
+            seat = self._free_seat(key, leaving)
+            if seat is None:
+                continue
+            cost = nbytes + inventory.typical_overhead(seat.profile)
+            if inventory.has_room(1 + inventory.places_promised(), cost, leaving):
+                return seat, leaving
+        if not any(map(inventory.can_bind, self._setup.dispatcher.rank(key))):
+            self._too_few_profiles()
+        return None
+
+    def _free_seat(self, key: Key, leaving: List[Context]) -> Optional[Seat]:
+        seats = (self.inventory.seat(p, leaving=leaving) for p in self._setup.dispatcher.rank(key))
+        return next(filter(None, seats), None)
+
+    def finish_binding(self) -> None:
+        """Wait for the context that is being bound in the background, and take it in."""
+        preparation = self._preparation
+        if preparation is None:
+            return
+        preparation.join()
+        self._preparation = None
+        self.inventory.reserve(None, 0)
+        context = preparation.context
+        try:
+            scratch = self.lane.scratch if self._setup.share_scratch else None
+            if preparation.failure or context is None or preparation.key in self._bound:
+                _log.info("A context was not bound: %s", preparation.failure or "no longer needed")
+                self.inventory.history.touch(preparation.key, self._bound).back_off()
+            elif context.move(self.lane.stream, scratch):
+                preparation.context = None
+                self.inventory.enrol(context)
+                self._admit(context)
+        finally:
+            preparation.close()
+
+    def _admit(self, context: Context) -> None:
+        assert context.key is not None
+        self.inventory.history.touch(context.key, self._bound)
+        self._bound[context.key] = context
+        context.last_used = self._clock
+        try:
+            self.inventory.make_room(context, 0)
+        except OutOfMemoryError:
+            self.inventory.evict(context)
+
+    def _spare(self, key: Key) -> Context:
+        seat = self._spare_seat(key)
+        spare = self.inventory.spares.get(seat.profile)
+        if spare is None:
+            return self.inventory.create(seat, key, one_shape=False)
+        if spare.key != key:
+            spare.bind(key, self.inventory.make_room)
+        return spare
+
+    def _spare_seat(self, key: Key) -> Seat:
+        dispatcher = self._setup.dispatcher
+        for profile in dispatcher.rank(key):
+            if not dispatcher.profiles[profile].is_exact:
+                return self.inventory.spare_seat(profile)
+        raise InputError(
+            f"the one context for {dispatcher.describe(key)} is held by no_copy(). "
+            "Call run() on that handle, or close it first."
+        )
+
+    def _warm_spare(self, profile: int, key: Key) -> None:
+        try:
+            self.inventory.create(self.inventory.spare_seat(profile), key, one_shape=False)
+        except OutOfMemoryError as error:  # smaller shapes than opt may still fit
+            _log.info("The spare context of profile %d is left for later: %s", profile, error)
+
+    def _retrying(self, step: Callable[[Key], Result], key: Key) -> Result:
+        while True:
+            try:
+                return step(key)
+            except OutOfMemoryError as error:
+                if self._preparation:
+                    self.finish_binding()
+                elif not self.inventory.evict_one():
+                    shapes = self._setup.dispatcher.describe(key)
+                    raise OutOfMemoryError(f"{shapes} cannot be served: {error}") from None
+
+    def _recover(self, context: Context, error: DeviceError) -> bool:
+        """After a failed run the context is not to be trusted. Whether to try again."""
+        retry = isinstance(error, OutOfMemoryError) and self.inventory.evict_one(keep=context)
+        if not retry:
+            self.inventory.discard(context)
+        return retry
+
+    def _get_ready(self) -> None:
+        if self.closed:
+            raise closed_error()
+        while self.abandoned:
+            self.inventory.discard(self.abandoned.pop())
+
+
+def closed_error() -> Error:
+    return Error("this Engine is closed. Open a new one.")

@@ -1,0 +1,52 @@
+"""Binding a context on another thread, where that means seconds of compiling kernels."""
+
+import threading
+from typing import Optional
+
+from trtrun.cuda.device import Memory, Stream
+from trtrun.errors import Error
+from trtrun.runtime.context import Context, Seat, Setup
+from trtrun.runtime.signature import Key
+
+
+class Preparation(threading.Thread):
+    """It has its own stream and scratch, because calls go on using the shared ones."""
+
+    def __init__(self, setup: Setup, seat: Seat, key: Key) -> None:
+        super().__init__(name="trtrun-compile", daemon=True)
+        self.seat = seat
+        self.key = key
+        self.context: Optional[Context] = None
+        self.failure: Optional[str] = "it was interrupted"
+        self._setup = setup
+        self._stream: Optional[Stream] = None
+        self._scratch: Optional[Memory] = None
+
+    def run(self) -> None:
+        setup = self._setup
+        device = setup.plan.device
+        try:
+            with device.active():
+                self._stream = device.create_stream()
+                if setup.share_scratch:
+                    self._scratch = device.allocate(setup.plan.scratch_bytes())
+                self.context = Context(setup, self.seat, self._stream, self._scratch, True)
+                self.context.bind(self.key, lambda context, nbytes: None)
+                self.context.prime(capture=False)
+            self.failure = None
+        except Error as error:
+            self.failure = str(error)
+
+    def close(self) -> None:
+        """Free all that is left here. A context that was taken must have been moved."""
+        self.join()
+        try:
+            if self._stream:
+                self._stream.synchronize()
+        finally:
+            if self.context:
+                self.context.close()
+            if self._scratch:
+                self._scratch.release()
+            if self._stream:
+                self._stream.close()

@@ -1,0 +1,97 @@
+"""Pinned memory that holds a submitted call's inputs until a stream is free for them."""
+
+import threading
+from typing import List, Optional, Sequence
+
+import numpy as np
+
+from trtrun.cuda.arrays import DeviceView, wait_for_producer
+from trtrun.cuda.copying import copy_into
+from trtrun.cuda.device import Memory
+from trtrun.runtime.buffers import Layout
+from trtrun.runtime.context import Context, Setup
+from trtrun.runtime.signature import Array, Key
+
+
+class Staged:
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self.key: Optional[Key] = None
+        self.layout = Layout([])
+        self.arrays: List[np.ndarray] = []
+
+    def send(self, context: Context, position: int) -> None:
+        """Queue the copy into `context`, as part `position` of its batch."""
+        layout, stream = self.layout, context.stream
+        for info, offset, size in zip(layout.tensors, layout.offsets, layout.sizes):
+            target = context.addresses[info.name] + position * size
+            if size and context.input_buffers.mapped:
+                stream.copy(target, self.memory.address + offset, size)
+            elif size:
+                stream.upload(target, self.memory.array[offset : offset + size])
+
+
+class Staging:
+    """Blocks are reused, so there are never more than there were calls waiting at one time."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._signature = setup.signature
+        self._device = setup.plan.device
+        self._idle: List[Staged] = []
+        self._is_closed = False
+        self._lock = threading.RLock()
+
+    def stage(self, key: Key, arrays: Sequence[Array]) -> Staged:
+        staged = self._take(key)
+        try:
+            for target, array in zip(staged.arrays, arrays):
+                if isinstance(array, DeviceView):
+                    self._fetch(target, array)
+                else:
+                    copy_into(target, array)
+        except BaseException:
+            self.give_back(staged)
+            raise
+        return staged
+
+    def give_back(self, staged: Staged) -> None:
+        with self._lock:
+            if not self._is_closed:
+                self._idle.append(staged)
+                return
+        staged.memory.release()
+
+    def close(self) -> None:
+        with self._lock:
+            idle, self._idle, self._is_closed = self._idle, [], True
+        for staged in idle:
+            staged.memory.release()
+
+    def _take(self, key: Key) -> Staged:
+        with self._lock:
+            if self._idle and self._idle[-1].key == key:
+                return self._idle.pop()
+            self._idle.sort(key=lambda staged: (staged.key == key, staged.memory.nbytes))
+            staged = self._idle.pop() if self._idle else None
+        if staged and staged.key == key:
+            return staged
+        layout = Layout(self._signature.bound_inputs(key))
+        if staged is None or staged.memory.nbytes < layout.nbytes:
+            if staged:
+                staged.memory.release()
+            with self._device.active():
+                staged = Staged(self._device.allocate_host(layout.nbytes))
+        staged.key, staged.layout, staged.arrays = key, layout, layout.views(staged.memory.array)
+        return staged
+
+    def _fetch(self, target: np.ndarray, array: DeviceView) -> None:
+        if not target.size:
+            return
+        with self._device.active():
+            stream = self._device.create_stream()
+            try:
+                wait_for_producer(array, stream)
+                stream.download(target.reshape(-1), array.address)
+                stream.synchronize()
+            finally:
+                stream.close()

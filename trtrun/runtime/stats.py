@@ -1,0 +1,147 @@
+"""What an Engine has done, and what it holds."""
+
+from typing import Dict, List, NamedTuple, Optional, Sequence
+
+import numpy as np
+
+from trtrun.profiles import Shape, format_shape
+from trtrun.runtime.core import Core
+from trtrun.runtime.pool import Call
+from trtrun.runtime.signature import Key
+from trtrun.units import format_bytes
+
+_ROWS_PRINTED = 20
+
+
+class ShapeStats(NamedTuple):
+    shapes: Dict[str, Shape]  # a shape tensor shows its values
+    calls: int
+    profile: int  # an index into Engine.profiles
+    context: Optional[int]  # None while the spare serves it
+    graph: bool
+    why_no_graph: str
+    bytes: int
+    p50_ms: Optional[float]  # over the latest calls
+    p90_ms: Optional[float]
+    p99_ms: Optional[float]
+
+
+class CallStats(NamedTuple):
+    shapes: Dict[str, Shape]
+    profile: int
+    context: Optional[int]
+    hit: bool
+    milliseconds: float
+    waited_for: str  # what took most of that time
+
+
+class Stats(NamedTuple):
+    contexts: int
+    hits: int
+    misses: int
+    evictions: int
+    device_bytes: int
+    dropped: int
+    shapes: List[ShapeStats]
+    last_call: Optional[CallStats]
+    slowest_call: Optional[CallStats]
+
+    def __str__(self) -> str:
+        table = [
+            (
+                "shape",
+                "calls",
+                "profile",
+                "context",
+                "memory",
+                "p50 ms",
+                "p90 ms",
+                "p99 ms",
+                "graph",
+            )
+        ]
+        table += [_cells(row) for row in self.shapes[:_ROWS_PRINTED]]
+        widths = [max(map(len, column)) for column in zip(*table)]
+        lines = [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]])
+            for row in table
+        ]
+        if len(self.shapes) > _ROWS_PRINTED:
+            lines.append(f"and {len(self.shapes) - _ROWS_PRINTED} rarer shapes")
+        lines.append(
+            f"{self.contexts} contexts in {format_bytes(self.device_bytes)}; {self.hits} hits, "
+            f"{self.misses} misses, {self.evictions} evictions, {self.dropped} dropped"
+        )
+        return "\n".join(lines)
+
+
+def gather(core: Core, dropped: int) -> Stats:
+    """It takes no lock, so that looking never waits for a call."""
+    pools = core.pools
+    keys = {key for pool in pools for key in pool.inventory.history.records.copy()}
+    rows = sorted((_row(core, key) for key in sorted(keys)), key=lambda row: -row.calls)
+    last = [pool.last_call for pool in pools if pool.last_call]
+    slowest = [pool.slowest_call for pool in pools if pool.slowest_call]
+    return Stats(
+        contexts=sum(len(pool.inventory) for pool in pools),
+        hits=sum(pool.hits for pool in pools),
+        misses=sum(pool.misses for pool in pools),
+        evictions=sum(pool.inventory.evictions for pool in pools),
+        device_bytes=sum(pool.inventory.nbytes for pool in pools if not pool.closed),
+        dropped=dropped,
+        shapes=rows,
+        last_call=_call(core, max(last, key=lambda call: call[-1])) if last else None,
+        slowest_call=_call(core, max(slowest, key=lambda c: c[-1] - c[4])) if slowest else None,
+    )
+
+
+def _row(core: Core, key: Key) -> ShapeStats:
+    records = list(filter(None, (pool.inventory.history.get(key) for pool in core.pools)))
+    contexts = [
+        c for pool in core.pools for c in pool.inventory if c.key == key and c.number is not None
+    ]
+    latencies = [seconds for record in records for seconds in record.latencies.copy()]
+    percentiles: Sequence[Optional[float]] = [None] * 3
+    if latencies:
+        percentiles = (1000 * np.percentile(latencies, [50, 90, 99])).tolist()
+    first = contexts[0] if contexts else None
+    return ShapeStats(
+        _named(core, key),
+        sum(record.calls for record in records),
+        first.seat.profile if first else max((record.profile for record in records), default=0),
+        first.number if first else None,
+        bool(first and first.graph),
+        first.why_no_graph if first else "it has no context of its own",
+        sum(context.nbytes for context in contexts),
+        *percentiles,
+    )
+
+
+def _call(core: Core, call: Call) -> CallStats:
+    key, seat, context, hit, began, admitted, ready, ended = call
+    waits = {
+        "other calls on its stream": admitted - began,
+        "rebinding the spare context" if context is None else "binding its context": ready
+        - admitted,
+        "the copies and the network": ended - ready,
+    }
+    longest = max(waits, key=waits.__getitem__)
+    return CallStats(_named(core, key), seat.profile, context, hit, 1000 * (ended - began), longest)
+
+
+def _named(core: Core, key: Key) -> Dict[str, Shape]:
+    shapes, values = core.setup.signature.split(key)
+    return {**shapes, **values}
+
+
+def _cells(row: ShapeStats) -> tuple:
+    times = (row.p50_ms, row.p90_ms, row.p99_ms)
+    return (
+        ",".join(f"{name}:{format_shape(shape)}" for name, shape in row.shapes.items()),
+        str(row.calls),
+        str(row.profile),
+        "spare" if row.context is None else str(row.context),
+        "-" if row.context is None else format_bytes(row.bytes),
+        *("-" if ms is None else f"{ms:.3f}" for ms in times),
+        "yes" if row.graph else f"no: {row.why_no_graph or 'not captured yet'}",
+    )
