@@ -35,6 +35,7 @@ setup(
         "rtx": ["tensorrt-rtx-cu13==1.4.0.76", "cuda-python==13.*"],
         "cpu": ["onnxruntime"],
         "onnx": ["onnx"],
+        "bench": ["matplotlib", 'nvidia-ml-py; platform_machine!="aarch64"'],
         "opencv": ["opencv-python"],
         "demo": [*DEMO, 'onnxruntime; platform_machine!="aarch64"'],
         "test": [*DEMO, "onnx", "onnxruntime", "pytest", "pytest-timeout"],
