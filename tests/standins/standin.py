@@ -35,8 +35,21 @@ FAULTS = {
     "plugin_libraries": {},  # file name: the operators it registers, which compute Identity
 }
 FAIL_POINTS = frozenset(
-    "allocate allocate_host create_context attach_scratch set_shape enqueue begin_capture "
-    "end_capture instantiate graph_launch synchronize upload download".split()
+    [
+        "allocate",
+        "allocate_host",
+        "create_context",
+        "attach_scratch",
+        "set_shape",
+        "enqueue",
+        "begin_capture",
+        "end_capture",
+        "instantiate",
+        "graph_launch",
+        "synchronize",
+        "upload",
+        "download",
+    ]
 )
 DRIVER_MODULES = {
     "pycuda": ["pycuda", "pycuda.driver", "pycuda.autoinit", "pycuda.autoprimaryctx"],
@@ -93,6 +106,7 @@ class Failure:
         self.fired = False
 
     def cancel(self):
+        """Disarm it, if it was not reached."""
         self.remaining = 0
 
 
@@ -131,6 +145,8 @@ class StandIn:
         self._failures, self._violations, self._violations_read = [], [], 0
         self._objects = collections.Counter(contexts=0, engines=0)
         self._saved_modules, self._saved_environment = {}, {}
+        # `over_rtx` is itself tested with no GPU, laid over the "rtx" stand-in.
+        self._below = current() if options["over_rtx"] else None
         if options["over_rtx"]:
             from tests.standins.trt.over_rtx import RealGpu, RtxCompute
 
@@ -280,6 +296,8 @@ class StandIn:
     def open_library(self, path):
         """The fake for a library, or None to load the real file."""
         name = os.path.basename(str(path))
+        if self._below and name.startswith("libcuda"):
+            return self._below.open_library(path)
         if name in self.options["plugin_libraries"]:
             self.plugins.update(self.options["plugin_libraries"][name])
             return Library(self)

@@ -76,17 +76,19 @@ def _check_precision(release, network, flags):
     if network._strongly_typed and (lowering or any(x._precision for x in network._layers)):
         raise Refused(
             "Error Code 3: API Usage Error (Parameter check failed, condition: "
-            f"!config.getFlag(BuilderFlag::k{(lowering or ['FP16'])[0]}). Precision flags and layer "
-            "precisions cannot be set on a strongly typed network.)"
+            f"!config.getFlag(BuilderFlag::k{(lowering or ['FP16'])[0]}). Precision flags and "
+            "layer precisions cannot be set on a strongly typed network.)"
         )
     for layer in network._layers:
         if release.is_rtx and layer._operator in graphs.DATA_DEPENDENT:
             raise Refused(
-                f"Assertion !layerImpls.empty() failed. {layer.name} has no runners that implement it"
+                f"Assertion !layerImpls.empty() failed. {layer.name} has no runners that "
+                "implement it"
             )
         if layer._precision in ("FLOAT", "HALF") and any(t._is_shape for t in layer._outputs):
             raise Refused(
-                f"{INVALID}({layer.name}: cannot use precision Float for a layer that computes shapes)"
+                f"{INVALID}({layer.name}: cannot use precision Float for a layer that "
+                "computes shapes)"
             )
 
 
@@ -114,8 +116,8 @@ def _read_profile(network, profile, index):
             fits = all(fixed in (-1, size) for fixed, size in zip(declared, corner))
             if len(corner) != len(declared) or not fits:
                 raise Refused(
-                    f"{INVALID}({name}: profile {index} has dimensions {list(corner)}, which do not "
-                    f"match the network's {list(declared)}.)"
+                    f"{INVALID}({name}: profile {index} has dimensions {list(corner)}, which do "
+                    f"not match the network's {list(declared)}.)"
                 )
         if tensor._is_shape:
             values[name] = profile._values.get(name)

@@ -18,8 +18,24 @@ from tests.standins.trt.values import (
 CALIBRATES = "-10.13"
 LIBRARY_TACTICS = ("CUBLAS", "CUBLAS_LT", "CUDNN")
 DLA_OPERATORS = frozenset(
-    "Conv ConvTranspose Relu LeakyRelu Sigmoid Tanh Clip MaxPool AveragePool Add Sub Mul Concat "
-    "BatchNormalization Gemm LRN".split()
+    [
+        "Conv",
+        "ConvTranspose",
+        "Relu",
+        "LeakyRelu",
+        "Sigmoid",
+        "Tanh",
+        "Clip",
+        "MaxPool",
+        "AveragePool",
+        "Add",
+        "Sub",
+        "Mul",
+        "Concat",
+        "BatchNormalization",
+        "Gemm",
+        "LRN",
+    ]
 )
 
 

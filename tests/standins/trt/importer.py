@@ -125,10 +125,10 @@ def _resolve_operators(model, standin):
                 where = index, node.name, node.op_type
                 raise ParseFailure("UNSUPPORTED_NODE", text, "importFallbackPluginImporter", *where)
             plugins.add(node.op_type)
-            slope = {"alpha": a.f for a in node.attribute if a.name == "negSlope"}
+            slope = next((a.f for a in node.attribute if a.name == "negSlope"), None)
             operator = "LeakyRelu" if node.op_type == "LReLU_TRT" else "Identity"
             node.CopyFrom(
-                helper.make_node(operator, node.input[:1], node.output, node.name, **slope)
+                helper.make_node(operator, node.input[:1], node.output, node.name, alpha=slope)
             )
     standard = [opset for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
     graphs.replace(model.opset_import, standard)

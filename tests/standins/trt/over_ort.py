@@ -37,6 +37,12 @@ def _open(data):
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers), light
 
 
+def check_equal_axes(spec, shapes):
+    for axes in spec["equal_axes"]:
+        if len({shapes[name][axis] for name, axis in axes}) > 1:
+            raise Refused(f"Dimensions with the same name must be equal: {axes}")
+
+
 def _shape_key(spec, shapes, values):
     parts = [sorted((name, tuple(sizes)) for name, sizes in p.items()) for p in (shapes, values)]
     return (spec["digest"], spec["wrong_output_dims"], *map(tuple, parts))
@@ -73,9 +79,7 @@ class Network:
             raise Refused(str(error)) from None
 
     def output_shapes(self, shapes, values):
-        for axes in self.spec["equal_axes"]:
-            if len({shapes[name][axis] for name, axis in axes}) > 1:
-                raise Refused(f"Dimensions with the same name must be equal: {axes}")
+        check_equal_axes(self.spec, shapes)
         key = _shape_key(self.spec, shapes, values)
         if key not in _shapes:
             found = self._infer(shapes, values) or self._measure(shapes, values)

@@ -38,8 +38,8 @@ def unpack(standin, data):
         if standin.release.has("8.6- rtx"):
             raise Refused(
                 "Error Code 6: API Usage Error (The engine plan file is not compatible with this "
-                "version of TensorRT, expecting library version {}.{}.{}.{} got {}.{}.{}.{}, please "
-                "rebuild.)".format(*version, *numbers[:4])
+                "version of TensorRT, expecting library version {}.{}.{}.{} got {}.{}.{}.{}, "
+                "please rebuild.)".format(*version, *numbers[:4])
             )
         raise Refused(
             f"{SERIALIZATION}(Serialization assertion safeVersionRead == safeSerializationVersion "

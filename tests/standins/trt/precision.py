@@ -11,7 +11,9 @@ FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 def _rounding(source, target):
     return [
         helper.make_node("Cast", [source], [target + "/half"], to=HALF),
-        helper.make_node("Cast", [target + "/half"], [target], to=FLOAT),
+        # ONNX Runtime 1.10 removes two casts in a row, even with its optimizer off.
+        helper.make_node("Identity", [target + "/half"], [target + "/kept"]),
+        helper.make_node("Cast", [target + "/kept"], [target], to=FLOAT),
     ]
 
 

@@ -203,7 +203,9 @@ class Interface:
 
 
 class ILogger(Interface):
-    Severity = make_enum("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE".split(), _Ordered)
+    Severity = make_enum(
+        "Severity", ["INTERNAL_ERROR", "ERROR", "WARNING", "INFO", "VERBOSE"], _Ordered
+    )
     INTERNAL_ERROR, ERROR, WARNING, INFO, VERBOSE = Severity.__members__.values()
 
 
