@@ -492,7 +492,7 @@ class TestBuilding:
         data = model(SQUARE_AND_ROOT, {"x": (half, ["h", "w"])}, {"y": (half, None)})
         context = bench.load(bench.build(data, [RANGE])).create_execution_context()
         y = bench.infer(context, {"x": A * 50})["y"]
-        assert y.dtype == np.float16 and np.array_equal(np.isinf(y), A * 50 > 255)
+        assert y.dtype == np.float16 and np.array_equal(np.isfinite(y), A * 50 < 256)
 
     def test_calibration_reads_batches_or_a_cache(self, start):
         bench = start("8.2")
