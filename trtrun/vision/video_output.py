@@ -4,7 +4,7 @@ import logging
 import os
 import weakref
 from pathlib import Path
-from typing import Any, Optional, Union
+from typing import Any, Optional, Sequence, Union
 
 import numpy as np
 
@@ -26,14 +26,14 @@ _FORMS = (
 class VideoOutput:
     """Takes RGB frames. A window opens beside any file, unless `headless` or there is no display.
 
-    Pass the `source` that the frames come from: a video then plays at its rate, and an output
-    that would overwrite one of its files is refused. Use it from one thread.
+    Pass the `source` (or sources) of the frames: a video then plays at the first one's rate, and
+    an output that would overwrite an input is refused. Use it from one thread.
     """
 
     def __init__(
         self,
         uri: Union[str, "os.PathLike[str]"] = "",
-        source: Optional[VideoSource] = None,
+        source: Union[VideoSource, Sequence[VideoSource]] = (),
         *,
         headless: bool = False,
         rate: Optional[float] = None,
@@ -42,17 +42,22 @@ class VideoOutput:
     ) -> None:
         check_range("rate", rate, 0.01, 1000)
         check_range("bitrate", bitrate, 1000, 10**9, whole=True)
+        sources = [source] if isinstance(source, VideoSource) else list(source)
+        inputs = [file for each in sources for file in each.files]
         address = os.fspath(uri)
         only_window = address.lower().startswith("display://")
         path = None if only_window or not address else _path_of(address)
         self._files: Union[ImageFiles, VideoFile, None] = None
         if path and path.suffix.lower() in DEFAULT_CODECS:
-            refuse_to_overwrite([path], source.files if source else ())
-            self._files = VideoFile(path, rate or (source.rate if source else 30), codec, bitrate)
+            refuse_to_overwrite([path], inputs)
+            rate = rate or (sources[0].rate if sources else 30)
+            self._files = VideoFile(path, rate, codec, bitrate)
         elif codec or bitrate:
             raise InputError("A codec or a bitrate is for a video file, but the output is not one.")
         elif path:
-            self._files = _image_files(path, source)
+            self._files = ImageFiles(path, inputs)
+            if not self._files.is_numbered:
+                _refuse_several_frames(path, sources)
         if path:
             _make_folder(path)
 
@@ -112,16 +117,15 @@ def _path_of(uri: str) -> Path:
     raise InputError(f"The output is {without_password(uri)}, but it takes {_FORMS}.")
 
 
-def _image_files(path: Path, source: Optional[VideoSource]) -> ImageFiles:
-    files = ImageFiles(path, source.files if source else ())
-    if source and not source.is_live and not files.is_numbered:
-        suffixes = [file.suffix.lower() for file in source.files]
-        if len(suffixes) != 1 or suffixes[0] not in IMAGE_SUFFIXES:
+def _refuse_several_frames(path: Path, sources: Sequence[VideoSource]) -> None:
+    """A camera may keep one image up to date, but the results for files must not get lost."""
+    for source in sources:
+        is_one_image = len(source.files) == 1 and source.files[0].suffix.lower() in IMAGE_SUFFIXES
+        if not (source.is_live or is_one_image):
             raise InputError(
                 f"{source.name} has several frames, but {path} would keep only the last. "
                 f"Number them: {path.with_name(path.stem + '_%i' + path.suffix)}"
             )
-    return files
 
 
 def _make_folder(path: Path) -> None:

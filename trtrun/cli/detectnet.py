@@ -1,0 +1,76 @@
+"""Detect objects in images, video or a camera."""
+
+import argparse
+from typing import Any, Dict
+
+from trtrun.cli import vision_flags
+from trtrun.cli.output import as_typed
+from trtrun.cli.vision_flags import output_options, source_options
+from trtrun.cli.vision_report import Report, run_loop
+from trtrun.errors import InputError
+from trtrun.vision import DetectNet, VideoOutput, VideoSource
+from trtrun.vision.detectnet import _overlay_parts as overlay_parts
+from trtrun.vision.networks import DETECTOR_NAMES
+from trtrun.vision.recognition import DECODERS
+
+prepare_argv = vision_flags.prepare_argv
+
+
+def add_network_arguments(parser: argparse.ArgumentParser) -> None:
+    add = vision_flags.add_network_flags(parser, DETECTOR_NAMES)
+    add("--colors", "--class-colors", metavar="FILE", help="R G B or R G B A per line")
+    add("--threshold", "--confidence", type=float, help="the least score to report (0.5)")
+    add("--nms-iou", type=float, metavar="IOU", help="suppress boxes that overlap more than this")
+    add("--decoder", metavar="NAME", help=f"{', '.join(DECODERS)} (default: recognised)")
+    add("--anchors", type=vision_flags.numbers, metavar="W,H,...", help="a YOLOv2 grid's, in cells")
+    add("--output-cvg", type=as_typed, metavar="NAME", help="an SSD's output of scores")
+    add("--output-bbox", type=as_typed, metavar="NAME", help="an SSD's output of boxes")
+    add(
+        "--overlay",
+        type=_overlay,
+        default="box,labels,conf",
+        help="any of box, lines, labels and conf, or none (box,labels,conf)",
+    )
+    add("--alpha", type=vision_flags.alpha, default=120, help="the boxes', 0 to 255 (120)")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    vision_flags.add_video_flags(parser)
+    add_network_arguments(parser)
+
+
+def network_options(args: argparse.Namespace) -> Dict[str, Any]:
+    names = [name for name in (args.output_cvg, args.output_bbox) if name is not None]
+    plain = ("colors", "threshold", "nms_iou", "decoder", "anchors")
+    return vision_flags.network_options(
+        args,
+        DETECTOR_NAMES,
+        output_names=(names + (args.output_blob or [])) or None,
+        **{name: getattr(args, name) for name in plain},
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    return run_loop(_loop, args)
+
+
+def _loop(args: argparse.Namespace, report: Report) -> None:
+    source = VideoSource(args.input, **source_options(args))
+    output = VideoOutput(args.output, source, **output_options(args))
+    with source, output, DetectNet(**network_options(args)) as net:
+        for image in source:
+            detections = net.detect(image)
+            if output.wants_frames:
+                output.render(net.overlay(image, detections, args.overlay, args.alpha))
+            report.detections(source, net, detections)
+            if not output.is_open:
+                break
+
+
+def _overlay(text: str) -> str:
+    try:
+        overlay_parts(text)
+    except InputError:
+        message = f"'{text}' is not a list of box, lines, labels and conf, or none"
+        raise argparse.ArgumentTypeError(message) from None
+    return text
