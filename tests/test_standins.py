@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from tests import standins
 from tests.standins.by_hand import Bench, Call
+from tests.standins.standin import FAIL_POINTS
 
 VERSIONS = ["8.0", "8.2", "8.4", "8.5", "8.6", "10.3", "10.13", "11", "rtx"]
 RANGE = {"x": [(1, 2), (2, 4), (8, 8)]}
@@ -129,6 +131,39 @@ def test_uninstall_puts_everything_back():
         sys.modules.get("tensorrt", 0),
         sys.modules.get("pycuda.driver", 0),
     )
+
+
+@pytest.mark.parametrize("point", sorted(FAIL_POINTS))
+def test_every_fail_point_is_reached(start, point):
+    bench = start("10.3")
+    engine, scratch = double(bench), bench.cuda.mem_alloc(1 << 16)
+    failure = bench.standin.fail(point, error=KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        context = bench.bare_context(engine)
+        bench.attach(context, int(scratch))
+        call = Call(bench, context, {"x": A})
+        call.enqueue()
+        call.results()
+        call.capture()()
+    assert failure.fired
+    bench.stream.synchronize()
+
+
+def test_threads_on_their_own_streams_get_their_own_answers(start):
+    bench = start("10.3")
+    engine = double(bench)
+
+    def work(seed):
+        own = Bench(bench.standin).open()
+        try:
+            context = engine.create_execution_context()
+            inputs = [x + seed for x in [A, B] * 20]
+            return all((own.infer(context, {"x": x})["y"] == 2 * x).all() for x in inputs)
+        finally:
+            own.close()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(8))) == [True] * 8
 
 
 class TestCuda:
@@ -523,6 +558,36 @@ class TestBuilding:
             assert bench.build(DOUBLE, [RANGE], flags=["INT8"], edit=calibrate)
         assert written == [b"TRT-8201-EntropyCalibration2\nx: 40e00000\n"]
         assert [build["calibration_batches"] for build in bench.standin.builds] == [0, 2, 0]
+
+    def test_dla_needs_a_core_low_precision_and_fallback(self, start):
+        bench = start("8.2", dla_cores=1)
+        data = model([node("Relu", ["x"], ["t"]), node("Sqrt", ["t"], ["y"])], {"x": (FLOAT, [2])})
+
+        def build(core, *flags):
+            def edit(network, config):
+                config.default_device_type, config.DLA_core = bench.trt.DeviceType.DLA, core
+
+            return bench.build(data, flags=flags, edit=edit)
+
+        assert not build(1, "FP16", "GPU_FALLBACK")
+        assert not build(0, "GPU_FALLBACK")
+        assert not build(0, "FP16")
+        assert build(0, "FP16", "GPU_FALLBACK") and bench.standin.builds[-1]["dla_core"] == 0
+
+    def test_a_timing_cache_belongs_to_one_gpu(self, start):
+        bench = start("8.2")
+        cache = bench.builder.create_builder_config().create_timing_cache(b"")
+        for _ in range(2):
+            double(bench, edit=lambda _, config: config.set_timing_cache(cache, False))
+        assert [build["timing_cache_hit"] for build in bench.standin.builds] == [False, True]
+        config = start("8.2", sm=(5, 3)).builder.create_builder_config()
+        assert not config.set_timing_cache(config.create_timing_cache(cache.serialize()), False)
+
+    def test_faults_of_the_parser_and_the_tactics(self, start):
+        bench = start("8.2", wrong_output_dims=True, needs_cudnn=True)
+        exact = [{"x": [(2, 4)] * 3}]
+        assert not bench.build(DOUBLE, exact, edit=lambda _, config: config.set_tactic_sources(0))
+        assert bench.load(bench.build(DOUBLE, exact)).get_binding_shape(1) == (2, 5)
 
     def test_plugins_must_be_registered(self, start):
         bench = start("8.2", plugin_libraries={"libmine.so": ["Mine"]})

@@ -28,6 +28,7 @@ FAULTS = {
     "uncapturable": False,  # enqueue fails during capture
     "build_killed": False,  # True, or "libraries": only while cuDNN or cuBLAS tactics are on
     "build_seconds": 0,
+    "needs_cudnn": False,  # a build fails without cuDNN's tactics
     "io_format": "LINEAR",  # the TensorFormat of a loaded plan's tensors
     "implicit_batch": False,  # loaded plans say that they are implicit-batch (8.x)
     "scratch_setter_raises": False,  # `device_memory =` raises TypeError

@@ -47,6 +47,11 @@ def build_plan(standin, network, config):
     finally:
         standin.log("builds", record)
     _take_time(standin.options, config._progress_monitor, record["tactic_sources"])
+    if standin.options["needs_cudnn"] and "CUDNN" not in record["tactic_sources"]:
+        raise Refused(
+            "10: [optimizer.cpp::computeCosts] Error Code 10: Internal Error (Could not find any "
+            f"implementation for node {network._layers[0].name}.)"
+        )
     model = _executable_model(network, flags)
     spec = _describe(standin, network, config, model, profiles)
     spec.update(flags=record["flags"], dla_core=record["dla_core"])
