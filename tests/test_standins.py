@@ -138,7 +138,7 @@ def test_every_fail_point_is_reached(start, point):
     bench = start("10.3")
     engine, scratch = double(bench), bench.cuda.mem_alloc(1 << 16)
     failure = bench.standin.fail(point, error=KeyboardInterrupt())
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt) as caught:
         context = bench.bare_context(engine)
         bench.attach(context, int(scratch))
         call = Call(bench, context, {"x": A})
@@ -147,6 +147,7 @@ def test_every_fail_point_is_reached(start, point):
         call.capture()()
     assert failure.fired
     bench.stream.synchronize()
+    del caught  # it held the buffers of the interrupted call until their work was done
 
 
 def test_threads_on_their_own_streams_get_their_own_answers(start):
