@@ -1,0 +1,1 @@
+"""What `trtrun bench` measures, and how. Nothing here is part of the public interface."""

@@ -1,0 +1,89 @@
+"""Which shapes of a user's model to time, and made-up data for them."""
+
+from typing import Any, Dict, List, Sequence
+
+import numpy as np
+
+from trtrun.building.onnx_model import Model
+from trtrun.building.planning import choose_profiles
+from trtrun.engine import Engine, source_of
+from trtrun.errors import ShapeError
+from trtrun.profiles import Profile, Range, exact_profile
+
+
+def shapes_to_time(engine: Engine) -> List[Profile]:
+    """The declared shapes, or else each range's opt."""
+    return list(dict.fromkeys(source_of(engine).common or map(usual_shapes, engine.profiles)))
+
+
+def usual_shapes(profile: Profile) -> Profile:
+    shapes, values = ({n: r.opt for n, r in rs.items()} for rs in (profile.shapes, profile.values))
+    return exact_profile(shapes, values)
+
+
+def make_feed(engine: Engine, shapes: Profile, seed: int = 0) -> Dict[str, np.ndarray]:
+    random = np.random.RandomState(seed)
+    feed = {}
+    for name, dtype, _ in engine.inputs:
+        shape = shapes.shapes[name].opt
+        if name in shapes.values:
+            data = np.reshape(shapes.values[name].opt, shape)
+        elif dtype.kind == "f":
+            data = random.uniform(size=shape)
+        else:  # a wider integer may be an index, for which only 0 is sure to be valid
+            data = random.randint({"uint8": 256, "bool": 2}.get(dtype.name, 1), size=shape)
+        feed[name] = np.asarray(data, dtype)
+    return feed
+
+
+def span(profiles: Sequence[Profile]) -> Profile:
+    """The one range that holds all of these, with the first's opt."""
+
+    def join(ranges: Sequence[Range]) -> Range:
+        low = tuple(map(min, zip(*(r.min for r in ranges))))
+        return Range(low, ranges[0].opt, tuple(map(max, zip(*(r.max for r in ranges)))))
+
+    return Profile(
+        {name: join([p.shapes[name] for p in profiles]) for name in profiles[0].shapes},
+        {name: join([p.values[name] for p in profiles]) for name in profiles[0].values},
+    )
+
+
+def batches_of_model(
+    model: Model, options: Dict[str, Any], sizes: Sequence[int]
+) -> Dict[Profile, int]:
+    """The shapes that `options` ask for, at each batch size."""
+    asked = choose_profiles(model, options.get("shapes"), options.get("profiles"), None)
+    bases = [p for p in asked if p.is_exact] or [usual_shapes(p) for p in asked]
+    # A range over two batch sizes shows which axis of each input is the batch.
+    widened = choose_profiles(model, bases[:1], None, 2)[-1]
+    axes = {
+        name: axis
+        for name, (low, _, high) in widened.shapes.items()
+        for axis in range(len(low))
+        if low[axis] != high[axis]
+    }
+    return _with_batches(bases, axes, sizes)
+
+
+def batches_of_plan(engine: Engine, sizes: Sequence[int]) -> Dict[Profile, int]:
+    axes = {name: 0 for name, _, shape in engine.inputs if shape[:1] == (-1,)}
+    if not axes:
+        raise ShapeError(
+            f"the batch of {source_of(engine).label} is fixed. Sweep its ONNX file instead."
+        )
+    return _with_batches(shapes_to_time(engine), axes, sizes)
+
+
+def _with_batches(
+    bases: Sequence[Profile], axes: Dict[str, int], sizes: Sequence[int]
+) -> Dict[Profile, int]:
+    batches = {}
+    for base in bases:
+        for size in sizes:
+            shapes = {
+                name: tuple(size if axis == axes.get(name) else d for axis, d in enumerate(r.opt))
+                for name, r in base.shapes.items()
+            }
+            batches[exact_profile(shapes, {n: r.opt for n, r in base.values.items()})] = size
+    return batches

@@ -1,0 +1,1 @@
+"""trtrun against Polygraphy and hand-written TensorRT code: `python -m trtrun.bench.peers`."""

@@ -1,0 +1,162 @@
+"""A run's results as Markdown, and their place in a page of the docs."""
+
+import collections
+from pathlib import Path
+from typing import Dict, Iterator, List
+
+from trtrun import files
+from trtrun.bench.peers.heat import Result
+from trtrun.bench.peers.targets import DISPATCH, Claim, claims, good_way
+from trtrun.bench.tables import table
+from trtrun.errors import InputError
+
+BEGIN = "<!-- peers: begin -->"
+END = "<!-- peers: end -->"
+
+_DISPATCH_WAYS = {
+    "polygraphy_range": "Polygraphy, one range profile",
+    "rebound": "One context, rebound on every call",
+    "miss": "**trtrun**, a range only: misses",
+    "range_graph": "A hand-written graph per shape, on the range",
+    "earned": "**trtrun**, a range only: earned contexts",
+    "polygraphy_exact": "Polygraphy, a runner and an exact profile per shape",
+    "rtx_graphs": "TensorRT-RTX's built-in graphs, exact profiles",
+    "hand_written": "The hand-written loop: exact profiles, a graph with the copies",
+    "engine": "**trtrun `infer`**, declared shapes",
+    "no_copy": "**trtrun `no_copy`**, host views",
+    "no_copy_device": "**trtrun `no_copy`**, device arrays",
+    "floor": "The floor: a graph with no copies",
+}
+_OTHER_WAYS = {
+    "shapes_4": "4 declared shapes",
+    "shapes_40": "40 declared shapes",
+    "cold": "Cold: open, warm up, first answer",
+    "warm": "Warm: the same, from the cache",
+    "one_loop": "One `infer` loop",
+    "submit_1": "Four cameras through `submit`, 1 stream",
+    "submit_2": "Four cameras through `submit`, 2 streams",
+    "submit_4": "Four cameras through `submit`, 4 streams",
+    "one_by_one": "Eight callers, one by one",
+    "batched": "Eight callers, batched",
+    "one_range": "A skewed stream on one range profile",
+    "tuned": "The same after `tune`",
+    "opencv_polygraphy": "OpenCV, NumPy and Polygraphy",
+    "net": "trtrun.vision",
+}
+
+
+def render(results: Result) -> str:
+    sections = results["sections"]
+    machine = results["machine"]
+    lines = [", ".join(f"{key}: {value}" for key, value in machine.items()) + "."]
+    if results["quick"]:
+        lines += ["", "**A quick run, at small sizes: it shows only that the benchmark works.**"]
+    for block in (_times_of_dispatch, _other_times, _ratios, _remarks):
+        rows = block(sections)
+        lines += ["", *rows] if rows else []
+    return "\n".join(lines) + "\n"
+
+
+def faults(sections: Dict[str, Result]) -> Iterator[str]:
+    """Everything that failed, or disagreed with ONNX Runtime."""
+    for name, section in sections.items():
+        if "failure" in section:
+            yield f"{name} failed: {section['failure']}"
+        for key, way in section.get("ways", {}).items():
+            if "failure" in way:
+                yield f"{name}, {key} failed: {way['failure']}"
+            elif not good_way(section, key):
+                yield f"{name}, {key} is wrong: off by {way['error']:.2g}."
+        if section.get("warm_built"):
+            yield f"{name}: the warm start built a plan."
+        if section.get("warm_compiled_bytes"):
+            yield f"{name}: the warm start compiled kernels."
+
+
+def replace_marked(page: Path, text: str) -> None:
+    before, after = split_at_markers(page)
+    files.write_atomically(page, f"{before}{BEGIN}\n{text}{END}{after}".encode())
+
+
+def split_at_markers(page: Path) -> List[str]:
+    try:
+        content = page.read_text(encoding="utf-8")
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {page}: {error}") from None
+    before, _, rest = content.partition(BEGIN)
+    if END not in rest:
+        raise InputError(f"{page} needs the lines {BEGIN} and {END} where the tables belong.")
+    return [before, rest.partition(END)[2]]
+
+
+def _time(section: Result, key: str) -> str:
+    way = section.get("ways", {}).get(key)
+    if way is None:
+        return "-"
+    if "failure" in way:
+        return "failed"
+    digits = 1 if way["microseconds"] < 100 else 0
+    return f"{way['microseconds']:,.{digits}f}" + ("" if good_way(section, key) else " (wrong)")
+
+
+def _times_of_dispatch(sections: Dict[str, Result]) -> List[str]:
+    names = [name for name in DISPATCH if "ways" in sections.get(name, {})]
+    rows = [
+        [text, *(_time(sections[name], key) for name in names)]
+        for key, text in _DISPATCH_WAYS.items()
+    ]
+    return table([["Median microseconds per call, shapes in turn", *names], *rows]) if names else []
+
+
+def _other_times(sections: Dict[str, Result]) -> List[str]:
+    rows = [
+        [name, text, _time(section, key)]
+        for name, section in sections.items()
+        for key, text in _OTHER_WAYS.items()
+        if key in section.get("ways", {})
+    ]
+    return table([["Section", "Way", "Microseconds each"], *rows], 2) if rows else []
+
+
+def _ratios(sections: Dict[str, Result]) -> List[str]:
+    """Claims that differ only in their section share a row."""
+    groups = collections.OrderedDict()  # type: ignore[var-annotated]
+    for claim in claims(sections):
+        groups.setdefault((claim.text, claim.bound), []).append(claim)
+    rows = [_ratio_row(group) for group in groups.values()]
+    return table([["Ratio", "Measured", "Target", "Verdict"], *rows], 4) if rows else []
+
+
+def _ratio_row(group: List[Claim]) -> List[str]:
+    first = group[0]
+
+    def name(claim: Claim) -> str:
+        return claim.section or "geometric mean"
+
+    figures = [f"{name(c)} {'-' if c.ratio is None else f'{c.ratio:.2f}x'}" for c in group]
+    target = f"at {'least' if first.at_least else 'most'} {first.bound}x" if first.bound else ""
+    missed = [name(claim) for claim in group if claim.met is False]
+    if missed:
+        verdict = "missed" + (f" on {', '.join(missed)}" if len(group) > 1 else "")
+    elif any(claim.ratio is None for claim in group):
+        verdict = "not measured"
+    else:
+        verdict = "met" if target else ""
+    return [first.text, ", ".join(figures), target, verdict]
+
+
+def _remarks(sections: Dict[str, Result]) -> List[str]:
+    remarks = list(faults(sections))
+    errors = [
+        section["ways"][key]["error"]
+        for section in sections.values()
+        for key in section.get("ways", {})
+        if good_way(section, key)
+    ]
+    if errors:
+        which = "other way" if remarks else "way"
+        remarks.append(f"Every {which} was within {max(errors):.1e} of ONNX Runtime.")
+    start = sections.get("startup", {})
+    if "ways" in start and not start["warm_built"] and not start["warm_compiled_bytes"]:
+        remarks.append("The warm start built no plan and compiled no kernel.")
+    return ["- " + " ".join(remark.split()) for remark in remarks]

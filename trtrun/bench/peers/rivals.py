@@ -1,0 +1,249 @@
+"""What an expert would write without trtrun: TensorRT's own API over pycuda, and Polygraphy.
+
+They run the plan, and the compiled kernels, of the Engine that they are compared with.
+"""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Tuple
+
+import numpy as np
+
+from trtrun.backends.tensorrt import library
+from trtrun.building.build import build
+from trtrun.cuda import libcuda
+from trtrun.cuda.gpu import NON_BLOCKING_STREAM
+from trtrun.engine import Engine, source_of
+from trtrun.errors import DeviceError
+from trtrun.profiles import Shape
+
+Outputs = Dict[str, np.ndarray]
+Infer = Callable[[np.ndarray], Outputs]
+
+
+def _checked(result: Any, call: str) -> Any:
+    if not result:
+        raise DeviceError(f"{call} failed. {library.load().take_errors()}")
+    return result
+
+
+class RawPlan:
+    """A second copy of an Engine's plan, for a model with one input. The device must be active.
+
+    `stack` frees it and all that is made from it.
+    """
+
+    def __init__(self, engine: Engine, stack: contextlib.ExitStack) -> None:
+        import pycuda.driver
+
+        self.library = library.load()
+        if not self.library.shares_profiles:
+            raise DeviceError(
+                f"the peers need TensorRT 10 or TensorRT-RTX, but this is {self.library.version}."
+            )
+        source = source_of(engine)
+        assert source.model is not None
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "peer.engine"
+            build(source.model.path, path, profiles=engine.profiles, precision=source.precision)
+            data = path.read_bytes()
+        self.cuda = pycuda.driver
+        self.stack = stack
+        self.input = engine.inputs[0].name
+        self.outputs = [output.name for output in engine.outputs]
+        self._kernels = source.plan.kernel_cache()
+        self._configs: Dict[bool, Tuple[Any, Any]] = {}
+        self._runtime = self.library.trt.Runtime(self.library.logger)
+        self._engine = _checked(self._runtime.deserialize_cuda_engine(data), "loading the plan")
+        self.stream = self.cuda.Stream(NON_BLOCKING_STREAM)
+        self._scratch = self.allocate(self._engine.device_memory_size_v2)
+
+    def allocate(self, nbytes: int) -> int:
+        memory = self.cuda.mem_alloc(max(nbytes, 1))
+        self.stack.callback(memory.free)
+        return int(memory)
+
+    def dtype(self, name: str) -> np.dtype:
+        return self.library.numpy_dtype(self._engine.get_tensor_dtype(name), name)
+
+    def context(self, shape: Optional[Shape] = None, built_in_graphs: bool = False) -> Any:
+        """A context on the exact profile of `shape` if the plan has one, else on the first."""
+        if self.library.is_rtx:
+            context = self._engine.create_execution_context(self._config(built_in_graphs))
+        else:
+            strategy = self.library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
+            context = self._engine.create_execution_context(strategy)
+        _checked(context, "create_execution_context")
+        for index in range(1, self._engine.num_optimization_profiles):
+            low, _, high = self._engine.get_tensor_profile_shape(self.input, index)
+            if tuple(low) == tuple(high) == shape:
+                chosen = context.set_optimization_profile_async(index, self.stream.handle)
+                _checked(chosen, "set_optimization_profile_async")
+                self.stream.synchronize()
+        context.set_device_memory(self._scratch, self._engine.device_memory_size_v2)
+        return context
+
+    def _config(self, built_in_graphs: bool) -> Any:
+        if built_in_graphs not in self._configs:
+            trt = self.library.trt
+            config = self._engine.create_runtime_config()
+            config.set_execution_context_allocation_strategy(
+                trt.ExecutionContextAllocationStrategy.USER_MANAGED
+            )
+            config.dynamic_shapes_kernel_specialization_strategy = (
+                trt.DynamicShapesKernelSpecializationStrategy.EAGER
+            )
+            graphs = trt.CudaGraphStrategy
+            config.cuda_graph_strategy = (
+                graphs.WHOLE_GRAPH_CAPTURE if built_in_graphs else graphs.DISABLED
+            )
+            cache = config.create_runtime_cache()
+            if self._kernels:
+                cache.deserialize(self._kernels)  # if it is refused, the kernels compile again
+            _checked(config.set_runtime_cache(cache), "set_runtime_cache")
+            self._configs[built_in_graphs] = (config, cache)  # both must outlive their contexts
+        return self._configs[built_in_graphs][0]
+
+    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """Run `enqueue` once, capture it, and return the function that launches the graph."""
+        enqueue()
+        self.stream.synchronize()
+        graph = libcuda.Graph(self.stream.handle, enqueue)  # pycuda has no graph calls
+        self.stack.callback(graph.close)
+        return graph.launch
+
+
+class Buffers:
+    """A pinned array and a device buffer for each tensor, at one shape."""
+
+    def __init__(self, plan: RawPlan, context: Any, shape: Shape) -> None:
+        _checked(context.set_input_shape(plan.input, shape), "set_input_shape")
+        self._plan = plan
+        self._context = context
+        self._pairs: List[Tuple[np.ndarray, int]] = []
+        for name in [plan.input, *plan.outputs]:
+            dims = tuple(context.get_tensor_shape(name))
+            host = plan.cuda.pagelocked_empty(dims, plan.dtype(name))
+            host[...] = 0
+            self._pairs.append((host, plan.allocate(host.nbytes)))
+        self.bind()
+        self.input = self._pairs[0][0]
+        self._downloads = self._pairs[1:]
+        self._outputs = [(name, host) for name, (host, _) in zip(plan.outputs, self._downloads)]
+
+    def bind(self) -> None:
+        for name, (_, address) in zip([self._plan.input, *self._plan.outputs], self._pairs):
+            _checked(self._context.set_tensor_address(name, address), "set_tensor_address")
+
+    def upload(self) -> None:
+        self._plan.cuda.memcpy_htod_async(self._pairs[0][1], self.input, self._plan.stream)
+
+    def execute(self) -> None:
+        _checked(self._context.execute_async_v3(self._plan.stream.handle), "execute_async_v3")
+
+    def download(self) -> None:
+        copy, stream = self._plan.cuda.memcpy_dtoh_async, self._plan.stream
+        for host, address in self._downloads:
+            copy(host, address, stream)
+
+    def enqueue(self) -> None:
+        self.upload()
+        self.execute()
+        self.download()
+
+    def collect(self) -> Outputs:
+        self._plan.stream.synchronize()
+        return {name: host.copy() for name, host in self._outputs}
+
+
+def rebound_context(plan: RawPlan, shapes: Sequence[Shape]) -> Infer:
+    """One context, given each call's shape. Buffers and output shapes are made ready before."""
+    context = plan.context()
+    ready = {shape: Buffers(plan, context, shape) for shape in shapes}
+
+    def infer(x: np.ndarray) -> Outputs:
+        buffers = ready[x.shape]
+        buffers.input[...] = x
+        buffers.upload()  # first, so that it runs while the context is rebound
+        _checked(context.set_input_shape(plan.input, x.shape), "set_input_shape")
+        buffers.bind()
+        buffers.execute()
+        buffers.download()
+        return buffers.collect()
+
+    return infer
+
+
+def graph_per_shape(plan: RawPlan, shapes: Sequence[Shape]) -> Infer:
+    """The hand-written loop: a context for each shape, and a graph that includes the copies."""
+    ready = {}
+    for shape in shapes:
+        buffers = Buffers(plan, plan.context(shape), shape)
+        ready[shape] = (buffers, plan.capture(buffers.enqueue))
+    return _loop(ready)
+
+
+def built_in_graphs(plan: RawPlan, shapes: Sequence[Shape]) -> Infer:
+    """A context for each shape, with TensorRT-RTX capturing the network by itself."""
+    ready = {}
+    for shape in shapes:
+        buffers = Buffers(plan, plan.context(shape, built_in_graphs=True), shape)
+        ready[shape] = (buffers, buffers.enqueue)
+    return _loop(ready)
+
+
+def _loop(ready: Mapping[Shape, Tuple[Buffers, Callable[[], None]]]) -> Infer:
+    def infer(x: np.ndarray) -> Outputs:
+        buffers, launch = ready[x.shape]
+        buffers.input[...] = x
+        launch()
+        return buffers.collect()
+
+    return infer
+
+
+def floor(plan: RawPlan, shapes: Sequence[Shape]) -> Tuple[Callable[[np.ndarray], None], Infer]:
+    """A graph of the network alone: the call to time, and that graph between copies to check."""
+    buffers = {shape: Buffers(plan, plan.context(shape), shape) for shape in shapes}
+    launches = {shape: plan.capture(buffers[shape].execute) for shape in shapes}
+    synchronize = plan.stream.synchronize
+
+    def run(x: np.ndarray) -> None:
+        launches[x.shape]()
+        synchronize()
+
+    def infer(x: np.ndarray) -> Outputs:
+        chosen = buffers[x.shape]
+        chosen.input[...] = x
+        chosen.upload()
+        run(x)
+        chosen.download()
+        return chosen.collect()
+
+    return run, infer
+
+
+def polygraphy_runner(plan: RawPlan, shape: Optional[Shape] = None) -> Callable[[Outputs], Outputs]:
+    """Polygraphy's `infer`, with its input checks off. The next call overwrites its outputs."""
+    os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(plan.library.is_rtx))
+    try:
+        from polygraphy.backend.trt import TrtRunner
+    except ImportError:
+        raise DeviceError("Polygraphy is not installed: pip install polygraphy") from None
+    runner = plan.stack.enter_context(TrtRunner(plan.context(shape)))
+    return lambda feed: runner.infer(feed, check_inputs=False)
+
+
+def polygraphy(plan: RawPlan, shapes: Sequence[Shape], runner_per_shape: bool) -> Infer:
+    if runner_per_shape:
+        runners = {shape: polygraphy_runner(plan, shape) for shape in shapes}
+    else:
+        runners = dict.fromkeys(shapes, polygraphy_runner(plan))
+
+    def infer(x: np.ndarray) -> Outputs:
+        outputs = runners[x.shape]({plan.input: x})
+        return {name: array.copy() for name, array in outputs.items()}
+
+    return infer
