@@ -1,0 +1,163 @@
+"""What the three networks share: sizes, batches, plans, threads and memory."""
+
+import json
+import struct
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import trtrun
+from tests.conftest import Backend
+from tests.vision.helpers import RAW, brightest, noise, open_net, planted, stripes, with_metadata
+from trtrun import board
+from trtrun.vision import DetectNet, ImageNet, SegNet
+
+CPU = Backend("cpu")
+ORDERS = [(0, 1, 2), (2, 0, 1), (1, 2, 0), (2, 1, 0), (1, 0, 2)]
+RANGE = trtrun.Profile({"x": ((1, 3, 12, 12), (1, 3, 24, 48), (1, 3, 96, 96))})
+
+
+def calls(net):
+    rows = net.engine.stats().shapes
+    return {next(iter(row.shapes.values())): row.calls for row in rows if row.calls}
+
+
+def assert_segments(net, scenes):
+    results = net.segment([image for image, _ in scenes])
+    assert len(results) == len(scenes)
+    for result, (image, classes) in zip(results, scenes):
+        assert np.array_equal(result.classes, classes)
+        assert np.array_equal(result.overlay(alpha=0), image)
+
+
+def test_each_frame_gets_the_closest_size_and_lists_are_batched(backend, tmp_path):
+    options = {"sizes": [(24, 48), (48, 24)], "max_batch": 2}
+    net = open_net(SegNet, brightest(tmp_path), backend, **options, **RAW)
+    shapes = [(20, 60), (90, 30), (30, 90), (9, 12)]
+    assert_segments(net, [stripes(*shape, order) for shape, order in zip(shapes, ORDERS)])
+    assert calls(net) == {(2, 3, 24, 48): 1, (1, 3, 24, 48): 1, (1, 3, 48, 24): 1}
+    assert list(net.timings) == ["preprocess", "network", "postprocess"]
+    assert min(net.timings.values()) > 0
+
+
+def test_of_equal_aspects_the_nearer_area_wins(tmp_path):
+    net = open_net(SegNet, brightest(tmp_path), CPU, sizes=[(12, 24), (48, 96)])
+    net.segment([noise(10, 20), noise(100, 200), noise(200, 400)])
+    assert calls(net) == {(1, 3, 12, 24): 1, (1, 3, 48, 96): 2}
+
+
+def test_a_fixed_batch_is_filled_up(backend, tmp_path):
+    net = open_net(SegNet, brightest(tmp_path, (3, 3, 24, 48)), backend, **RAW)
+    assert_segments(net, [stripes(20, 60, order) for order in ORDERS[:4]])
+    assert calls(net) == {(3, 3, 24, 48): 2}
+
+
+def test_where_sizes_come_from(tmp_path):
+    model = brightest(tmp_path)
+    with pytest.raises(trtrun.ShapeError, match=r"\?x3x\?x\?.*sizes=\[\(512, 512\)\]"):
+        open_net(SegNet, model, CPU)
+    assert open_net(SegNet, model, CPU, sizes=(8, 16)).sizes == [(8, 16)]
+    assert open_net(SegNet, model.read_bytes(), CPU, shapes=[(1, 3, 8, 12)]).sizes == [(8, 12)]
+    assert open_net(SegNet, model, CPU, profiles=[RANGE]).sizes == [(24, 48)]
+    assert open_net(SegNet, with_metadata(model, {"imgsz": "[32, 64]"}), CPU).sizes == [(32, 64)]
+
+
+def test_ready_plans(standin, tmp_path, caplog):
+    plan = tmp_path / "m.engine"
+    trtrun.build(brightest(tmp_path), plan, profiles=[RANGE])
+    for sizes, used in [(None, (24, 48)), ([(36, 60)], (36, 60))]:
+        with SegNet(plan, sizes=sizes, **RAW) as net:
+            net.warmup()
+            misses = net.engine.stats().misses
+            assert_segments(net, [stripes(20, 60)])
+            assert net.sizes == [used] and net.engine.stats().misses == misses
+    with pytest.raises(trtrun.ShapeError, match=r"sizes holds \(100, 100\).*12\.\.96"):
+        SegNet(plan, sizes=[(100, 100)])
+    assert "ImageNet's" not in caplog.text
+    SegNet(plan).close()
+    assert "ImageNet's" in caplog.text
+    assert not any(standin.live().values())
+
+
+def test_an_ultralytics_plan_brings_its_labels(standin, tmp_path):
+    plan = tmp_path / "m.engine"
+    trtrun.build(planted(tmp_path, (32, 32), {"output0": np.zeros((1, 6, 21), "f")}), plan)
+    prefix = json.dumps({"author": "Ultralytics", "names": {0: "ant", 1: "bee"}}).encode()
+    with DetectNet(struct.pack("<i", len(prefix)) + prefix + plan.read_bytes()) as net:
+        assert (net.decoder, net.labels) == ("yolov8", ["ant", "bee"])
+
+
+def test_a_jetson_defaults_to_fp16(use_standin, tmp_path, monkeypatch):
+    use_standin("8.2", integrated=True, sm=(5, 3))
+    model = planted(tmp_path, (8, 8), {"y": np.float32([[1, 2]])})
+    assert ImageNet(model).engine.precision == "fp32"
+    monkeypatch.setattr(board, "is_jetson", lambda: True)
+    assert ImageNet(model).engine.precision == "fp16"
+    assert ImageNet(model, precision="fp32").engine.precision == "fp32"
+    assert ImageNet(model, backend="cpu").classify(noise(8, 8))[0].class_id == 1
+
+
+def test_threads(backend, tmp_path):
+    net = open_net(SegNet, brightest(tmp_path), backend, sizes=[(24, 48)], streams=2, **RAW)
+
+    def work(index):
+        for step in range(6):
+            assert_segments(net, [stripes(10 + step, 60, ORDERS[(index + step) % 5])] * 2)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert sum(calls(net).values()) == 48
+
+
+@pytest.mark.parametrize(
+    "options", [{"integrated": True}, {"driver": "cuda-python"}, {"sm": (8, 7)}], ids=str
+)
+def test_memory_is_bounded_and_freed(use_standin, tmp_path, options):
+    standin = use_standin("10.3", **options)
+    net = SegNet(brightest(tmp_path), sizes=[(24, 48)], **RAW)
+    largest = stripes(200, 240)
+    assert_segments(net, [largest] * 2)
+    held = standin.live(), standin.device_bytes
+    kept = [net.segment(stripes(height, 60)[0]) for height in range(10, 200, 19)]
+    assert (standin.live(), standin.device_bytes) == held
+    net.close()
+    net.close()
+    assert not any(standin.live().values()) and not standin.kernel_modules.loaded
+    assert np.array_equal(kept[-1].overlay(alpha=0), stripes(181, 60)[0])
+    with pytest.raises(trtrun.Error, match="closed"):
+        net.segment(largest[0])
+
+
+def test_a_failed_constructor_frees_the_engine(standin, tmp_path):
+    with pytest.raises(trtrun.InputError) as failure:
+        SegNet(brightest(tmp_path), sizes=[(24, 48)], labels=["one"])
+    assert failure.traceback and not any(standin.live().values())
+
+
+@pytest.mark.parametrize(
+    "point", ["allocate", "allocate_host", "upload", "download", "synchronize"]
+)
+def test_a_failed_call_leaves_the_network_usable(use_standin, tmp_path, point):
+    standin = use_standin("10.3")
+    net = SegNet(brightest(tmp_path), sizes=[(24, 48)], **RAW)
+    net.warmup()
+    standin.fail(point)
+    with pytest.raises(trtrun.DeviceError):
+        net.segment(stripes(200, 240)[0])
+    assert_segments(net, [stripes(200, 240)])
+    net.close()
+    assert not any(standin.live().values())
+
+
+def test_a_call_waits_once_and_compiles_nothing(standin, tmp_path):
+    net = SegNet(brightest(tmp_path), sizes=[(24, 48)], **RAW)
+    net.warmup()
+    compiled = standin.calls["nvrtcCompileProgram"], standin.calls["cuModuleLoadData"]
+    second_wait = standin.fail("synchronize", nth=4)
+    for order in ORDERS[:3]:
+        result = net.segment(stripes(20, 60, order)[0])
+    assert not second_wait.fired and second_wait.remaining == 1
+    second_wait.cancel()
+    assert result.classes[0, 0] == 1
+    assert compiled == (standin.calls["nvrtcCompileProgram"], standin.calls["cuModuleLoadData"])
