@@ -7,9 +7,9 @@ from setuptools import find_packages, setup
 
 INIT = (Path(__file__).resolve().parent / "trtrun" / "__init__.py").read_text(encoding="utf-8")
 
-# The demo's photo is a sample file of one of these. Matplotlib has no wheel for a Nano's Python.
-PHOTO = ['imageio<2.16; python_version<"3.7"', 'matplotlib>=3.4; python_version>="3.7"']
-DEMO = ["pillow>=8.3.2", "tqdm", *PHOTO]
+# imageio is never imported: it brings the demo's photo, which its later releases leave out.
+DEMO = ["pillow>=8.3.2", "tqdm", "imageio<2.16"]
+TEST = ["onnx", "onnxruntime", "pytest", "pytest-timeout", 'matplotlib; python_version>="3.7"']
 KERNELS = ["kernels/*.cu", "kernels/*.cuh", "kernels/prebuilt/*.fatbin"]
 
 setup(
@@ -38,7 +38,7 @@ setup(
         "bench": ["matplotlib", 'nvidia-ml-py; platform_machine!="aarch64"'],
         "opencv": ["opencv-python"],
         "demo": [*DEMO, 'onnxruntime; platform_machine!="aarch64"'],
-        "test": [*DEMO, "onnx", "onnxruntime", "pytest", "pytest-timeout"],
+        "test": DEMO + TEST,
     },
     classifiers=[
         "Environment :: GPU :: NVIDIA CUDA",

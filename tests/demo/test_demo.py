@@ -63,8 +63,8 @@ def test_a_bad_photo_is_refused_before_any_download(mirror, run_cli, tmp_path, n
     assert "cannot read the photo" in err
 
 
-def test_the_sample_is_a_photo():
-    assert np.asarray(photo.read(photo.find_sample())).std() > 20
+def test_the_sample_is_the_cat():
+    assert photo.read(photo.find_sample()).size == (451, 300)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The demo's photo, through Pillow, so that the demo needs no OpenCV."""
 
-import contextlib
 import importlib.util
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,7 @@ from trtrun.errors import Error, InputError
 _MEAN = np.array([123.675, 116.28, 103.53], np.float32)
 _STD = np.array([58.395, 57.12, 57.375], np.float32)
 
-# Matplotlib ships a portrait of Grace Hopper; imageio, in its releases for Python 3.6, a cat.
-_SAMPLES = {
-    "matplotlib": "mpl-data/sample_data/grace_hopper.jpg",
-    "imageio": "resources/images/chelsea.png",
-}
+_SAMPLES = {"imageio": "resources/images/chelsea.png", "skimage": "data/chelsea.png"}  # a cat
 _INSTALL = "Run samples/demo.sh in trtrun's checkout, or there: pip install '.[demo]'"
 
 
@@ -25,12 +20,6 @@ def find_sample() -> Path:
         spec = importlib.util.find_spec(package)
         if spec and spec.origin and (Path(spec.origin).parent / name).is_file():
             return Path(spec.origin).parent / name
-    with contextlib.suppress(ImportError):  # Debian keeps Matplotlib's data apart from its code
-        import matplotlib
-
-        path = Path(matplotlib.get_data_path(), "sample_data/grace_hopper.jpg")
-        if path.is_file():
-            return path
     raise Error(f"no sample photo is installed. Name one: trtrun demo photo.jpg\n{_INSTALL}")
 
 

@@ -1,5 +1,6 @@
 """What the self-test runs in each child: a tiny network through an Engine, against NumPy."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, Iterable
 
@@ -15,6 +16,8 @@ _A, _B, _C, _D = (1, 3, 32, 64), (1, 3, 64, 32), (2, 3, 24, 40), (1, 3, 17, 9)
 _RANGE = Profile({"x": ((1, 3, 8, 8), (1, 3, 48, 48), (2, 3, 96, 96))})
 _TOLERANCE = 1e-2  # TensorRT may compute in TF32; a stale or misplaced buffer is off by about 1
 _THREADS = 4
+
+_seeds = itertools.count()  # fresh data for every call, or a stale answer would pass
 
 
 class CheckFailed(Error):
@@ -64,7 +67,7 @@ def graphs(model: str, options: Dict[str, Any]) -> None:
 def threads(model: str, options: Dict[str, Any]) -> None:
     with _open(model, options) as engine, ThreadPoolExecutor(_THREADS) as pool:
         shapes = [_A, _B, _C, _D] * 6
-        for job in [pool.submit(_compare, engine, shapes[i:], i) for i in range(_THREADS)]:
+        for job in [pool.submit(_compare, engine, shapes[i:]) for i in range(_THREADS)]:
             job.result()
 
 
@@ -72,10 +75,9 @@ def _open(model: str, options: Dict[str, Any]) -> Engine:
     return Engine(model, shapes=[_A, _B], profiles=[_RANGE], **options)
 
 
-def _compare(engine: Engine, shapes: Iterable[Shape], seed: int = 0) -> None:
-    random = np.random.RandomState(seed)
+def _compare(engine: Engine, shapes: Iterable[Shape]) -> None:
     for shape in shapes:
-        x = random.standard_normal(shape).astype(np.float32)
+        x = np.random.RandomState(next(_seeds)).standard_normal(shape).astype(np.float32)
         found = engine.infer(x)["y"]
         expected = _convolve(np.maximum(_convolve(x, _kernel(8, 3)), 0), _kernel(4, 8))
         if found.shape != expected.shape:
