@@ -9,7 +9,7 @@ from trtrun.cli.vision_flags import output_options, source_options
 from trtrun.cli.vision_report import Report, run_loop
 from trtrun.errors import InputError
 from trtrun.vision import DetectNet, VideoOutput, VideoSource
-from trtrun.vision.detectnet import _overlay_parts as overlay_parts
+from trtrun.vision.detectnet import overlay_parts
 from trtrun.vision.networks import DETECTOR_NAMES
 from trtrun.vision.recognition import DECODERS
 

@@ -129,7 +129,7 @@ class DetectNet(Network):
         pixel_format: Optional[str] = None,
     ) -> np.ndarray:
         """A new RGB picture: the image with the parts of each detection that `show` lists."""
-        parts, alpha = _overlay_parts(show), options.opacity(alpha)
+        parts, alpha = overlay_parts(show), options.opacity(alpha)
         picture = read_frame(image, pixel_format).to_rgb()
         for found in reversed(detections):
             known = found.class_id < len(self.colors)
@@ -203,7 +203,7 @@ def _decode_candidates(rows: np.ndarray, decoder: Decoder) -> Tuple[np.ndarray, 
     return decoder.corners(rows[:, 0].astype(np.intp), rows[:, 3:]), rows[:, 2], rows[:, 1]
 
 
-def _overlay_parts(show: str) -> Set[str]:
+def overlay_parts(show: str) -> Set[str]:
     words = [word for word in re.split(r"[,|\s]+", str(show)) if word]
     choices = list(_OVERLAY_WORDS)
     return {p for word in words for p in _OVERLAY_WORDS[options.one_of(word, "show", choices)]}
