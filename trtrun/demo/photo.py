@@ -48,4 +48,4 @@ def to_tensor(image: Any, height: int, width: int) -> np.ndarray:
     from PIL import ImageOps
 
     pixels = np.asarray(ImageOps.fit(image, (width, height)), np.float32)
-    return ((pixels - _MEAN) / _STD).transpose(2, 0, 1)[None]
+    return np.ascontiguousarray(((pixels - _MEAN) / _STD).transpose(2, 0, 1)[None])

@@ -14,7 +14,8 @@ from trtrun.profiles import Profile, Shape, format_shape
 
 _DECLARED = [(1, 3, 224, 224), (1, 3, 256, 320)]
 _RANGE = Profile({INPUT: ((1, 3, 160, 160), (1, 3, 288, 288), (1, 3, 384, 384))})
-_CALLS = [*_DECLARED, (1, 3, 320, 256)] * 3
+_SHAPES = [*_DECLARED, (1, 3, 320, 256)]
+_ROUNDS = 4
 _TOP = 3
 
 _OWN_MODEL = """The demo's model cannot be fetched, but a model of your own needs no network:
@@ -78,9 +79,12 @@ def run(photo_path: Optional[Path] = None, backend: str = "auto") -> Tour:
         labels = resnet.fetch_labels().read_text(encoding="utf-8").splitlines()
     except DownloadError as error:
         raise DownloadError(f"{error}\n\n{_OWN_MODEL}") from error
+    tensors = [photo.to_tensor(image, *shape[2:]) for shape in _SHAPES]
     with Engine(model, shapes=_DECLARED, profiles=[_RANGE], backend=backend) as engine:
-        engine.warmup()
-        calls = [_classify(engine, photo.to_tensor(image, *shape[2:]), labels) for shape in _CALLS]
+        calls = []
+        for _ in range(_ROUNDS):
+            engine.warmup()  # also waits for a context that is being bound in the background
+            calls += [_classify(engine, tensor, labels) for tensor in tensors]
         profiles = [str(profile) for profile in engine.profiles]
         return Tour(model, photo_path, engine.backend, engine.description, profiles, calls)
 

@@ -53,7 +53,9 @@ def profiles(model: str, options: Dict[str, Any]) -> None:
 def dispatch(model: str, options: Dict[str, Any]) -> None:
     """A, B, A, between shapes that start on the spare context and earn their own."""
     with _open(model, options) as engine:
-        _compare(engine, [_A, _B, _A, _C, _D] * 10)
+        for _ in range(3):
+            _compare(engine, [_A, _B, _A, _C, _D] * 4)
+            engine.warmup()  # waits for a context that is being bound in the background
 
 
 def graphs(model: str, options: Dict[str, Any]) -> None:
