@@ -1,0 +1,51 @@
+"""What the builder is given and what it gives back: plain values that can cross processes."""
+
+from typing import Dict, NamedTuple, Optional, Tuple
+
+from trtrun.errors import BuildError
+from trtrun.profiles import Profile, Shape, TensorInfo
+
+
+class Node(NamedTuple):
+    name: str
+    op_type: str
+    inputs: Tuple[str, ...]
+    outputs: Tuple[str, ...]
+
+
+class Calibration(NamedTuple):
+    """A calibration cache, or else the one shape that the samples have."""
+
+    table: Optional[bytes]
+    profile: Profile
+
+
+class Job(NamedTuple):
+    label: str
+    onnx: bytes
+    path: Optional[str]  # where external weights are looked for
+    opset: int
+    inputs: Tuple[TensorInfo, ...]
+    nodes: Tuple[Node, ...]  # in the order that `onnx` has them
+    profiles: Tuple[Profile, ...]
+    precision: str
+    keep_fp32: Tuple[str, ...]  # node names
+    tf32: bool
+    calibration: Optional[Calibration]
+    workspace: int
+    tactic_sources: Dict[str, bool]
+    plugins: Tuple[str, ...]
+    dla_core: Optional[int]
+    gpu_fallback: bool
+    timing_cache: bytes
+
+
+class Built(NamedTuple):
+    plan: bytes
+    timing_cache: bytes
+    # The parsed network's output dims at each profile's opt; -1 where it cannot tell.
+    output_dims: Dict[Profile, Dict[str, Shape]]
+
+
+class RetryableError(BuildError):
+    """A failure that more tactic sources might cure."""

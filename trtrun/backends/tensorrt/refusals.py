@@ -1,0 +1,137 @@
+"""Why TensorRT refused a model: its own reason, the node, and the obstacle."""
+
+import re
+from typing import Any, Iterator, List, Optional, Tuple
+
+from trtrun.backends.tensorrt.job import Job, Node
+from trtrun.backends.tensorrt.library import Library
+from trtrun.units import format_bytes
+
+# No call gives these, so they go by version: (the first version that is past it, the limit).
+_HIGHEST_OPSETS = (((8, 4), 13), ((9, 0), 17))
+_FIRST_VERSIONS = {
+    "NonZero": (8, 5),
+    "GridSample": (8, 5),
+    "NonMaxSuppression": (8, 5),
+    "LayerNormalization": (8, 6),
+}
+_NOT_IN_RTX = ("NonZero", "NonMaxSuppression")
+_INPUT_TYPES = ("float32", "float16", "float64", "int8", "int32", "int64", "bool")
+
+SWAP_ADVICE = (
+    "Add swap on disk (sudo fallocate -l 4G /swapfile; sudo chmod 600 /swapfile; sudo mkswap "
+    "/swapfile; sudo swapon /swapfile), close other programs, or build with a smaller workspace=, "
+    "smaller shapes or tactic_sources='none'."
+)
+
+
+def explain_parser(library: Library, job: Job, parser: Any) -> str:
+    reasons: List[str] = []
+    blamed: List[Node] = []
+    for index in range(parser.num_errors):
+        error = parser.get_error(index)
+        node = _failed_node(job, error)
+        blamed += [node] if node else []
+        reasons.append(f"{_describe(node)}: {error.desc()}" if node else error.desc())
+    logged = library.take_errors()
+    if logged:  # a parser error is often a bare assertion, and the cause is in the log
+        reasons.append(f"TensorRT's log: {logged}")
+    unknown = [node for node in blamed if not parser.supports_operator(node.op_type)]
+    advice = [_missing_operator(library, node) for node in _one_per_type(unknown)]
+    advice += _unreadable_inputs(library, job)
+    limit = next((opset for past, opset in _HIGHEST_OPSETS if _is_before(library, past)), None)
+    if limit and job.opset > limit:
+        advice.append(
+            f"The model has opset {job.opset}, but this TensorRT reads up to opset {limit}. "
+            f"Export it again with opset {limit}."
+        )
+    return _message(library, job, "parse", reasons, advice)
+
+
+def explain_builder(library: Library, job: Job, log: str) -> str:
+    blamed = [node for node in job.nodes if _mentions(log, node.name)]
+    advice = [f"The obstacle is at {_describe(node)}." for node in blamed[:3]]
+    if library.is_rtx:
+        lacking = _one_per_type([node for node in job.nodes if node.op_type in _NOT_IN_RTX])
+        advice += [_missing_operator(library, node) for node in lacking]
+    words = log.lower().replace(" ", "")
+    if "outofmemory" in words:
+        advice.append(SWAP_ADVICE)
+    elif "workspace" in words or "couldnotfindanyimplementation" in words:
+        advice.append(f"The workspace was {format_bytes(job.workspace)}: try a larger workspace=.")
+    if any(word in words for word in ("profile", "kmin", "kopt", "kmax", "dimension")):
+        listed = "; ".join(map(str, dict.fromkeys(job.profiles)))
+        advice.append(
+            f"The model must be able to run each profile's min, opt and max ({listed}). An axis "
+            "that weights depend on, such as the channels, needs one size in all profiles."
+        )
+    if job.dla_core is not None and not job.gpu_fallback:
+        advice.append("gpu_fallback=True lets the GPU run the layers that the DLA cannot.")
+    return _message(library, job, "build", [log], advice)
+
+
+def _message(library: Library, job: Job, verb: str, reasons: List[str], advice: List[str]) -> str:
+    said = [reason.strip() for reason in dict.fromkeys(reasons) if reason.strip()]
+    return "\n  ".join(
+        [
+            f"{library.name} {library.version} cannot {verb} {job.label} (opset {job.opset}).",
+            *advice,
+            *(said or ["It gave no reason."]),
+        ]
+    )
+
+
+def _failed_node(job: Job, error: Any) -> Optional[Node]:
+    if hasattr(error, "node_name"):  # the index may be one in a subgraph or an edited graph
+        return next((node for node in job.nodes if node.name == error.node_name()), None)
+    is_about_input = "importInput" in error.func()
+    return (
+        job.nodes[error.node()]
+        if 0 <= error.node() < len(job.nodes) and not is_about_input
+        else None
+    )
+
+
+def _missing_operator(library: Library, node: Node) -> str:
+    first = _FIRST_VERSIONS.get(node.op_type)
+    if first and _is_before(library, first):
+        obstacle = f"needs TensorRT {first[0]}.{first[1]} or newer"
+    else:
+        obstacle = f"is not in {library.name} {library.version}"
+    return (
+        f"The operator {node.op_type} (node '{node.name}') {obstacle}. Export the model without "
+        "it, or pass a library that implements it: plugins=['libmy_plugin.so']."
+    )
+
+
+def _unreadable_inputs(library: Library, job: Job) -> Iterator[str]:
+    for name, dtype, _ in job.inputs:
+        if dtype.name == "uint8" and not hasattr(library.trt.DataType, "UINT8"):
+            obstacle = "needs TensorRT 8.5 or newer"
+        elif dtype.name not in (*_INPUT_TYPES, "uint8"):
+            obstacle = "TensorRT lacks"
+        else:
+            continue
+        yield (
+            f"Input '{name}' has type {dtype.name}, which {obstacle}. "
+            "Export the model with a float32 or int32 input."
+        )
+
+
+def _is_before(library: Library, version: Tuple[int, int]) -> bool:
+    numbers = tuple(map(int, re.findall(r"\d+", library.version)))
+    return not library.is_rtx and numbers < version
+
+
+def _mentions(text: str, name: str) -> bool:
+    if name.isdigit():  # error codes and dims are numbers too
+        return False
+    return name in text and bool(re.search(rf"(?<![\w/.]){re.escape(name)}(?![\w/])", text))
+
+
+def _one_per_type(nodes: List[Node]) -> List[Node]:
+    return list({node.op_type: node for node in reversed(nodes)}.values())
+
+
+def _describe(node: Node) -> str:
+    return f"node '{node.name}' ({node.op_type})"

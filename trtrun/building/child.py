@@ -1,0 +1,88 @@
+"""The process that builds. `trtrun.building.parent` starts it and reads what it sends.
+
+Each message is a pair: "log", "stage", "sample" (answered with the next one), "built" or "error",
+and its content.
+"""
+
+import contextlib
+import ctypes
+import logging
+import os
+import signal
+import threading
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from trtrun.backends.tensorrt import builder, library, precision
+from trtrun.backends.tensorrt.job import Job
+from trtrun.errors import BuildError, Error
+
+_PR_SET_PDEATHSIG = 1
+
+
+class _Channel(logging.Handler):
+    """The line to the parent. TensorRT logs from several threads."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__()
+        self.connection = Connection(descriptor)
+        self._sending = threading.RLock()
+
+    def send(self, kind: str, content: Any = None) -> None:
+        with self._sending:
+            self.connection.send((kind, content))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send("log", (record.name, record.levelno, record.getMessage()))
+
+    def next_sample(self) -> Any:
+        self.send("sample")
+        return self.connection.recv()
+
+
+def main(descriptor: int, parent: int) -> None:
+    _die_first(parent)
+    channel = _Channel(descriptor)
+    log_level, job = channel.connection.recv()
+    logging.getLogger("trtrun").setLevel(log_level)
+    logging.getLogger("trtrun").addHandler(channel)
+    logging.getLogger("trtrun").propagate = False
+    try:
+        job = _convert(job, channel)
+        built = builder.build_plan(
+            job, channel.next_sample, lambda stage: channel.send("stage", stage)
+        )
+        channel.send("built", built)
+    except Error as error:
+        channel.send("error", error)
+    except MemoryError:
+        channel.send("error", MemoryError())
+    except Exception:
+        text = traceback.format_exc()
+        channel.send("error", BuildError(f"the build of {job.label} failed:\n{text}"))
+
+
+def _convert(job: Job, channel: _Channel) -> Job:
+    if job.precision != "fp16" or not precision.is_strongly_typed(library.load()):
+        return job
+    channel.send("stage", "converting to fp16")
+    try:
+        from trtrun.building.half import to_fp16
+    except ImportError as error:
+        raise BuildError(
+            "this TensorRT takes its precision from the model, and converting the model to fp16 "
+            f"needs two packages ({error}): pip install onnx onnxruntime"
+        ) from None
+    return job._replace(onnx=to_fp16(job.onnx, job.path, job.keep_fp32))
+
+
+def _die_first(parent: int) -> None:
+    """Die with the parent, and before any other program when memory runs out."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(1)
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")

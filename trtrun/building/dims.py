@@ -1,0 +1,122 @@
+"""Output dims as a plan and as ONNX Runtime compute them. Parsers have got them wrong."""
+
+import contextlib
+import logging
+from typing import Dict, List, Mapping, Optional, Sequence, Tuple
+
+from trtrun.backends.cpu import CpuPlan
+from trtrun.backends.interface import Plan
+from trtrun.building import planning
+from trtrun.building.onnx_edit import output_aliases, prepare_for_parser
+from trtrun.building.onnx_model import Model
+from trtrun.errors import BuildError, DeviceError, ModelError, ShapeError
+from trtrun.profiles import Profile, Shape, TensorInfo, format_shape, volume
+
+_log = logging.getLogger(__name__)
+
+Dims = Dict[str, Shape]
+
+_CHEAP_ELEMENTS = 1 << 20
+
+
+def open_cpu_plan(model: Model, profiles: Sequence[Profile]) -> CpuPlan:
+    aliases = output_aliases(model)
+    return CpuPlan(
+        prepare_for_parser(model, profiles, inline_weights=True),
+        planning.served_inputs(model.inputs, profiles),
+        [info._replace(name=aliases.get(info.name, info.name)) for info in model.outputs],
+        model.shape_inputs,
+        model.late_outputs,
+        profiles,
+    )
+
+
+def cpu_outputs(plan: CpuPlan) -> Tuple[TensorInfo, ...]:
+    """The outputs with -1 where a dim varies. The shapes that a file declares are only hints."""
+    found: List[Dims] = []
+    saw_all_corners = True
+    for index, profile in enumerate(plan.profiles):
+        is_cheap = sum(volume(r.max) for r in profile.shapes.values()) <= _CHEAP_ELEMENTS
+        saw_all_corners &= is_cheap or profile.is_exact
+        for corner in ("min", "opt", "max") if is_cheap else ("min", "opt"):
+            try:
+                found.append(_dims_at(plan, index, profile, corner))
+            except ShapeError:
+                saw_all_corners = False
+
+    def describe(info: TensorInfo) -> TensorInfo:
+        columns = list(zip(*(dims[info.name] for dims in found)))
+        declared = info.shape if len(info.shape) == len(columns) else (-1,) * len(columns)
+        shape = tuple(
+            sizes[0] if len(set(sizes)) == 1 and (saw_all_corners or sizes[0] == hint) else -1
+            for sizes, hint in zip(columns, declared)
+        )
+        return info._replace(shape=shape) if found else info
+
+    return tuple(map(describe, plan.outputs))
+
+
+def check_output_dims(
+    model: Model, profiles: Sequence[Profile], parsed: Mapping[Profile, Dims], plan: Optional[Plan]
+) -> None:
+    """Compare a new plan with ONNX Runtime at each profile's opt. `profiles` are as built."""
+    distinct = list(dict.fromkeys(profiles))
+    try:
+        reference = open_cpu_plan(model, distinct)
+    except (DeviceError, ModelError) as error:
+        _log.info("The plan's output dims are not checked: %s", error)
+        return
+    with contextlib.closing(reference):
+        for profile in distinct:
+            try:
+                expected = _dims_at(reference, 0, profile, "opt")
+            except (ShapeError, MemoryError) as error:
+                _log.info("The plan's output dims at %s are not checked: %s", profile, error)
+                continue
+            known = parsed[profile]
+            _compare(model, profile, known, expected)
+            is_decided = all(
+                -1 not in known.get(name, (-1,)) or name in model.late_outputs for name in expected
+            )
+            if plan is not None and not (plan.compiles_kernels and is_decided):
+                _check_context(model, plan, profiles.index(profile), profile, expected)
+
+
+def _check_context(model: Model, plan: Plan, index: int, profile: Profile, expected: Dims) -> None:
+    index = min(index, len(plan.profiles) - 1)  # a static network keeps one profile
+    try:
+        got = _dims_at(plan, index, profile, "opt")
+    except ShapeError as error:
+        raise BuildError(
+            f"the plan built from {model.label} cannot run the opt shapes of {profile}, which "
+            f"ONNX Runtime can: {error}"
+        ) from None
+    _compare(model, profile, got, expected)
+
+
+def _dims_at(plan: Plan, index: int, profile: Profile, corner: str) -> Dims:
+    shapes = {info.name: getattr(profile.shapes[info.name], corner) for info in plan.inputs}
+    values = {name: getattr(profile.values[name], corner) for name in plan.shape_inputs}
+    with plan.device.active(), contextlib.closing(plan.device.create_stream()) as stream:
+        context = plan.create_context(index, stream, share_scratch=True, one_shape=profile.is_exact)
+        with contextlib.closing(context), contextlib.ExitStack() as stack:
+            if context.needs_scratch:
+                scratch = plan.device.allocate(plan.scratch_bytes())
+                stack.callback(scratch.release)
+                context.attach_scratch(scratch)
+            return context.set_shapes(shapes, values)
+
+
+def _compare(model: Model, profile: Profile, got: Dims, expected: Dims) -> None:
+    for name, shape in got.items():
+        wanted = expected.get(name, shape)
+        if len(shape) != len(wanted) or any(
+            a != b and -1 not in (a, b) for a, b in zip(shape, wanted)
+        ):
+            at = ", ".join(f"{n}:{format_shape(r.opt)}" for n, r in profile.shapes.items())
+            raise BuildError(
+                f"TensorRT gives output '{name}' of {model.label} the shape {format_shape(shape)} "
+                f"at {at}, but the ONNX graph computes {format_shape(wanted)}. Its parser has "
+                "misread the model, so the plan was not kept. Fold the model's constants "
+                "(onnxsim does), export it with another opset, or use a newer TensorRT."
+            )

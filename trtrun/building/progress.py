@@ -1,0 +1,57 @@
+"""Signs of life from a long build: a line on the terminal, and now and then one in the log."""
+
+import contextlib
+import logging
+import shutil
+import sys
+import time
+from typing import Any
+
+_log = logging.getLogger(__name__)
+
+_SECONDS_BEFORE_SHOWING = 2.0
+_SECONDS_BETWEEN_LOG_LINES = 30.0
+
+
+class Progress:
+    def __init__(self, label: str) -> None:
+        self.stage = "starting"
+        self._label = label
+        self._start = self._last_logged = time.monotonic()
+        self._shown = ""
+
+    def __enter__(self) -> "Progress":
+        _log.info("Building %s. On a board this can take minutes, once.", self._label)
+        return self
+
+    def __exit__(self, error_type: Any, *_: Any) -> None:
+        self.clear()
+        if error_type is None:
+            _log.info("Built %s in %s.", self._label, self._elapsed())
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        line = f"Building {self._label}: {self._elapsed()}, {self.stage}"
+        if now - self._last_logged >= _SECONDS_BETWEEN_LOG_LINES:
+            self._last_logged = now
+            self.clear()
+            _log.info("%s", line)
+        if now - self._start >= _SECONDS_BEFORE_SHOWING:
+            self._show(line)
+
+    def clear(self) -> None:
+        """Make room for a log line."""
+        self._show("")
+
+    def _show(self, line: str) -> None:
+        if line == self._shown:
+            return
+        self._shown = line
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # no stderr, or a closed one
+            if sys.stderr.isatty():
+                sys.stderr.write("\r\x1b[K" + line[: shutil.get_terminal_size().columns - 1])
+                sys.stderr.flush()
+
+    def _elapsed(self) -> str:
+        minutes, seconds = divmod(round(time.monotonic() - self._start), 60)
+        return f"{minutes}:{seconds:02}"

@@ -1,0 +1,166 @@
+"""One plan that is wanted: its key in the cache, and how to build it."""
+
+import contextlib
+import difflib
+import fnmatch
+import hashlib
+import json
+import logging
+from pathlib import Path
+from typing import List, Optional, Sequence, Tuple
+
+from trtrun import board
+from trtrun.backends.tensorrt import library as tensorrt_library
+from trtrun.backends.tensorrt.job import Built, Job, Node, RetryableError
+from trtrun.backends.tensorrt.precision import is_strongly_typed
+from trtrun.building import cache, planning
+from trtrun.building.calibration import CalibrationData
+from trtrun.building.onnx_edit import prepare_for_parser
+from trtrun.building.onnx_model import Model
+from trtrun.building.options import WITHOUT_LIBRARIES, BuildOptions
+from trtrun.building.parent import build_in_child
+from trtrun.cuda.device import Device
+from trtrun.errors import BuildError, InputError
+from trtrun.profiles import Profile
+from trtrun.units import GIB, MIB
+
+_log = logging.getLogger(__name__)
+
+# Raise this when the same model and options would now give a different plan.
+_RECIPE_VERSION = 1
+_SMALL_BOARD = 4 * GIB
+
+
+class Recipe(contextlib.AbstractContextManager):
+    def __init__(
+        self,
+        model: Model,
+        profiles: Sequence[Profile],
+        streams: int,
+        options: BuildOptions,
+        device: Optional[Device],
+    ) -> None:
+        self.model, self.options, self.device = model, options, device
+        shares = tensorrt_library.load().shares_profiles
+        self.profiles = tuple(profiles if shares else planning.repeat_profiles(profiles, streams))
+        self._distinct = profiles
+        self._kept = _match_nodes(model, options.keep_fp32)
+        _check_int8(model, options)
+        self._samples = None
+        if options.calibration is not None:
+            self._samples = CalibrationData(options.calibration, model, profiles)
+        by_content = options._replace(
+            keep_fp32=self._kept,
+            plugins=tuple(
+                hashlib.sha256(Path(p).read_bytes()).hexdigest() for p in options.plugins
+            ),
+            calibration=self._samples and self._samples.digest,
+        )
+        ranges = [[dict(p.shapes), dict(p.values)] for p in self.profiles]
+        parts = [_RECIPE_VERSION, model.digest(), ranges, by_content, platform(device)]
+        self.key = json.dumps(parts, sort_keys=True)
+        shapes = "; ".join(map(str, profiles))
+        self.note = f"{model.label}, {options.precision}, {shapes}, {platform(device)}"
+
+    def __exit__(self, *_: object) -> None:
+        if self._samples:
+            self._samples.close()
+
+    def build(self) -> Built:
+        job = self._job()
+        is_small = board.total_memory() <= _SMALL_BOARD
+        built = None
+        if is_small and self.options.tactic_sources is None:
+            try:
+                lean = job._replace(tactic_sources=WITHOUT_LIBRARIES)
+                built = build_in_child(lean, self._samples or ())
+            except RetryableError as error:
+                _log.debug("Without cuDNN and cuBLAS: %s", error)
+                _log.info("That failed without cuDNN and cuBLAS. Trying again with them.")
+        try:
+            built = built or build_in_child(job, self._samples or ())
+        except RetryableError as error:
+            lacks_some = not all(job.tactic_sources.values())
+            advice = "\n  The sources that tactic_sources= leaves out may be needed."
+            raise BuildError(f"{error}{advice if lacks_some else ''}") from None
+        if built.timing_cache and built.timing_cache != job.timing_cache:
+            cache.write("timing", platform(self.device), built.timing_cache, platform(self.device))
+        return built
+
+    def _job(self) -> Job:
+        model, options = self.model, self.options
+        default_workspace = min(GIB, max(16 * MIB, board.available_memory() // 4))
+        return Job(
+            label=model.label,
+            onnx=prepare_for_parser(model, self._distinct),
+            path=str(model.path) if model.external_files else None,
+            opset=model.opset,
+            inputs=model.inputs,
+            nodes=tuple(
+                Node(node.name, node.op_type, tuple(node.inputs), tuple(node.outputs))
+                for node in model.nodes
+            ),
+            profiles=self.profiles,
+            precision=options.precision,
+            keep_fp32=self._kept,
+            tf32=options.tf32,
+            calibration=self._samples.for_job if self._samples else None,
+            workspace=options.workspace or default_workspace,
+            tactic_sources=options.tactic_sources or {},
+            plugins=options.plugins,
+            dla_core=options.dla_core,
+            gpu_fallback=options.gpu_fallback,
+            timing_cache=cache.read("timing", platform(self.device)) or b"",
+        )
+
+
+def platform(device: Optional[Device]) -> str:
+    """Everything about this machine that a plan, or a timing, holds for."""
+    library = tensorrt_library.load()
+    gpu = "no GPU"
+    if device is not None:
+        info = device.info
+        gpu = "{} (SM {}.{}, CUDA {}.{})".format(
+            info.name, *info.compute_capability, *info.cuda_version
+        )
+    return f"{library.name} {library.version} on {gpu}"
+
+
+def _match_nodes(model: Model, patterns: Sequence[str]) -> Tuple[str, ...]:
+    """The names of the nodes that have one of these names or types, or fit one as a pattern."""
+    names: List[str] = []
+    for pattern in patterns:
+        found = [node.name for node in model.nodes if pattern in (node.name, node.op_type)]
+        found = found or [n.name for n in model.nodes if fnmatch.fnmatchcase(n.name, pattern)]
+        if not found:
+            known = list(dict.fromkeys(w for n in model.nodes for w in (n.name, n.op_type)))
+            close = difflib.get_close_matches(pattern, known) or known[:6]
+            raise InputError(
+                f"keep_fp32 names {pattern!r}, but {model.label} has no such node. It takes node "
+                f"names, operator types or patterns with *, such as {', '.join(map(repr, close))}."
+            )
+        names += found
+    return tuple(sorted(set(names)))
+
+
+def _check_int8(model: Model, options: BuildOptions) -> None:
+    if options.precision != "int8":
+        return
+    library = tensorrt_library.load()
+    if any(node.op_type == "DequantizeLinear" for node in model.nodes):
+        if options.calibration is not None:
+            raise InputError(
+                f"{model.label} is already quantized, and TensorRT uses the scales in it. "
+                "Leave calibration= out."
+            )
+    elif is_strongly_typed(library):
+        raise BuildError(
+            f"{library.name} {library.version} cannot calibrate, so int8 needs a model that is "
+            f"already quantized, and {model.label} has no DequantizeLinear nodes. Quantize it "
+            "first (NVIDIA's Model Optimizer does), or use precision='fp16'."
+        )
+    elif options.calibration is None:
+        raise InputError(
+            "int8 needs calibration= (--calib): a folder of .npy or .npz files, an iterable of "
+            "inputs, or a calibration cache. About 500 typical inputs are enough."
+        )
