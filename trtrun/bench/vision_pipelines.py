@@ -72,38 +72,40 @@ def _segmenter(infer: Infer) -> Pipeline:
     """To save time it upsamples only the classes that win a cell, and only to the input's size."""
     cv2, size = opencv.load(), (_DEEPLAB_SIDE, _DEEPLAB_SIDE)
     tensor = np.empty((1, 3, *size), np.float32)
-    normalised = (np.arange(256, dtype=np.float32) - 128) / 128
+    resized, channels = np.empty((*size, 3), np.uint8), list(np.empty((3, *size), np.uint8))
+    best, scores = np.empty((2, *size), np.float32)
+    rows = np.arange(_FRAME_HEIGHT) * _DEEPLAB_SIDE // _FRAME_HEIGHT
 
     def segment(frame: np.ndarray) -> np.ndarray:
-        for plane, channel in zip(tensor[0], cv2.split(cv2.resize(frame, size))):
-            cv2.LUT(channel, normalised, dst=plane)
+        cv2.split(cv2.resize(frame, size, dst=resized), channels)
+        for plane, channel in zip(tensor[0], channels):
+            cv2.addWeighted(channel, 1 / 128, channel, 0, -1, dst=plane, dtype=cv2.CV_32F)
         logits = infer({"input": tensor})["logits"][0]
-        first, *others = np.unique(logits.argmax(axis=0)).tolist()
-        classes, best = np.full(size, first, np.uint8), cv2.resize(logits[first], size)
-        for class_id in others:
-            scores = cv2.resize(logits[class_id], size)
-            np.copyto(classes, class_id, where=scores > best)
+        first, *others = np.unique(logits.argmax(axis=0)).astype(np.uint8)
+        classes = np.full(size, first, np.uint8)
+        cv2.resize(logits[first], size, dst=best)
+        for class_id in others:  # in rising order, so the later winner has the greater id
+            cv2.resize(logits[class_id], size, dst=scores)
+            np.maximum(classes, (scores > best).view(np.uint8) * class_id, out=classes)
             np.maximum(best, scores, out=best)
-        return cv2.resize(classes, frame.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+        wide = cv2.resize(classes, (_FRAME_WIDTH, _DEEPLAB_SIDE), interpolation=cv2.INTER_NEAREST)
+        return wide.take(rows, axis=0)  # faster than OpenCV at repeating rows
 
     return segment
 
 
 def _detector(infer: Infer) -> Pipeline:
     cv2, side = opencv.load(), _YOLOX_SIDE
-    tensor = np.empty((1, 3, side, side), np.float32)
+    ratio, height = side / _FRAME_WIDTH, _FRAME_HEIGHT * side // _FRAME_WIDTH
+    resized, channels = np.empty((height, side, 3), np.uint8), np.empty((3, height, side), np.uint8)
+    tensor = np.full((1, 3, side, side), 114, np.float32)
     grid = np.array(
         [(x, y, s) for s in (8, 16, 32) for y in range(side // s) for x in range(side // s)], "f"
     )
 
     def detect(frame: np.ndarray) -> List[Tuple[Any, ...]]:
-        rows, columns = frame.shape[:2]
-        ratio = side / max(rows, columns)
-        height, width = rows * side // max(rows, columns), columns * side // max(rows, columns)
-        red, green, blue = cv2.split(cv2.resize(frame, (width, height)))
-        tensor[0, :, height:] = tensor[0, :, :, width:] = 114
-        for plane, channel in zip(tensor[0], (blue, green, red)):
-            plane[:height, :width] = channel
+        cv2.split(cv2.resize(frame, (side, height), dst=resized), list(channels))
+        tensor[0, :, :height] = channels[::-1]
         output = infer({"images": tensor})["output"][0]
 
         likely = np.flatnonzero(output[:, 4] >= _THRESHOLD)  # no score is above its objectness
@@ -113,7 +115,7 @@ def _detector(infer: Infer) -> Pipeline:
         corners = (found[:, :2] + cells[:, :2]) * cells[:, 2:] / ratio - sizes / 2
         apart = np.hstack([corners + class_ids[:, None] * 8192.0, sizes])  # one NMS, all classes
         kept = np.ravel(cv2.dnn.NMSBoxes(apart.tolist(), scores.tolist(), _THRESHOLD, _NMS_IOU))
-        boxes = np.clip(np.hstack([corners, corners + sizes]), 0, (columns, rows) * 2)
+        boxes = np.clip(np.hstack([corners, corners + sizes]), 0, (_FRAME_WIDTH, _FRAME_HEIGHT) * 2)
         return [(class_ids[i], scores[i], *boxes[i].tolist()) for i in kept]
 
     return detect

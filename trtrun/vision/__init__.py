@@ -6,6 +6,7 @@ from trtrun.vision.images import load_image, save_image
 from trtrun.vision.networks import find_network
 from trtrun.vision.segmentation import Segmentation
 from trtrun.vision.segnet import SegNet
+from trtrun.vision.video_inputs import VideoError
 from trtrun.vision.video_output import VideoOutput
 from trtrun.vision.video_source import VideoSource
 
@@ -16,6 +17,7 @@ __all__ = [
     "Prediction",
     "SegNet",
     "Segmentation",
+    "VideoError",
     "VideoOutput",
     "VideoSource",
     "find_network",

@@ -100,7 +100,8 @@ def _from_cells(size: Size, strides: Sequence[int]) -> Callable[..., np.ndarray]
                 "the detector's box sizes are in pixels, not the logarithms that its family gives. "
                 "If it is a YOLOX that decodes them itself, pass decoder='yolox-decoded'."
             )
-        return _from_centres(box[:, :2] + cells[index], np.exp(box[:, 2:])) * scales[index]
+        centres = box[:, :2] + cells.take(index, axis=0)
+        return _from_centres(centres, np.exp(box[:, 2:])) * scales.take(index, axis=0)
 
     return corners
 

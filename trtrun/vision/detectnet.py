@@ -178,13 +178,15 @@ class DetectNet(Network):
             boxes, scores, class_ids = _decode_candidates(reduced, decoder)
         else:
             return []
-        kept = geometry.suppress(boxes, class_ids, self._nms_iou)
         detections = []
-        for box, score, class_id in zip(*(x[kept].tolist() for x in (boxes, scores, class_ids))):
-            edges = geometry.in_frame(box, placement)
-            class_id = int(class_id) + self._first_id
-            if edges and self._label(class_id) != "void":  # jetson-inference drops that class too
-                detections.append(Detection(class_id, self._label(class_id), score, *edges))
+        for index in geometry.suppress(boxes, class_ids, self._nms_iou):
+            class_id = int(class_ids[index]) + self._first_id
+            label, edges = (
+                self._label(class_id),
+                geometry.in_frame(boxes[index].tolist(), placement),
+            )
+            if edges and label != "void":  # jetson-inference drops that class too
+                detections.append(Detection(class_id, label, float(scores[index]), *edges))
         return detections
 
     def _label(self, class_id: int) -> str:
@@ -199,7 +201,8 @@ class DetectNet(Network):
 
 
 def _decode_candidates(rows: np.ndarray, decoder: Decoder) -> Tuple[np.ndarray, ...]:
-    rows = rows[np.lexsort((rows[:, 0], -rows[:, 2]))]  # the kernel finds them in any order
+    # The kernel finds them in any order, so equal scores go by index.
+    rows = rows.take(np.lexsort((rows[:, 0], -rows[:, 2])), axis=0)
     return decoder.corners(rows[:, 0].astype(np.intp), rows[:, 3:]), rows[:, 2], rows[:, 1]
 
 
