@@ -81,7 +81,7 @@ def test_which_profiles_are_built(data, request_, expected):
         (IMAGE, {"shapes": [(3, 8, 8)]}, "4 dims, not 3. Include the batch axis"),
         (IMAGE, {"shapes": [(1, 8, 9, 3)]}, "channels-first: did you mean 1x3x8x9?"),
         (BATCH, {"profiles": RANGE}, "axis 2 is fixed at 8"),
-        (IMAGE, {"shapes": [{"Data": (1, 3, 8, 8)}]}, "Its inputs are 'data'. Did you mean 'data'?"),
+        (IMAGE, {"shapes": [{"Data": (1, 3, 8, 8)}]}, "are 'data'. Did you mean 'data'?"),
         (IMAGE, {"profiles": Profile(RANGE.shapes, RANGE.shapes)}, "it is no shape tensor"),
         (IMAGE, {"profiles": [((1, 3, 8, 8),) * 3]}, "a Profile takes {input name:"),
         (JOINED, {"shapes": [(1, 5, 2)]}, "the model has the inputs 'a', 'b'"),

@@ -112,7 +112,11 @@ def _entry_as_profile(
             raise ShapeError(f"shapes= takes single shapes, but {entry} is a range: use profiles=.")
         return entry
     if not isinstance(entry, abc.Mapping):
-        entry = {sole_input(inputs, shape_inputs): entry}
+        shape = read_shape(entry, "a shape")
+        # An Engine's dims read as fixed once pinned, yet the entry that pinned them must still do.
+        fitting = [info for info in inputs if info.shape == shape]
+        candidates = open_inputs(inputs, shape_inputs) or fitting[:1] or inputs
+        entry = {sole_input(candidates, shape_inputs): shape}
     shapes, values = {}, {}
     for name, dims in entry.items():
         if name in shape_inputs:

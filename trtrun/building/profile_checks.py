@@ -101,7 +101,7 @@ def _shape_range(info: TensorInfo, given: Optional[Range]) -> Range:
                 f"{what}: axis {axis} is fixed at {fixed}. "
                 + (
                     _layout_hint(info.shape, given.opt)
-                    or f"Keep it at {fixed}, or export the model with that axis dynamic."
+                    or f"Keep it at {fixed}: another size needs a model and profiles that vary there."
                 )
             )
     return given

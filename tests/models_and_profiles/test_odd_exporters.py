@@ -1,0 +1,109 @@
+"""Models as old exporters and hand edits leave them, through Engine."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import trtrun
+from tests.models_and_profiles import graphs
+from tests.models_and_profiles.graphs import encoded, node, value
+
+WEIGHTS = {"w": np.float32([1, 2, 3])}
+SHAPES = [(1, 2, 3), (4, 5, 3), (1, 2, 3)]
+PROFILE = trtrun.Profile({"x": ((1, 1, 3), (2, 4, 3), (4, 8, 3))})
+X, Y, W = value("x", ["n", "m", 3]), value("y", ["n", "m", 3]), value("w", [3])
+NODES = [
+    node("Add", "x w", "sum"),
+    node("Shape", "sum", "shape"),
+    node("Neg", "sum", "minus"),
+    node("Reshape", "minus shape", "y"),
+]
+
+
+def odd(inputs=(X,), outputs=(Y,), nodes=NODES, **options):
+    """y = -(x + w), by way of a shape that a stale declaration would spoil."""
+    return encoded(nodes, inputs, outputs, WEIGHTS, **options)
+
+
+def all_named(name):
+    return [helper.make_node(n.op_type, n.input, n.output, name=name) for n in NODES]
+
+
+ODDITIES = {
+    **{
+        f"dims {dim!r}": odd([value("x", [dim, dim, 3])], [value("y", [dim, dim, 3])])
+        for dim in (0, -1, None, "?", "None", "-1", "1", "size")
+    },
+    "no rank": odd([value("x", None)], [value("y", None)]),
+    "weights as inputs, IR 3": odd([W, X], ir_version=3, opset=8),
+    "weights as inputs, IR 7": odd([W, X]),
+    "output left static": odd(outputs=[value("y", [1, 2, 3])]),
+    "output of the wrong rank": odd(outputs=[value("y", [7])]),
+    "output with no type": odd(outputs=[onnx.ValueInfoProto(name="y")]),
+    "stale inner shapes": odd(value_info=[value("sum", [1, 2, 3]), value("minus", [9])]),
+    "listed twice": odd([X, X], [Y, Y]),
+    "one name for all nodes": odd(nodes=all_named("node")),
+}
+
+
+def check(path, data, option):
+    path.write_bytes(data)
+    with trtrun.Engine(path, profiles=[PROFILE], backend=option) as engine:
+        assert [(info.name, info.shape) for info in engine.inputs] == [("x", (-1, -1, 3))]
+        assert [(info.name, len(info.shape)) for info in engine.outputs] == [("y", 3)]
+        assert engine.outputs[0].shape[:2] == (-1, -1)
+        for seed, shape in enumerate(SHAPES):
+            x = np.random.RandomState(seed).rand(*shape).astype(np.float32)
+            y = engine.infer(x)["y"]
+            assert y.shape == shape
+            np.testing.assert_allclose(y, -(x + WEIGHTS["w"]), rtol=1e-5)
+    assert path.read_bytes() == data
+
+
+@pytest.mark.parametrize("name", ODDITIES)
+def test_each_oddity_on_the_cpu(name, tmp_path):
+    check(tmp_path / "odd.onnx", ODDITIES[name], "cpu")
+
+
+@pytest.mark.parametrize("name", ["no rank", "weights as inputs, IR 3", "output with no type"])
+def test_oddities_that_change_what_a_parser_is_told(name, standin, tmp_path):
+    check(tmp_path / "odd.onnx", ODDITIES[name], "tensorrt")
+
+
+def test_many_oddities_at_once(backend, tmp_path):
+    x = value("x", [0, "?", 3])
+    stale = [value("sum", [1, 2, 3])]
+    data = odd([W, x, x], [value("y", [1, 7])] * 2, all_named("node"), value_info=stale)
+    check(tmp_path / "odd.onnx", data, backend.option)
+
+
+def test_the_files_own_names_and_order_with_an_unused_and_a_passed_input(backend):
+    nodes = [
+        helper.make_node("Neg", ["in/x:0"], ["z caf\xe9"]),
+        helper.make_node("Abs", ["in/x:0"], ["7"]),
+    ]
+    inputs = [value("unused", [2]), value("in/x:0", ["n"])]
+    outputs = [value("7", ["n"]), value("in/x:0", ["n"]), value("z caf\xe9", ["n"])]
+    data = encoded(nodes, inputs, outputs)
+    with trtrun.Engine(data, shapes=[(3,)], backend=backend.option) as engine:
+        assert [info.name for info in engine.inputs] == ["unused", "in/x:0"]
+        assert [info.name for info in engine.outputs] == ["7", "in/x:0", "z caf\xe9"]
+        assert list(engine.output_shapes((3,))) == ["7", "in/x:0", "z caf\xe9"]
+        for x in np.float32([[1, -2, 3], [-4, 5, 6]]):
+            results = engine.infer({"in/x:0": x, "unused": np.float32([0, 0])})
+            assert [(name, y.tolist()) for name, y in results.items()] == [
+                ("7", abs(x).tolist()),
+                ("in/x:0", x.tolist()),
+                ("z caf\xe9", (-x).tolist()),
+            ]
+
+
+def test_external_weights_from_another_folder_and_after_a_change(standin, tmp_path, monkeypatch):
+    path = graphs.with_external_weights(tmp_path)
+    monkeypatch.chdir(tmp_path.parent)
+    for weights in ([1, 2, 3], [4, 5, 6]):
+        (tmp_path / "weights.bin").write_bytes(bytes(8) + np.float32(weights).tobytes())
+        for option in ("cpu", "tensorrt"):
+            with trtrun.Engine(path.relative_to(tmp_path.parent), backend=option) as engine:
+                assert engine.infer(np.zeros((1, 3), np.float32))["y"].tolist() == [weights]
