@@ -1,3 +1,32 @@
 """Run ONNX models with dynamic shapes on TensorRT, with an execution context per common shape."""
 
 __version__ = "0.1.0"
+
+from trtrun.building.build import build
+from trtrun.building.verify import verify
+from trtrun.engine import Engine
+from trtrun.errors import (
+    BuildError,
+    DeviceError,
+    Error,
+    InputError,
+    ModelError,
+    PlanError,
+    ShapeError,
+)
+from trtrun.profiles import Profile, TensorInfo
+
+__all__ = [
+    "BuildError",
+    "DeviceError",
+    "Engine",
+    "Error",
+    "InputError",
+    "ModelError",
+    "PlanError",
+    "Profile",
+    "ShapeError",
+    "TensorInfo",
+    "build",
+    "verify",
+]

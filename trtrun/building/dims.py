@@ -98,12 +98,10 @@ def _dims_at(plan: Plan, index: int, profile: Profile, corner: str) -> Dims:
     shapes = {info.name: getattr(profile.shapes[info.name], corner) for info in plan.inputs}
     values = {name: getattr(profile.values[name], corner) for name in plan.shape_inputs}
     with plan.device.active(), contextlib.closing(plan.device.create_stream()) as stream:
-        context = plan.create_context(index, stream, share_scratch=True, one_shape=profile.is_exact)
-        with contextlib.closing(context), contextlib.ExitStack() as stack:
-            if context.needs_scratch:
-                scratch = plan.device.allocate(plan.scratch_bytes())
-                stack.callback(scratch.release)
-                context.attach_scratch(scratch)
+        context = plan.create_context(
+            index, stream, share_scratch=False, one_shape=profile.is_exact
+        )
+        with contextlib.closing(context):
             return context.set_shapes(shapes, values)
 
 

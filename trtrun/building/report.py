@@ -1,0 +1,90 @@
+"""What `verify` finds, and how one output is judged."""
+
+import math
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+from trtrun.profiles import Shape, format_shape
+
+OK, FAILED, SKIPPED = "ok", "failed", "skipped"
+
+# The norm hides a few wrong elements among millions, so the worst one has a limit too.
+_PEAK_TOLERANCES = 10
+_SMALLEST_SCALE = 1e-6  # outputs that should be zero have no scale of their own
+
+
+class Comparison(NamedTuple):
+    """One output of one call."""
+
+    call: str
+    output: str
+    status: str  # "ok", "failed" or "skipped"
+    shape: Optional[Shape] = None
+    error: Optional[float] = None
+    remark: str = ""
+
+
+class Report(NamedTuple):
+    """The result of `trtrun.verify`. It is true when `ok`, and prints as a table."""
+
+    ok: bool
+    summary: str
+    tolerance: float
+    comparisons: Tuple[Comparison, ...]
+    notes: Tuple[str, ...]
+    keep_fp32: Tuple[str, ...]  # the nodes that meet values beyond fp16's range, in order
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def as_dict(self) -> Dict[str, Any]:
+        return dict(self._asdict(), comparisons=[row._asdict() for row in self.comparisons])
+
+    def __str__(self) -> str:
+        lines: List[str] = []
+        width = max((len(row.output) for row in self.comparisons), default=0)
+        call = None
+        for row in self.comparisons:
+            if row.call != call:
+                call = row.call
+                lines.append(call)
+            shape = "-" if row.shape is None else format_shape(row.shape)
+            error = "-" if row.error is None else f"{row.error:.1e}"
+            cells = f"{row.output:{width}}  {shape:16} {error:8} {row.status:8} {row.remark}"
+            lines.append(f"  {cells}".rstrip())
+        return "\n".join([*lines, *self.notes, self.summary])
+
+
+def compare(
+    call: str, output: str, got: np.ndarray, expected: np.ndarray, tolerance: float, is_late: bool
+) -> Comparison:
+    """Floats by the relative norm of the difference; other types by the share that differ."""
+
+    def result(status: str, error: Optional[float] = None, remark: str = "") -> Comparison:
+        return Comparison(call, output, status, got.shape, error, remark)
+
+    if got.shape != expected.shape:
+        remark = f"ONNX Runtime gives {format_shape(expected.shape)}"
+        is_near = abs(got.size - expected.size) <= tolerance * expected.size
+        if is_late and is_near and got.ndim == expected.ndim and got.size != expected.size:
+            return result(SKIPPED, remark=f"{remark}: rounding can move a count this far")
+        return result(FAILED, remark=remark)
+    if not got.size:
+        return result(OK, 0.0)
+    if expected.dtype.kind != "f":
+        wrong = int(np.count_nonzero(got != expected))
+        remark = f"{wrong} of {got.size} differ" if wrong else ""
+        return result(OK if wrong <= tolerance * got.size else FAILED, wrong / got.size, remark)
+    for array, whose in ((got, ""), (expected, " in ONNX Runtime's")):
+        broken = array.size - np.count_nonzero(np.isfinite(array))
+        if broken:
+            return result(FAILED, remark=f"{broken} of {array.size} are NaN or Inf{whose}")
+    reference = expected.astype(np.float64).ravel()
+    difference = np.abs(got.ravel() - reference)
+    floor = _SMALLEST_SCALE * math.sqrt(got.size)
+    error = float(np.linalg.norm(difference)) / max(float(np.linalg.norm(reference)), floor)
+    peak = difference.max() / max(np.abs(reference).max(), _SMALLEST_SCALE)
+    if error <= tolerance and peak > _PEAK_TOLERANCES * tolerance:
+        return result(FAILED, error, f"one element is off by {peak:.0%} of the largest value")
+    return result(OK if error <= tolerance else FAILED, error)

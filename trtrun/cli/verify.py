@@ -1,0 +1,77 @@
+"""trtrun verify: compare an engine's outputs with ONNX Runtime's."""
+
+import argparse
+from typing import Any, Dict, List
+
+from trtrun.building.onnx_model import read_if_onnx
+from trtrun.building.samples import name_arrays
+from trtrun.building.source import read_plan
+from trtrun.building.verify import verify
+from trtrun.cli import model_flags, output
+from trtrun.engine import Engine
+from trtrun.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    model_flags.add_model_flags(parser)
+    add = parser.add_argument
+    add("reference", nargs="?", metavar="ONNX", help="the model that a plan was built from")
+    add(
+        "-i",
+        "--input",
+        action="append",
+        metavar="FILE",
+        help="one call's inputs, as .npy or .npz; repeat it for more calls",
+    )
+    add(
+        "--input-range",
+        nargs=2,
+        type=float,
+        metavar=("LOW", "HIGH"),
+        help="the range of the random floats at the profiles' corners (0 1)",
+    )
+    add("--tolerance", type=float, help="the relative error to allow (by precision)")
+    output.add_json_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    reference = _choose_files(args)
+    source = model_flags.source(args)
+    options = model_flags.engine_options(args)
+    if args.input and not options.keys() & {"shapes", "profiles"}:
+        options.update(_shapes_of_inputs(source, args.input))
+    with Engine(source, **options) as engine:
+        report = verify(
+            engine, reference, args.input, input_range=args.input_range, tolerance=args.tolerance
+        )
+    if args.json:
+        output.print_json(report.as_dict())
+    else:
+        print(report)
+    return 0 if report.ok else 1
+
+
+def _choose_files(args: argparse.Namespace) -> str:
+    """Leave the engine's source in `args`, and return the ONNX model. Either may come first."""
+    paths = [p for p in (args.model, args.reference, args.onnx, args.load_engine) if p is not None]
+    if not paths:
+        return model_flags.source(args)
+    models = [path for path in paths if read_plan(path)[1] is None]
+    if not models or len(paths) > 2:
+        raise InputError(
+            "verify takes an ONNX model, or a plan and the model that it was built from: "
+            "trtrun verify MODEL.engine MODEL.onnx"
+        )
+    reference = models[-1]
+    args.model = paths[-1] if paths[0] == reference else paths[0]
+    args.onnx = args.load_engine = None
+    return str(reference)
+
+
+def _shapes_of_inputs(source: str, paths: List[str]) -> Dict[str, Any]:
+    model = read_if_onnx(source)
+    if model is None:
+        return {}
+    calls = (name_arrays(path, model.inputs, path) for path in paths)
+    shapes = [{n: a if n in model.shape_inputs else a.shape for n, a in c.items()} for c in calls]
+    return {"shapes": shapes}
