@@ -9,7 +9,10 @@ INIT = (Path(__file__).resolve().parent / "trtrun" / "__init__.py").read_text(en
 
 # imageio is never imported: it brings the demo's photo, which its later releases leave out.
 DEMO = ["pillow>=8.3.2", "tqdm", "imageio<2.16"]
-TEST = ["onnx", "onnxruntime", "pytest", "pytest-timeout", 'matplotlib; python_version>="3.7"']
+# Later releases have no wheel for Python 3.6, and would be compiled.
+ONNX = ['onnx<1.12; python_version<"3.7"', 'onnx; python_version>="3.7"']
+OPENCV = ['opencv-python<4.7; python_version<"3.7"', 'opencv-python; python_version>="3.7"']
+TEST = [*ONNX, "onnxruntime", "pytest", "pytest-timeout", 'matplotlib; python_version>="3.7"']
 KERNELS = ["kernels/*.cu", "kernels/*.cuh", "kernels/prebuilt/*.fatbin"]
 
 setup(
@@ -34,9 +37,9 @@ setup(
         "cuda-python": ["cuda-python"],
         "rtx": ["tensorrt-rtx-cu13==1.4.0.76", "cuda-python==13.*"],
         "cpu": ["onnxruntime"],
-        "onnx": ["onnx"],
+        "onnx": ONNX,
         "bench": ["matplotlib", 'nvidia-ml-py; platform_machine!="aarch64"'],
-        "opencv": ["opencv-python"],
+        "opencv": OPENCV,
         "demo": [*DEMO, 'onnxruntime; platform_machine!="aarch64"'],
         "test": DEMO + TEST,
     },

@@ -17,6 +17,7 @@ case "$*" in
     *version_info*) echo 3.6 ;;
     "-m venv"*) [ -z "$NO_VENV" ] && mkdir -p "$VENV/bin" && cp "$0" "$VENV/bin/python" ;;
     "-c import pip"*) false ;;
+    "-c import pycuda.driver") grep -q "pycuda<" "$NOTES" ;;
     "-c import "*) [[ " $MODULES " == *" ${2#import } "* ]] ;;
     *" install "*pycuda*) echo "PATH=$PATH" >>"$NOTES"; [ -z "$NO_COMPILER" ] ;;
 esac
