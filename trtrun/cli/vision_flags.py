@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+from pathlib import Path
 from typing import Any, Callable, Dict, List, Sequence, Tuple
 
 from trtrun.cli import model_flags
@@ -130,6 +131,8 @@ def network_options(
     """Keyword arguments for a network's constructor. Flags override a named network's options."""
     if args.model is not None and args.network is not None:
         raise InputError("both --model and --network are given. Give one.")
+    if args.model == "":
+        raise InputError("--model is empty, but it takes an ONNX file or a plan.")
     shared = (
         "labels",
         "mean",
@@ -150,7 +153,7 @@ def network_options(
     }
     name = names[0] if args.network is None else args.network
     if args.model is not None or os.path.splitext(name)[1]:  # --network may be a file too
-        model, options = networks.Network(name if args.model is None else args.model, {})
+        model, options = networks.Network(Path(args.model or name), {})
     else:
         model, options = find(_one_of(name, names))
     return {"model": model, **options, **{k: v for k, v in given.items() if v is not None}}

@@ -4,6 +4,7 @@ import glob
 import logging
 import os
 import re
+import threading
 from pathlib import Path
 from typing import Any, Generator, List, NamedTuple, Optional, Sequence, Tuple
 
@@ -36,30 +37,32 @@ class Input(NamedTuple):
     files: Sequence[Path] = ()
 
 
-def open_input(
-    uri: str,
-    width: Optional[int],
-    height: Optional[int],
-    rate: Optional[float],
-    latency: Optional[int],
-) -> Input:
+class Request(NamedTuple):
+    width: Optional[int]
+    height: Optional[int]
+    rate: Optional[float]
+    latency: Optional[int]
+    timeout: float
+
+
+def open_input(uri: str, request: Request) -> Input:
     if not uri or (uri.isdecimal() and not os.path.exists(uri)):
         uri = ("csi://" if board.is_jetson() else "/dev/video") + (uri or "0")
     match = re.fullmatch(r"([A-Za-z][A-Za-z0-9]*)://(.*)", uri, re.DOTALL)
     scheme, rest = (match.group(1).lower(), match.group(2)) if match else ("file", uri)
     if scheme in ("rtsp", "rtsps"):
-        return _open_rtsp(f"{scheme}://{rest}", 200 if latency is None else latency)
+        return _open_rtsp(f"{scheme}://{rest}", request)
     name = without_password(uri)
-    if latency is not None:
+    if request.latency is not None:
         raise InputError(f"A latency is for rtsp:// inputs, but the input is {name}.")
     if scheme == "csi" and rest.isdecimal():
-        return _open_csi(int(rest), width, height, rate)
+        return _open_csi(int(rest), request)
     if scheme == "gst":
-        return _open_pipeline(name, rest)
+        return _open_pipeline(name, rest, request)
     if scheme == "v4l2" or (scheme == "file" and rest.startswith(("/dev/video", "/dev/v4l/"))):
-        return _open_v4l2(rest, width, height, rate)
+        return _open_v4l2(rest, request)
     if scheme == "file":
-        return _open_files(os.path.expanduser(rest))
+        return _open_files(os.path.expanduser(rest), request)
     raise InputError(f"The input is {name}, but it takes {_FORMS}.")
 
 
@@ -67,11 +70,11 @@ def without_password(uri: str) -> str:
     return re.sub(r"(://[^/:@\s]*:)\S*@", r"\1***@", uri)
 
 
-def _open_files(pattern: str) -> Input:
+def _open_files(pattern: str, request: Request) -> Input:
     path = Path(pattern)
     if os.path.isfile(pattern):  # first, because a real name may hold a glob's [ or *
         if path.suffix.lower() not in IMAGE_SUFFIXES:
-            return _open_video_file(path)
+            return _open_video_file(path, request)
         files = [path]
     elif os.path.isdir(pattern) or re.search(r"[*?\[]", pattern):
         inside = os.path.join(glob.escape(pattern), "*") if os.path.isdir(pattern) else pattern
@@ -93,7 +96,7 @@ def _natural_order(path: Path) -> List[Any]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def _open_video_file(path: Path) -> Input:
+def _open_video_file(path: Path, request: Request) -> Input:
     cv2 = opencv.load()
     file_name = opencv.file_name(path)
     attempts = [(file_name, cv2.CAP_FFMPEG)]
@@ -101,21 +104,23 @@ def _open_video_file(path: Path) -> Input:
         if board.is_jetson():
             attempts.insert(0, (gstreamer.jetson_file_reader(file_name), cv2.CAP_GSTREAMER))
         attempts.append((file_name, cv2.CAP_GSTREAMER))
-    capture = _open_capture(str(path), attempts, "It is damaged, or not a video that OpenCV reads.")
+    hint = "It is damaged, or not a video that OpenCV reads."
+    capture = _open_capture(str(path), attempts, hint, request.timeout)
     announced = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
     frames = _read(capture, str(path), announced)
     return Input(str(path), frames, rate=_rate_of(capture), files=[path])
 
 
-def _open_v4l2(
-    device: str, width: Optional[int], height: Optional[int], rate: Optional[float]
-) -> Input:
+def _open_v4l2(device: str, request: Request) -> Input:
     if not os.path.exists(device):
         cameras = ", ".join(sorted(glob.glob("/dev/video*"))) or "none"
         raise VideoError(f"There is no camera {device}. The cameras here: {cameras}.")
     cv2 = opencv.load()
     hint = "Another program may be using it, or you may not be in the group 'video'."
-    capture = _open_capture(device, [(os.path.realpath(device), cv2.CAP_V4L2)], hint)
+    capture = _open_capture(
+        device, [(os.path.realpath(device), cv2.CAP_V4L2)], hint, request.timeout
+    )
+    width, height, rate = request.width, request.height, request.rate
     if width or height or rate:
         # Most USB cameras reach their larger sizes at full rate only when they compress.
         capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter_fourcc(*"MJPG"))
@@ -131,35 +136,39 @@ def _open_v4l2(
     return _from_capture(device, capture, live=True)
 
 
-def _open_csi(
-    sensor: int, width: Optional[int], height: Optional[int], rate: Optional[float]
-) -> Input:
+def _open_csi(sensor: int, request: Request) -> Input:
     name = f"csi://{sensor}"
     if not board.is_jetson():
         raise VideoError(f"{name} is a Jetson's camera port. A USB camera is /dev/video{sensor}.")
+    width, height, rate = request.width, request.height, request.rate
     pipeline = gstreamer.csi_camera(
         sensor, *((width, height) if width and height else (1280, 720)), rate or 30
     )
     hint = "Check the ribbon cable, and try: sudo systemctl restart nvargus-daemon"
-    return _from_capture(name, _open_capture(name, _gstreamer(name, pipeline), hint), live=True)
+    return _from_capture(
+        name, _open_capture(name, _gstreamer(name, pipeline), hint, request.timeout), live=True
+    )
 
 
-def _open_rtsp(uri: str, latency: int) -> Input:
+def _open_rtsp(uri: str, request: Request) -> Input:
+    latency = 200 if request.latency is None else request.latency
     name = without_password(uri)
     attempts = [(uri, opencv.load().CAP_FFMPEG)]
     if opencv.has_gstreamer():
         attempts[:0] = _gstreamer(name, gstreamer.rtsp_stream(uri, latency, board.is_jetson()))
     hint = "Check that the camera is on, and the address, path and password."
-    return _from_capture(name, _open_capture(name, attempts, hint), live=True)
+    return _from_capture(name, _open_capture(name, attempts, hint, request.timeout), live=True)
 
 
-def _open_pipeline(name: str, pipeline: str) -> Input:
+def _open_pipeline(name: str, pipeline: str, request: Request) -> Input:
     has_an_end = re.search(r"filesrc\b|file://|num-buffers\s*=", pipeline)
     live = not has_an_end or bool(re.search(r"is-live\s*=\s*(true|1)", pipeline))
     if "appsink" not in pipeline:
         pipeline = gstreamer.to_application(pipeline, live)
     hint = "Try it with gst-launch-1.0, ending in '! fakesink'."
-    return _from_capture(name, _open_capture(name, _gstreamer(name, pipeline), hint), live)
+    return _from_capture(
+        name, _open_capture(name, _gstreamer(name, pipeline), hint, request.timeout), live
+    )
 
 
 def _gstreamer(name: str, pipeline: str) -> List[Tuple[str, int]]:
@@ -173,16 +182,28 @@ def _gstreamer(name: str, pipeline: str) -> List[Tuple[str, int]]:
     return [(pipeline, cv2.CAP_GSTREAMER)]
 
 
-def _open_capture(name: str, attempts: List[Tuple[str, int]], hint: str) -> Any:
-    cv2 = opencv.load()
+def _open_capture(name: str, attempts: List[Tuple[str, int]], hint: str, timeout: float) -> Any:
     for index, (address, api) in enumerate(attempts):
         logger.debug("Opening %s", without_password(address))
-        capture = cv2.VideoCapture(address, api)
-        if capture.isOpened():
+        capture = _open_in_time(address, api, timeout)
+        if capture is not None and capture.isOpened():
             if index and board.is_jetson():
                 logger.warning("The hardware decoder did not open %s; the CPU decodes it.", name)
             return capture
-    raise VideoError(f"Cannot open {name}. {hint}")
+    late = f" within {timeout:g} s" if capture is None else ""
+    raise VideoError(f"Cannot open {name}{late}. {hint}")
+
+
+def _open_in_time(address: str, api: int, timeout: float) -> Any:
+    """OpenCV waits for ever, deaf to Ctrl-C, on a pipeline that gives no first frame."""
+    cv2 = opencv.load()
+    opened: List[Any] = []
+    opener = threading.Thread(
+        target=lambda: opened.append(cv2.VideoCapture(address, api)), daemon=True
+    )
+    opener.start()
+    opener.join(timeout)
+    return opened[0] if opened else None
 
 
 def _from_capture(name: str, capture: Any, live: bool) -> Input:

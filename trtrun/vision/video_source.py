@@ -11,7 +11,7 @@ import numpy as np
 
 from trtrun.errors import InputError
 from trtrun.vision import opencv
-from trtrun.vision.video_inputs import Frames, Input, VideoError, open_input
+from trtrun.vision.video_inputs import Frames, Input, Request, VideoError, open_input
 
 FLIPS: Dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "none": lambda frame: frame,
@@ -61,7 +61,7 @@ class VideoSource:
         address = os.fspath(uri) if isinstance(uri, os.PathLike) else str(uri)
 
         def reopen() -> Input:
-            return open_input(address, width, height, rate, latency)
+            return open_input(address, Request(width, height, rate, latency, timeout))
 
         def adjust(frame: np.ndarray) -> np.ndarray:
             return np.ascontiguousarray(turn(_resized(frame, width, height)))

@@ -1,0 +1,177 @@
+import json
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+from tests.video.programs import ROOT, run, started
+from trtrun.vision import VideoSource, load_image, networks, save_image
+
+SEGNET = "segnet --model seg.onnx --labels rgb.txt --size 48x64 --backend cpu"
+DETECTNET = "detectnet --model det.onnx --labels ssd.txt --backend cpu"
+IMAGENET = "imagenet --model cls.onnx --labels rgb.txt --backend cpu"
+
+
+@pytest.fixture
+def frames(run_cli, scene):
+    def run_json(line):
+        code, out, err = run_cli(*line.split(), "--json")
+        assert code == 0, err
+        return [json.loads(row) for row in out.splitlines()]
+
+    return run_json
+
+
+def test_segnet_reports_shares_and_draws_an_overlay_beside_a_mask(frames, scene):
+    (scene / "colors.txt").write_text("0 255 0\n0 0 0\n255 255 0\n")
+    (frame,) = frames(f"{SEGNET} photo.png --colors colors.txt out.png --stats --legend key.png")
+    assert frame == {
+        "frame": 0,
+        "source": "photo.png",
+        "shares": {"blue": 0.75, "red": 0.25},
+        "pixels": [768, 0, 2304],
+    }
+    picture = load_image("out.png")
+    assert picture.shape == (48, 96, 3)
+    assert picture[24, [0, 65, 95]].tolist() == [[105, 150, 0], [0, 255, 0], [255, 255, 0]]
+    assert load_image("key.png")[::32, -1].tolist() == [[0, 255, 0], [0, 0, 0], [255, 255, 0]]
+
+
+def test_flags_take_any_case_and_either_spelling(frames):
+    flags = "--Input_Blob=x --OUTPUT-BLOB y --input_flip=clockwise --Visualize=MASK --input-loop 1"
+    results = frames(f"{SEGNET} photo.png out_%i.png {flags} --ignore_class=RED --mean=0,0,-9")
+    assert [frame["shares"] for frame in results] == [{"blue": 1.0}] * 2
+    assert load_image("out_1.png").shape == (64, 48, 3)
+
+
+def test_detectnet_with_jetson_inferences_ssd_flags(frames):
+    flags = "--input-blob=x --output-cvg=scores --output_bbox=boxes --overlay=box --alpha=255"
+    ((found,),) = [f["detections"] for f in frames(f"{DETECTNET} photo.png out.png {flags}")]
+    assert found.pop("score") == pytest.approx(1 / (1 + np.exp(-2)), abs=1e-3)
+    assert list(found.values()) == [1, "thing", 16, 12, 48, 36]
+    changed = (load_image("out.png") != load_image("photo.png")).any(axis=2)
+    assert changed[12:36, 16:48].all()
+    assert not changed[:10].any()
+    assert frames(f"{DETECTNET} photo.png --confidence=0.9")[0]["detections"] == []
+
+
+@pytest.mark.parametrize(
+    "flags, labels",
+    [
+        ("", ["blue"]),
+        ("--topk=2", ["blue", "red"]),
+        ("--topK 0", ["blue", "red", "green"]),
+        ("--topK 0 --threshold 0.5", ["blue"]),
+        ("--channels bgr", ["red"]),
+    ],
+)
+def test_imagenet(frames, flags, labels):
+    (frame,) = frames(f"{IMAGENET} photo.png {flags}")
+    assert [prediction["label"] for prediction in frame["predictions"]] == labels
+
+
+def test_a_bare_profile_prints_the_stages(run_cli, frames):
+    code, out, _ = run_cli(*IMAGENET.split(), "--profile", "photo.png")
+    assert code == 0
+    assert out.startswith("frame 0 (photo.png): blue ")
+    assert "preprocess" in out.splitlines()[1]
+    (frame,) = frames(f"{IMAGENET} photo.png --profile")
+    assert list(frame["milliseconds"]) == ["preprocess", "network", "postprocess"]
+
+
+def test_the_log_says_what_was_recognised_unless_silenced(run_cli, scene):
+    words = [*DETECTNET.split(), "photo.png", "--headless"]
+    assert run_cli(*words, "--log-level=silent")[2] == ""
+    assert "recognised as 'ssd'" in run_cli(*words, "--log-file", "log.txt")[2]
+    assert "recognised as 'ssd'" in (scene / "log.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    "line, cause",
+    [
+        (f"{DETECTNET} photo.png --treshold=0.3", "Did you mean --threshold?"),
+        (f"{DETECTNET} photo.png --prof", "unrecognized flag --prof"),
+        (f"{DETECTNET} photo.png --profile=a.json", "goes to --profiles"),
+        (f"{DETECTNET} photo.png --Tracker_Min_Frames=3", "there is no tracker"),
+        (f"{DETECTNET} photo.png --clustering 0.5", "--nms-iou"),
+        (f"{DETECTNET} photo.png --overlay=boks", "'boks' is not"),
+        (f"{DETECTNET} photo.png --alpha=0.5", "0 to 255"),
+        (f"{DETECTNET} photo.png --network=yunet", "both --model and --network"),
+        (f"{DETECTNET} photo.png ./photo.png", "also an input"),
+        (f"{DETECTNET} photo.png --log-file ssd.txt", "also an input"),
+        (f"{DETECTNET} a.png photo.png c.png", "glob in quotes"),
+        (f"{SEGNET} photo.png --legend photo.png", "also an input"),
+        (f"{SEGNET} photo.png --visualize both", "overlay,mask"),
+        (f"{SEGNET} photo.png --size big", "HEIGHTxWIDTH"),
+        (f"{SEGNET} photo.png --labels ssd.txt", "ssd.txt has 2 names, but the model has 3"),
+        (f"{IMAGENET} photo.png --topK=-1", "--topK is -1"),
+        ("detectnet photo.png --network=ssd-mobilenet-v2", "takes yolox-nano, yunet"),
+        ("segnet photo.png --network=yunet", "takes fcn-resnet18-voc-320x320"),
+    ],
+)
+def test_a_mistake_is_named_and_harms_nothing(run_cli, scene, line, cause):
+    before = {path: path.read_bytes() for path in scene.glob("*.*")}
+    code, out, err = run_cli(*line.split())
+    assert (code, out) == (2, "")
+    assert cause in err
+    assert {path: path.read_bytes() for path in scene.glob("*.*")} == before
+
+
+@pytest.mark.parametrize("name, label", [("YOLOX_Nano", "person"), ("yunet", "face")])
+def test_named_detectors_are_downloaded_checked_and_run(frames, publishers, shared, name, label):
+    folder = shared / "models"
+    for path, file in (
+        (networks._YOLOX + "model/yolox_nano.onnx", "yolox_nano.onnx"),
+        (networks._YOLOX + "coco_classes.txt", "coco_labels.txt"),
+        (networks._YUNET + "onnx/yunet_n_dynamic.onnx", "yunet_n_dynamic.onnx"),
+    ):
+        publishers.files["/" + path] = (folder / file).read_bytes()
+    (frame,) = frames(f"detectnet {folder}/astronaut.jpg --network {name} --backend cpu")
+    assert [found["label"] for found in frame["detections"]] == [label]
+
+
+@pytest.mark.parametrize("line", [SEGNET, DETECTNET, IMAGENET])
+def test_each_sample_does_what_its_command_does(frames, line):
+    name, *flags = line.split()
+    sample = ROOT / "samples" / f"{name}.py"
+    code, out, err = run(sys.executable, sample, "photo.png", "sample.png", *flags, "--JSON")
+    assert code == 0, err
+    assert [json.loads(out)] == frames(f"{line} photo.png command.png")
+    assert np.array_equal(load_image("sample.png"), load_image("command.png"))
+
+
+def test_json_keeps_what_c_libraries_print_off_stdout(scene):
+    noisy = (
+        "import ctypes, sys; from trtrun.cli import imagenet; from trtrun.cli.vision_report import "
+        "run_sample; sys.exit(run_sample(imagenet, lambda *_: ctypes.CDLL(None).puts(b'ARGUS')))"
+    )
+    assert run(sys.executable, "-c", noisy, "--json") == (0, "", "ARGUS\n")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_and_kill_leave_a_playable_video(scene, stop):
+    # A shell's background job starts with SIGINT ignored.
+    main = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); "
+    main += "import sys, trtrun.cli.main as m; sys.exit(m.main())"
+    words = [*DETECTNET.split(), "photo.png", "out.mp4", "--input-loop", "-1", "--json"]
+    with started(sys.executable, "-c", main, *words) as process:
+        for _ in range(5):
+            assert process.stdout.readline()
+        process.send_signal(stop)
+        process.communicate(timeout=60)
+    assert process.returncode == 130
+    assert len(list(VideoSource("out.mp4"))) >= 5
+
+
+def test_two_cameras_share_one_engine(scene):
+    save_image("tall.png", np.full((80, 40, 3), (0, 255, 0), np.uint8))
+    flags = ["--model", "seg.onnx", "--backend", "cpu", "--alpha", "255"]
+    script = ROOT / "samples/two_cameras.py"
+    code, out, err = run(sys.executable, script, "photo.png", "tall.png", "both.png", *flags)
+    assert code == 0, err
+    assert "1x3x288x512" in out
+    assert "1x3x512x288" in out
+    picture = load_image("both.png")
+    assert picture.shape == (80, 104, 3)
+    assert picture[24, [0, 40, 80]].tolist() == [[0, 0, 0], [0, 128, 0], [128, 0, 0]]
