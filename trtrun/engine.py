@@ -70,7 +70,7 @@ class Engine:
             streams=streams,
             build_options=build_options,
         )
-        self._core = Core(self._source)
+        self._core: Core = Core(self._source)
         self._finalizer = weakref.finalize(self, self._core.close)  # also at exit
         try:
             self._core.open(options, lanes)
@@ -87,7 +87,8 @@ class Engine:
 
     @property
     def outputs(self) -> Tuple[TensorInfo, ...]:
-        return tuple(self._source.outputs)
+        shown = self._signature.shown
+        return tuple(info._replace(name=shown[info.name]) for info in self._source.outputs)
 
     @property
     def profiles(self) -> Tuple[Profile, ...]:
@@ -139,7 +140,7 @@ class Engine:
         """The output shapes for one entry like those of `shapes=`; -1 where the data decides."""
         key = self._signature.read_shapes(shapes)
         pool = self._core.idle_pool(key)
-        return pool.lane.call(pool.output_shapes, key)
+        return self._signature.show(pool.lane.call(pool.output_shapes, key))
 
     def warmup(self) -> None:
         """Bind the declared shapes, the spares, and shapes that have earned a context, now."""

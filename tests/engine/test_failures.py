@@ -1,3 +1,5 @@
+import contextlib
+import gc
 import itertools
 
 import pytest
@@ -12,10 +14,9 @@ def session(conv, fresh, errors):
     """A bit of everything. A step may raise one of `errors` once, and must then work."""
 
     def twice(step):
-        try:
+        with contextlib.suppress(errors):
             return step()
-        except errors:
-            return step()
+        return step()
 
     def submit():
         x = fresh(A)
@@ -25,6 +26,7 @@ def session(conv, fresh, errors):
         for shape in [A, C, ODD, C, C, C, A]:
             twice(lambda shape=shape: serve(engine, conv, fresh, [shape]))
         twice(submit)
+        twice(engine.close)
 
 
 @pytest.mark.parametrize("interrupt", [False, True], ids=["failure", "ctrl-c"])
@@ -33,10 +35,9 @@ def test_each_step_fails_in_turn(standin, conv, fresh, point, interrupt):
     session(conv, fresh, ())
     for nth in itertools.count(1):
         failure = standin.fail(point, nth, KeyboardInterrupt() if interrupt else None)
-        try:
-            session(conv, fresh, KeyboardInterrupt if interrupt else trtrun.Error)
-        except KeyboardInterrupt:
-            assert point == "synchronize"  # the one step of close() that can be interrupted
+        session(conv, fresh, KeyboardInterrupt if interrupt else trtrun.Error)
+        if standin.live()["streams"]:
+            gc.collect()  # pycuda frees a stream with its last reference, which a traceback has
         assert not any(standin.live().values()), (nth, standin.live())
         if not failure.fired:
             failure.cancel()

@@ -59,7 +59,7 @@ class Context:
         self.input_buffers = Buffers(setup.plan.device, setup.mapped)
         self.output_buffers = Buffers(setup.plan.device, setup.mapped)
         self._setup = setup
-        self._results: List[Tuple[str, np.dtype, Optional[np.ndarray]]] = []
+        self._results: List[Tuple[str, str, np.dtype, Optional[np.ndarray]]] = []
         if not setup.plan.can_capture:
             self.why_no_graph = "the CPU has none"
         elif not setup.graphs:
@@ -120,7 +120,10 @@ class Context:
         known = {info.name for info in plan.inputs + plan.outputs}  # parsers drop unused inputs
         self._execution.set_addresses({n: a for n, a in self.addresses.items() if n in known})
         views = dict(zip(self.output_buffers.addresses, self.output_buffers.arrays))
-        self._results = [(name, dtype, views.get(name)) for name, dtype, _ in signature.outputs]
+        self._results = [
+            (signature.shown[name], name, dtype, views.get(name))
+            for name, dtype, _ in signature.outputs
+        ]
         if len(views) < len(outputs):
             self.why_no_graph = self.why_no_graph or "an output's shape depends on the data"
         self.key = key
@@ -156,7 +159,7 @@ class Context:
             if memory.nbytes:
                 self.stream.copy(memory.address, address, memory.nbytes)
         self.stream.synchronize()
-        return results
+        return self._setup.signature.show(results)
 
     def feed(self, arrays: Sequence[Array]) -> None:
         if DeviceView not in map(type, arrays):
@@ -201,8 +204,8 @@ class Context:
         """Wait, and copy the outputs: once each, as a Nano reads pinned memory slowly."""
         self.stream.synchronize()
         return {
-            name: (self._fetch_late(name) if view is None else view).astype(dtype)
-            for name, dtype, view in self._results
+            shown: (self._fetch_late(name) if view is None else view).astype(dtype)
+            for shown, name, dtype, view in self._results
         }
 
     def locate(self, output: str) -> Tuple[int, Shape]:

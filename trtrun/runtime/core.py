@@ -35,6 +35,7 @@ class Core:
         self.before_close: List[Callable[[], None]] = []
         self.on_close: List[Callable[[], None]] = []
         self.closed = False
+        self._is_freed = False
         self._pid = os.getpid()
         self._closing = threading.RLock()
         self._turns = itertools.count()
@@ -115,7 +116,7 @@ class Core:
         for finish in self.before_close:
             finish()
         with self._closing:
-            if self.closed:
+            if self._is_freed:
                 return
             self.closed = True
             for pool in self.pools:
@@ -127,6 +128,7 @@ class Core:
                     self.source.save_kernels()
                 finally:
                     self.source.plan.close()
+                    self._is_freed = True  # until here, an interrupted close can be repeated
 
     def _save_kernels(self) -> None:
         if not self.closed:

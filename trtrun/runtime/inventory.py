@@ -128,12 +128,12 @@ class Inventory:
         self.discard(context)
 
     def discard(self, context: Context) -> None:
+        self._lane.settle()
         for table in (self.bound, self.spares):
             for key in [key for key, held in table.items() if held is context]:
                 del table[key]  # type: ignore[arg-type]
         if context in self.away:
             self.away.remove(context)
-        self._lane.settle()
         context.close()
 
     def create(self, seat: Seat, key: Key, one_shape: bool = True) -> Context:

@@ -74,10 +74,11 @@ class NoCopy:
                 "lend. Use infer() for this model."
             )
         inputs = self._views(context.input_buffers)
-        for name in self._core.setup.signature.shape_inputs:
+        signature = self._core.setup.signature
+        for name in signature.shape_inputs:
             del inputs[name]  # their values are part of the shape that was asked for
         self.inputs = MappingProxyType(inputs)
-        self.outputs = MappingProxyType(self._views(context.output_buffers))
+        self.outputs = MappingProxyType(signature.show(self._views(context.output_buffers)))
         self._context = context
 
     def _views(self, buffers: Buffers) -> Dict[str, Any]:

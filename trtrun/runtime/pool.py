@@ -2,7 +2,7 @@
 
 import logging
 from time import perf_counter
-from typing import Any, Callable, Dict, List, Optional, Tuple, TypeVar
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple, TypeVar
 
 from trtrun.errors import DeviceError, Error, InputError, OutOfMemoryError
 from trtrun.profiles import Shape
@@ -141,14 +141,13 @@ class Pool:
 
     def close(self) -> None:
         self.closed = True
-        preparation, self._preparation = self._preparation, None
-        try:
-            if preparation:
-                preparation.close()
-            for context in self.inventory:
-                self.inventory.discard(context)
-        finally:
-            self.lane.leave(self)
+        if self._preparation:
+            self._preparation.close()
+        self._preparation = None
+        self.inventory.reserve(None, 0)
+        for context in self.inventory:
+            self.inventory.discard(context)
+        self.lane.leave(self)
 
     def _miss(self, key: Key) -> Context:
         self._get_ready()
@@ -180,8 +179,7 @@ class Pool:
 
     def _bind_now(self, key: Key) -> Optional[Context]:
         inventory = self.inventory
-        idle = inventory.earned()
-        for leaving in [[]] + [[context] for context in idle]:
+        for leaving in _choices(inventory.earned()):
             seat = self._free_seat(key, leaving)
             if seat:
                 for context in leaving:
@@ -219,10 +217,7 @@ class Pool:
         inventory = self.inventory
         earned = inventory.earned()
         idle = [context for context in earned if record.displaces(context.last_used)]
-        choices = (
-            [[]] + [[context] for context in idle] + [idle[:n] for n in range(2, len(idle) + 1)]
-        )
-        for leaving in choices:
+        for leaving in _choices(idle):
             seat = self._free_seat(key, leaving)
             if seat is None:
                 continue
@@ -316,6 +311,15 @@ class Pool:
             raise closed_error()
         while self.abandoned:
             self.inventory.discard(self.abandoned.pop())
+
+
+def _choices(idle: List[Context]) -> Iterator[List[Context]]:
+    """Whom to evict, fewest first."""
+    yield []
+    for context in idle:
+        yield [context]
+    for count in range(2, len(idle) + 1):
+        yield idle[:count]
 
 
 def closed_error() -> Error:

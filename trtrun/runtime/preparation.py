@@ -4,7 +4,7 @@ import threading
 from typing import Optional
 
 from trtrun.cuda.device import Memory, Stream
-from trtrun.errors import Error
+from trtrun.errors import DeviceError
 from trtrun.runtime.context import Context, Seat, Setup
 from trtrun.runtime.signature import Key
 
@@ -17,7 +17,7 @@ class Preparation(threading.Thread):
         self.seat = seat
         self.key = key
         self.context: Optional[Context] = None
-        self.failure: Optional[str] = "it was interrupted"
+        self.failure: Optional[str] = None
         self._setup = setup
         self._stream: Optional[Stream] = None
         self._scratch: Optional[Memory] = None
@@ -33,16 +33,17 @@ class Preparation(threading.Thread):
                 self.context = Context(setup, self.seat, self._stream, self._scratch, True)
                 self.context.bind(self.key, lambda context, nbytes: None)
                 self.context.prime(capture=False)
-            self.failure = None
-        except Error as error:
-            self.failure = str(error)
+        except BaseException as error:  # there is nobody to raise it to, and the spare serves on
+            self.failure = repr(error)
 
     def close(self) -> None:
         """Free all that is left here. A context that was taken must have been moved."""
         self.join()
         try:
-            if self._stream:
+            if self._stream and self.failure:
                 self._stream.synchronize()
+        except DeviceError:
+            pass
         finally:
             if self.context:
                 self.context.close()

@@ -1,7 +1,7 @@
 """From what a caller passes to arrays of the plan's types, and the key that names their shapes."""
 
 from collections import abc
-from typing import Any, Dict, List, Sequence, Tuple, Union
+from typing import Any, Dict, List, Mapping, Sequence, Tuple, TypeVar, Union
 
 import numpy as np
 
@@ -14,17 +14,21 @@ from trtrun.profiles import Profile, Shape, TensorInfo
 # Every input's shape, then each shape tensor's values.
 Key = Tuple[Shape, ...]
 Array = Union[np.ndarray, DeviceView]
+Value = TypeVar("Value")
 
 
 class Signature:
     def __init__(self, source: Source) -> None:
         plan = source.plan
-        bound = {info.name: info.dtype for info in plan.inputs}
+        dtypes = {info.name: info.dtype for info in plan.inputs}
         self.inputs: Sequence[TensorInfo] = source.inputs
         self.outputs: Sequence[TensorInfo] = source.outputs
+        # An output that is also an input has another name in the plan than in the file.
+        shown = source.model.outputs if source.model else source.outputs
+        self.shown = {bound.name: info.name for bound, info in zip(source.outputs, shown)}
         self.names = [info.name for info in self.inputs]
         self.shape_inputs = [name for name in self.names if name in plan.shape_inputs]
-        self.dtypes = [bound.get(info.name, info.dtype) for info in self.inputs]
+        self.dtypes = [dtypes.get(info.name, info.dtype) for info in self.inputs]
         self._is_simple = len(self.names) == 1 and not self.shape_inputs
         self._on_gpu = plan.device.is_gpu
 
@@ -62,6 +66,9 @@ class Signature:
 
     def split(self, key: Key) -> Tuple[Dict[str, Shape], Dict[str, Shape]]:
         return dict(zip(self.names, key)), dict(zip(self.shape_inputs, key[len(self.names) :]))
+
+    def show(self, outputs: Mapping[str, Value]) -> Dict[str, Value]:
+        return {self.shown[name]: value for name, value in outputs.items()}
 
     def bound_inputs(self, key: Key) -> List[TensorInfo]:
         return [TensorInfo(*fields) for fields in zip(self.names, self.dtypes, key)]

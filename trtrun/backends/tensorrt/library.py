@@ -25,6 +25,7 @@ _NUMPY_TYPES = {
     "BOOL": "bool",
 }
 _ERRORS_KEPT = 8
+_EXPECTED = "Could not set default profile 0"  # said of every context but the first, before 10.0
 
 _loading = threading.Lock()
 _library: Optional["Library"] = None
@@ -92,7 +93,8 @@ class Library:
                 errors = errors_of_thread()
                 errors.append(message.strip())
                 del errors[:-_ERRORS_KEPT]
-            _log.log(levels.get(severity, logging.DEBUG), "%s", message)
+            expected = message.startswith(_EXPECTED)
+            _log.log(logging.DEBUG if expected else levels.get(severity, logging.DEBUG), message)
 
         return type("Logger", (base,), {"log": log})()
 
