@@ -5,8 +5,6 @@ They run the plan, and the compiled kernels, of the Engine that they are compare
 
 import contextlib
 import os
-import tempfile
-from pathlib import Path
 from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
@@ -45,10 +43,7 @@ class RawPlan:
             )
         source = source_of(engine)
         assert source.model is not None
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "peer.engine"
-            build(source.model.path, path, profiles=engine.profiles, precision=source.precision)
-            data = path.read_bytes()
+        data = build(source.model.path, profiles=engine.profiles, precision=engine.precision)
         self.cuda = pycuda.driver
         self.stack = stack
         self.input = engine.inputs[0].name

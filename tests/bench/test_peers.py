@@ -1,0 +1,129 @@
+import json
+import os
+
+import numpy as np
+import pytest
+
+from tests.bench.conftest import write_convolution
+from trtrun.bench.peers import page, sections
+from trtrun.bench.peers.__main__ import main
+from trtrun.bench.peers.heat import Heat, Job, Way
+from trtrun.bench.peers.targets import claims, good_way
+
+VERSION_1 = """{"version": 1, "machine": {"GPU": "Some card"}, "quick": false, "sections": {
+ "cameras": {"ways": {
+  "one_loop": {"error": 0.001, "microseconds": 900},
+  "submit_1": {"error": 0.001, "microseconds": 600},
+  "submit_2": {"error": 0.001, "microseconds": 500},
+  "submit_4": {"error": 0.002, "microseconds": 450}}},
+ "batching": {"ways": {
+  "one_by_one": {"error": 0.001, "microseconds": 290},
+  "batched": {"error": 0.001, "microseconds": 100}}}}}"""
+
+
+@pytest.fixture
+def saved(tmp_path):
+    (tmp_path / "run.json").write_text(VERSION_1)
+    return str(tmp_path / "run.json")
+
+
+def cells(text, start):
+    line = next(line for line in text.splitlines() if line.startswith(f"| {start}"))
+    return [cell.strip() for cell in line.split("|")[2:-1]]
+
+
+def timed(**microseconds):
+    row = {"error": 0.0, "tails": [1.1, 1.6]}
+    return {"ways": {key: {**row, "microseconds": us} for key, us in microseconds.items()}}
+
+
+def test_a_version_1_file_is_written_between_the_markers(saved, tmp_path, capsys):
+    docs = tmp_path / "page.md"
+    docs.write_text(f"before\n{page.BEGIN}\nold\n{page.END}\nafter\n")
+    assert main(["--load", saved, "--write", str(docs)]) == 0
+    text = capsys.readouterr().out
+    assert docs.read_text() == f"before\n{page.BEGIN}\n{text}{page.END}\nafter\n"
+    assert text.startswith("GPU: Some card.")
+    best = "Four cameras through `submit`: throughput against one `infer` loop, best"
+    assert cells(text, best) == ["cameras 2.00x", "at least 1.8x", "met"]
+    assert cells(text, "Eight callers batched:") == ["batching 2.90x", "at least 3x", "missed"]
+
+
+@pytest.mark.parametrize(
+    "second, message",
+    [
+        (VERSION_1.replace("Some card", "Another"), "another machine"),
+        (VERSION_1.replace('"version": 1', '"version": 2'), "version 2"),
+        (VERSION_1[:-9], "not a file that --json wrote"),
+        ("[]", "not a file that --json wrote"),
+    ],
+)
+def test_files_that_cannot_be_joined_are_refused(saved, tmp_path, capsys, second, message):
+    (tmp_path / "second.json").write_text(second)
+    assert main(["--load", saved, str(tmp_path / "second.json")]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_page_without_markers_is_left_alone(saved, capsys):
+    assert main(["--load", saved, "--write", saved]) == 2
+    assert page.BEGIN in capsys.readouterr().err
+    assert main(["--load", saved]) == 0
+
+
+def test_the_ratios_of_dispatch():
+    def run(hand_written):
+        return timed(engine=100, hand_written=hand_written, polygraphy_exact=400, rtx_graphs=150)
+
+    found = {
+        (claim.text.split("against ")[1], claim.section): (claim.ratio, claim.met)
+        for claim in claims({"faces": run(50), "deeplab": run(400), "fcn": run(400)})
+    }
+    assert found["the hand-written loop", "faces"] == (0.5, False)
+    assert found["the hand-written loop", ""] == (pytest.approx(2), True)
+    assert found["the best expert set-up of a peer", "fcn"] == (1.5, True)
+    assert found["the median, worst shape", "fcn"] == (1.6, False)
+    assert found["the floor", "fcn"] == (None, None)
+
+
+def test_a_wrong_or_failing_way_earns_no_ratio_and_stops_no_other(tmp_path):
+    job = Job(tmp_path, tmp_path, True, list(os.sched_getaffinity(0)), lambda: None)
+    heat = Heat(job, lambda answer, x: abs(answer - x))
+    calls = iter(range(1000))
+    heat.enter("one_by_one", lambda: Way(lambda x: x, [[1], [2]], 2))
+    heat.enter("batched", lambda: Way(lambda x: x if next(calls) < 3 else np.pi, [[1], [2]], 2))
+    heat.enter("broken", lambda: 1 / 0)
+    results = {"batching": heat.run()}
+    assert good_way(results["batching"], "one_by_one")["rounds"] == 2
+    assert [claim.ratio for claim in claims(results)] == [None]
+    wrong, failed = page.faults(results)
+    assert "batched is wrong" in wrong and "broken failed: ZeroDivisionError" in failed
+
+
+def test_a_quick_run_on_the_rtx_stand_in(use_standin, tmp_path, capsys, monkeypatch):
+    """The folder has one model, so `faces` fails; Polygraphy cannot run on a stand-in."""
+    standin = use_standin("rtx")
+    cores = sorted(os.sched_getaffinity(0))
+    monkeypatch.setattr(sections, "split_cores", lambda: (cores, cores * 3))  # all side by side
+    monkeypatch.setenv("TRTRUN_CACHE", str(tmp_path / "cache"))
+    write_convolution(tmp_path / "deeplabv3_voc.onnx", channels=3)
+    output = tmp_path / "run.json"
+    names = ["faces", "deeplab", "startup"]
+    arguments = ["--models", str(tmp_path), "--quick", "--json", str(output), "--only", *names]
+    assert main(arguments) == 1
+    found = json.loads(output.read_text())["sections"]
+    assert "yunet_n_dynamic.onnx" in found["faces"]["failure"]
+    ways = found["deeplab"]["ways"]
+    assert len(ways) == 12
+    assert [key for key in ways if not good_way(found["deeplab"], key)] == [
+        "polygraphy_range",
+        "polygraphy_exact",
+    ]
+    assert "The warm start built no plan and compiled no kernel." in capsys.readouterr().out
+    # Exact profiles and the range once each, whoever used them; then the cold start's.
+    assert len(standin.builds) == 3
+    assert len(standin.compilations) == 9
+
+
+def test_a_section_that_outlasts_its_patience_is_stopped(tmp_path):
+    results = dict(sections.run_sections(["shapes"], tmp_path, quick=True, patience=0))
+    assert results == {"shapes": {"failure": "it took too long and was stopped."}}
