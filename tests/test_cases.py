@@ -47,8 +47,9 @@ class Case:
         if backend.option == "cpu":
             return None
         trt = library.load()
-        if self.name == "nonzero" and (trt.is_rtx or backend.is_real_gpu or not trt.has_name_api):
-            return "NonZero" if backend.standin or trt.is_rtx or not trt.has_name_api else None
+        over_rtx = trt.is_rtx or (backend.standin is not None and backend.is_real_gpu)
+        if self.name == "nonzero" and (over_rtx or not trt.has_name_api):
+            return "NonZero"
         if self.name == "uint8_image" and not trt.has_name_api:
             return "(?is)(?=.*uint8)(?=.*image_tensor)"
         return None

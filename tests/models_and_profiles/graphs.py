@@ -46,6 +46,13 @@ def two_inputs(op_type, first, second, **attributes):
     return encoded(nodes, [value("a", first), value("b", second)], [value("y", None)])
 
 
+def weighted(op_type, weight_shape, **attributes):
+    """Every dim is declared dynamic, although the weights fix one."""
+    nodes = [node("Div", "data scale", "x"), node(op_type, "x w", "y", **attributes)]
+    weights = {"scale": np.float32(255), "w": np.ones(weight_shape, np.float32)}
+    return encoded(nodes, [value("data", list("ndhw"))], [value("y", None)], weights)
+
+
 def resize():
     """Its input `size` is a shape tensor."""
     nodes = [

@@ -63,6 +63,7 @@ def test_mutated_models(tmp_path):
     originals = [
         graphs.with_external_weights(tmp_path).read_bytes(),
         graphs.resize(),
+        graphs.weighted("Conv", (1, 1, 1, 1), group=1),
         graphs.two_inputs("Concat", ["n", 2], ["n", 3], axis=1),
         graphs.encoded(branching, [value("x", ["n"])], [value("y", None, 0), value("x", None)]),
         graphs.encoded([node("Where", "x x x", "y")], [value("x", ["n"])], [value("y", None, 0)]),

@@ -14,6 +14,7 @@ IMAGE = graphs.relu(["batch", 3, "height", "width"])
 BATCH = graphs.relu(["BatchSize", 3, 8, 8])
 STATIC = graphs.relu([1, 3, 8, 8])
 JOINED = graphs.two_inputs("Concat", ["n", "steps", 2], ["n", "steps", 4], axis=2)
+CONV = graphs.weighted("Conv", (4, 3, 1, 1), group=2)
 RANGE = Profile({"data": ((1, 3, 8, 8), (1, 3, 16, 16), (4, 3, 32, 32))})
 SIZES = ([4, 4], [8, 8], [9, 9])
 IMAGES = {"image": ((1, 3, 2, 2),) * 3}
@@ -43,6 +44,7 @@ def chosen(data, **request):
         (IMAGE, {"profiles": [RANGE, Profile({"data": [(1, 3, 9, 9)] * 3})]},
          ["data:1x3x9x9", "data:1..4x3x8..32x8..32"]),
         (graphs.two_inputs("Add", ["n", "m"], []), {"shapes": (2, 3)}, ["a:2x3, b:scalar"]),
+        (CONV, {"shapes": (1, 6, 2, 2)}, ["data:1x6x2x2"]),
         (graphs.relu(None), {"shapes": [(2, 3), (4, 5)]}, ["data:2x3", "data:4x5"]),
         (graphs.resize(), {"shapes": {"image": (1, 3, 2, 2), "size": np.int64([6, 7])}},
          ["image:1x3x2x2, size=6x7"]),
@@ -80,6 +82,12 @@ def test_which_profiles_are_built(data, request_, expected):
         (IMAGE, {"shapes": [RANGE]}, "use profiles="),
         (IMAGE, {"shapes": [(3, 8, 8)]}, "4 dims, not 3. Include the batch axis"),
         (IMAGE, {"shapes": [(1, 8, 9, 3)]}, "channels-first: did you mean 1x3x8x9?"),
+        (IMAGE, {"shapes": [(8, 9, 3)]}, "batch axis. The model is channels-first: did you mean"),
+        (CONV, {}, "shapes=[(1, 6, 256, 256)]"),
+        (CONV, {"profiles": Profile({"data": ((1, 1, 8, 8), (1, 6, 8, 8), (1, 6, 8, 8))})},
+         "the weights of node 'Conv_1' need axis 1 (d) of input 'data' to be 6"),
+        (graphs.weighted("ConvTranspose", (4, 3, 1, 1)), {"shapes": (1, 3, 8, 8)}, "to be 4"),
+        (graphs.weighted("MatMul", (5, 2)), {"shapes": (1, 3, 8, 8)}, "to be 5"),
         (BATCH, {"profiles": RANGE}, "axis 2 is fixed at 8"),
         (IMAGE, {"shapes": [{"Data": (1, 3, 8, 8)}]}, "are 'data'. Did you mean 'data'?"),
         (IMAGE, {"profiles": Profile(RANGE.shapes, RANGE.shapes)}, "it is no shape tensor"),

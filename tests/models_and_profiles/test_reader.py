@@ -32,6 +32,9 @@ def test_reads_what_the_onnx_package_reads(shared):
         assert [(n.op_type, n.inputs, n.outputs) for n in model.nodes] == [
             (n.op_type, list(n.input), list(n.output)) for n in proto.graph.node
         ]
+        assert [t.dims for t in model.graph.initializers] == [
+            tuple(t.dims) for t in proto.graph.initializer
+        ]
         assert model.opset == proto.opset_import[0].version
         assert model.metadata == {pair.key: pair.value for pair in proto.metadata_props}
         assert model.late_outputs == ({"indices"} if path.stem == "nonzero" else set())
@@ -44,6 +47,8 @@ def test_the_wire_format_round_trips():
     fields = list(read_fields(message))
     assert [(f.number, f.integer) for f in fields[:-1]] == [(300, n) for n in numbers]
     assert fields[-1].text == "caf\xe9"
+    repeated = write_field(1, 7) + write_field(1, b"\x03\xac\x02") + write_field(1, b"")
+    assert [n for field in read_fields(repeated) for n in field.integers] == [7, 3, 300]
 
 
 def test_weights_are_not_copied():

@@ -11,7 +11,8 @@ GRAPH_VALUE_INFO, GRAPH_SPARSE_INITIALIZER = 13, 15
 NODE_INPUT, NODE_OUTPUT, NODE_NAME, NODE_OP_TYPE, NODE_ATTRIBUTE, NODE_DOMAIN = 1, 2, 3, 4, 5, 7
 ATTRIBUTE_NAME, ATTRIBUTE_INT = 1, 3
 ATTRIBUTE_TENSORS, ATTRIBUTE_GRAPHS = (5, 10), (6, 11)
-TENSOR_TYPE, TENSOR_NAME, TENSOR_RAW_DATA, TENSOR_EXTERNAL_DATA, TENSOR_LOCATION = 2, 8, 9, 13, 14
+TENSOR_DIMS, TENSOR_TYPE, TENSOR_NAME, TENSOR_RAW_DATA = 1, 2, 8, 9
+TENSOR_EXTERNAL_DATA, TENSOR_LOCATION = 13, 14
 VALUE_NAME, VALUE_TYPE = 1, 2
 TYPE_TENSOR, TYPE_ELEMENT, TYPE_SHAPE, SHAPE_DIM, DIM_VALUE, DIM_PARAM = 1, 1, 2, 1, 1, 2
 
@@ -39,6 +40,7 @@ class ExternalData(NamedTuple):
 class Tensor(NamedTuple):
     name: str
     element_type: int
+    dims: Tuple[int, ...]
     external: Optional[ExternalData]
 
 
@@ -116,10 +118,13 @@ def read_pair(message: Bytes) -> Tuple[str, str]:
 
 def read_tensor(message: Bytes) -> Tensor:
     name, element_type, is_external = "", 0, False
+    dims: List[int] = []
     where: Dict[str, str] = {}
     for field in read_fields(message):
         if field.number == TENSOR_NAME:
             name = field.text
+        elif field.number == TENSOR_DIMS:
+            dims += field.integers
         elif field.number == TENSOR_TYPE:
             element_type = field.integer
         elif field.number == TENSOR_LOCATION:
@@ -127,7 +132,7 @@ def read_tensor(message: Bytes) -> Tensor:
         elif field.number == TENSOR_EXTERNAL_DATA:
             where.update([read_pair(field.block)])
     if not is_external:
-        return Tensor(name, element_type, None)
+        return Tensor(name, element_type, tuple(dims), None)
     try:
         offset = int(where.get("offset") or 0)
         length = int(where.get("length") or 0)
@@ -136,7 +141,7 @@ def read_tensor(message: Bytes) -> Tensor:
     if offset < 0 or length < 0:
         raise WireError(f"the place of tensor '{name}' in its weights file is no byte count")
     location = os.fsdecode(where.get("location", "").encode("utf-8"))  # whatever the locale
-    return Tensor(name, element_type, ExternalData(location, offset, length or None))
+    return Tensor(name, element_type, tuple(dims), ExternalData(location, offset, length or None))
 
 
 def read_value(message: Bytes) -> Value:

@@ -26,6 +26,16 @@ class Field(NamedTuple):
     def text(self) -> str:
         return str(self.block, "utf-8", "replace")
 
+    @property
+    def integers(self) -> Iterator[int]:
+        """A repeated field's numbers, which a writer may have packed into one block."""
+        if self.encoded[0] & 7 == VARINT:
+            yield self.integer
+        position = 0
+        while position < len(self.block):
+            value, position = read_varint(self.block, position)
+            yield value
+
 
 def read_varint(data: Bytes, position: int) -> Tuple[int, int]:
     """The unsigned number at `position`, and the position after it."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from trtrun.building import limits
 from trtrun.building.onnx_model import Model
-from trtrun.building.profile_checks import check_ties, complete_profile, open_inputs, sole_input
+from trtrun.building.profile_checks import check_demands, complete_profile, open_inputs, sole_input
 from trtrun.building.profile_file import read_profiles
 from trtrun.building.shape_advice import ask_for_shapes, declared_shape
 from trtrun.errors import InputError, ShapeError
@@ -41,7 +41,7 @@ def choose_profiles(
         chosen += _batch_ranges(model, inputs, chosen, max_batch)
     chosen = sorted(dict.fromkeys(chosen), key=lambda profile: not profile.is_exact)
     limits.check_profile_count(len(chosen))
-    check_ties(model, chosen)
+    check_demands(model, chosen)
     return chosen
 
 

@@ -5,7 +5,7 @@ from typing import AbstractSet, List, Optional, Sequence
 
 from trtrun.building import limits
 from trtrun.building.onnx_model import Model
-from trtrun.building.onnx_ties import find_ties
+from trtrun.building.onnx_ties import Origin, find_demands
 from trtrun.errors import ShapeError
 from trtrun.profiles import (
     Profile,
@@ -64,21 +64,33 @@ def complete_profile(
     return completed
 
 
-def check_ties(model: Model, profiles: Sequence[Profile]) -> None:
+def check_demands(model: Model, profiles: Sequence[Profile]) -> None:
     """TensorRT builds for min, opt and max, so the network must be able to run each of them."""
-    for node, can_broadcast, *ends in find_ties(model):
-        for profile in profiles:
-            sizes = [[corner[axis] for corner in profile.shapes[name]] for name, axis in ends]
-            for corner, a, b in zip(Range._fields, *sizes):
+
+    def sizes_of(profile: Profile, origin: Origin) -> List[int]:
+        return [corner[origin[1]] for corner in profile.shapes[origin[0]]]
+
+    def named(origin: Origin) -> str:
+        name, axis = origin
+        return f"axis {axis} ({model.dim_names[name][axis] or '?'}) of input '{name}'"
+
+    demands = find_demands(model)
+    for profile in profiles:
+        for origin, (size, node) in demands.sizes.items():
+            if set(sizes_of(profile, origin)) != {size}:
+                raise ShapeError(
+                    f"input '{origin[0]}' is given {profile.shapes[origin[0]]}, but the weights "
+                    f"of node '{node}' need {named(origin)} to be {size}, although the model "
+                    f"declares it dynamic. Keep it at {size} in every shape and range."
+                )
+        for node, can_broadcast, first, second in demands.ties:
+            pairs = zip(sizes_of(profile, first), sizes_of(profile, second))
+            for corner, (a, b) in zip(Range._fields, pairs):
                 if a != b and not (can_broadcast and 1 in (a, b)):
-                    first, second = (
-                        f"axis {axis} ({model.dim_names[name][axis] or '?'}) of input '{name}'"
-                        for name, axis in ends
-                    )
+                    where = "" if profile.is_exact else f"at a profile's {corner} "
                     raise ShapeError(
-                        f"{first} and {second} meet in node '{node}', so they must agree, but "
-                        + ("they are" if profile.is_exact else f"at a profile's {corner} they are")
-                        + f" {a} and {b}. Give both the same sizes."
+                        f"{named(first)} and {named(second)} meet in node '{node}', so they must "
+                        f"agree, but {where}they are {a} and {b}. Give both the same sizes."
                     )
 
 
@@ -93,7 +105,9 @@ def _shape_range(info: TensorInfo, given: Optional[Range]) -> Range:
         return Range(info.shape, info.shape, info.shape)
     what = f"input '{info.name}' is given {given!s:.200}, but the model takes {declared}"
     if len(given.min) != len(info.shape):
-        hint = " Include the batch axis." if len(given.min) == len(info.shape) - 1 else ""
+        hint = ""
+        if len(given.min) == len(info.shape) - 1:
+            hint = f" Include the batch axis. {_layout_hint(info.shape, (1, *given.opt))}".rstrip()
         raise ShapeError(f"{what}: {len(info.shape)} dims, not {len(given.min)}.{hint}")
     for axis, (fixed, low, high) in enumerate(zip(info.shape, given.min, given.max)):
         if fixed >= 0 and not low == fixed == high:
@@ -101,19 +115,22 @@ def _shape_range(info: TensorInfo, given: Optional[Range]) -> Range:
                 f"{what}: axis {axis} is fixed at {fixed}. "
                 + (
                     _layout_hint(info.shape, given.opt)
-                    or f"Keep it at {fixed}: another size needs a model and profiles that vary there."
+                    or f"Keep it at {fixed}: another size needs a model and profiles that allow it."
                 )
             )
     return given
 
 
 def _layout_hint(declared: Shape, given: Shape) -> str:
-    if len(given) >= 4:
+    def fits(shape: Shape) -> bool:
+        return all(fixed in (-1, dim) for fixed, dim in zip(declared, shape))
+
+    if len(given) >= 4 and not fits(given):
         for layout, moved in (
             ("first", (given[0], given[-1], *given[1:-1])),
             ("last", (given[0], *given[2:], given[1])),
         ):
-            if all(fixed in (-1, dim) for fixed, dim in zip(declared, moved)):
+            if fits(moved):
                 return f"The model is channels-{layout}: did you mean {format_shape(moved)}?"
     return ""
 

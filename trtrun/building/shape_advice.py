@@ -5,6 +5,7 @@ import shlex
 from typing import Dict
 
 from trtrun.building.onnx_model import Model
+from trtrun.building.onnx_ties import find_demands
 from trtrun.building.profile_checks import open_inputs
 from trtrun.building.shape_grammar import format_spec
 from trtrun.profiles import (
@@ -26,7 +27,12 @@ def declared_shape(model: Model, info: TensorInfo) -> str:
 def suggest_shapes(model: Model) -> Dict[str, Shape]:
     """Plausible numbers for each input that needs some, to show in an example."""
 
-    def guess(axis: int, name: str) -> int:
+    demanded = find_demands(model).sizes
+
+    def guess(tensor: str, axis: int) -> int:
+        name = model.dim_names[tensor][axis]
+        if (tensor, axis) in demanded:
+            return demanded[tensor, axis][0]
         if re.fullmatch("[1-9][0-9]{0,5}", name):
             return int(name)
         if "chan" in name.lower() or name.lower() == "c":
@@ -40,8 +46,8 @@ def suggest_shapes(model: Model) -> Dict[str, Shape]:
         elif info.name in model.unranked:
             example[info.name] = (1, 3, 256, 256)
         else:
-            dims = enumerate(zip(info.shape, model.dim_names[info.name]))
-            example[info.name] = tuple(d if d >= 0 else guess(axis, n) for axis, (d, n) in dims)
+            dims = enumerate(info.shape)
+            example[info.name] = tuple(d if d >= 0 else guess(info.name, axis) for axis, d in dims)
     return example
 
 
