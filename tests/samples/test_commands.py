@@ -5,7 +5,10 @@ import sys
 import numpy as np
 import pytest
 
+from tests.models import node, save_model
 from tests.video.programs import ROOT, run, started
+from tests.video.test_downloads import FOLDER, archive
+from trtrun.demo import resnet
 from trtrun.vision import VideoSource, load_image, networks, save_image
 
 SEGNET = "segnet --model seg.onnx --labels rgb.txt --size 48x64 --backend cpu"
@@ -129,6 +132,28 @@ def test_named_detectors_are_downloaded_checked_and_run(frames, publishers, shar
         publishers.files["/" + path] = (folder / file).read_bytes()
     (frame,) = frames(f"detectnet {folder}/astronaut.jpg --network {name} --backend cpu")
     assert [found["label"] for found in frame["detections"]] == [label]
+
+
+def test_segnets_default_network_brings_its_labels_and_colors(frames, publishers, scene):
+    dims = [1, 3, 48, 64]
+    model = save_model(scene / "fcn.onnx", [node("Relu", ["x"], ["y"])], {"x": dims}, {"y": dims})
+    files = {
+        "fcn_resnet18.onnx": model.read_bytes(),
+        "classes.txt": b"fire\ngrass\nsky\n",
+        "colors.txt": b"10 20 30\n0 0 0\n40 50 60\n",
+    }
+    publishers.files[f"/mirror/{FOLDER}.tar.gz"] = archive(files)
+    (frame,) = frames("segnet photo.png out.png --visualize mask --backend cpu")
+    assert frame["shares"] == {"sky": 0.75, "fire": 0.25}
+    assert load_image("out.png")[0, 0].tolist() == [10, 20, 30]
+    assert "blue" in frames("segnet photo.png --labels rgb.txt --backend cpu")[0]["shares"]
+
+
+def test_imagenets_named_network_is_the_demos(frames, scene, monkeypatch):
+    monkeypatch.setattr(resnet, "fetch_model", lambda: scene / "cls.onnx")
+    monkeypatch.setattr(resnet, "fetch_labels", lambda: scene / "rgb.txt")
+    (frame,) = frames("imagenet photo.png --network ResNet18 --size 48x64 --backend cpu")
+    assert frame["predictions"][0]["label"] == "blue"
 
 
 @pytest.mark.parametrize("line", [SEGNET, DETECTNET, IMAGENET])

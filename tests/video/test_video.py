@@ -38,7 +38,8 @@ def photos(tmp_path):
     folder.mkdir()
     for number in (1, 2, 10):
         save_image(folder / f"{number}.jpg", red(10 * number))
-    (folder / "notes.txt").write_text("not a photo")
+    (folder / "broken.mp4").write_bytes(bytes(100))
+    (folder / "notes.txt").write_text("not a photo\n" * 100)
     return folder
 
 
@@ -174,7 +175,8 @@ def test_a_forgotten_source_stops_its_thread(photos):
     [
         ("nothing.mp4", {}, InputError, "no file nothing.mp4"),
         ("*.png", {}, InputError, "no images"),
-        ("notes.txt", {}, VideoError, "not a video"),
+        ("notes.txt", {}, InputError, "is text"),
+        ("broken.mp4", {}, VideoError, "not a video"),
         ("/dev/video987", {}, VideoError, "no camera /dev/video987"),
         ("webrtc://me:secret@127.0.0.1/a", {}, InputError, r"me:\*\*\*@127.* takes an image"),
         ("1.jpg", {"flip": "left"}, InputError, "counterclockwise"),
@@ -240,6 +242,16 @@ def test_a_bad_output_is_refused_before_any_frame(photos, monkeypatch, uri, opti
     monkeypatch.chdir(photos)
     with pytest.raises(InputError, match=cause):
         VideoOutput(uri, VideoSource("."), **options)
+
+
+def test_an_earlier_result_is_replaced_but_a_cameras_photo_is_not(photos):
+    with VideoOutput(photos / "2.jpg", VideoSource(photos / "1.jpg")) as output:
+        output.render(red(90))
+    assert levels(VideoSource(photos / "2.jpg")) == [9]
+    jpeg = (photos / "2.jpg").read_bytes()
+    (photos / "2.jpg").write_bytes(jpeg[:2] + b"\xff\xe1\0\x08Exif\0\0" + jpeg[2:])
+    with pytest.raises(InputError, match="glob in quotes"):
+        VideoOutput(photos / "2.jpg", VideoSource(photos / "1.jpg"))
 
 
 def test_with_no_display_frames_go_nowhere(caplog):

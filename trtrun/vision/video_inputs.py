@@ -106,6 +106,8 @@ def _open_video_file(path: Path, request: Request) -> Input:
         attempts.append((file_name, cv2.CAP_GSTREAMER))
     hint = "It is damaged, or not a video that OpenCV reads."
     capture = _open_capture(str(path), attempts, hint, request.timeout)
+    if capture.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter_fourcc(*"ansi"):  # FFmpeg plays text
+        raise InputError(f"{path} is text, but the input takes {_FORMS}.")
     announced = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
     frames = _read(capture, str(path), announced)
     return Input(str(path), frames, rate=_rate_of(capture), files=[path])
