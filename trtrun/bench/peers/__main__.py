@@ -23,7 +23,7 @@ def main(argv: Optional[Sequence[str]] = None) -> int:
             page.split_at_markers(args.write)  # before the minutes are spent
         results = _load(args.load) if args.load else _run(args)
         text = page.render(results)
-        print(text, end="")
+        print(text.encode("ascii", "backslashreplace").decode(), end="")  # in any locale
         if args.write:
             page.replace_marked(args.write, text)
     except Error as error:
@@ -94,7 +94,7 @@ def _read(path: Path) -> Result:
         results = json.loads(path.read_bytes())
         if results["version"] != VERSION:
             raise ValueError(
-                f"it has version {results['version']}, and this trtrun reads {VERSION}"
+                f"it has version {results['version']!r}, and this trtrun reads {VERSION}"
             )
         page.render(results)
     except OSError as error:

@@ -16,10 +16,12 @@ from trtrun.bench.peers.workloads import Workload
 from trtrun.bench.processes import in_fresh_processes
 from trtrun.bench.reference import WRONG, Reference
 from trtrun.bench.startup import empty_caches, start_new_process
+from trtrun.bench.vision_pipelines import pipelines
 from trtrun.cuda import open_gpu
 from trtrun.demo.onnx_writer import Graph
 from trtrun.engine import Engine
 from trtrun.traffic import read_traffic
+from trtrun.vision import opencv
 
 Burst = List[List[np.ndarray]]  # the frames of each camera or caller
 
@@ -152,8 +154,7 @@ def _compile_for_stream(*arguments: Any) -> None:
 
 
 def vision(job: Job, name: str) -> Result:
-    from trtrun.bench.vision_pipelines import pipelines  # it needs OpenCV
-
+    opencv.load().setNumThreads(len(job.cores))  # more threads than cores would slow the peer
     with open_gpu().active(), contextlib.ExitStack() as stack:
 
         def make_runner(engine: Engine) -> Callable[[Outputs], Outputs]:

@@ -1,0 +1,89 @@
+"""Measured runs as a chart."""
+
+import io
+from pathlib import Path
+from typing import Any, Optional, Sequence
+
+from trtrun.bench.measure import Run
+from trtrun.bench.report import STAGES, title
+from trtrun.board import Board
+from trtrun.errors import InputError
+
+_FORMATS = ("png", "svg", "pdf")
+_COLOURS = ("#E69F00", "#56B4E9", "#009E73", "#CC79A7")  # told apart with any colour vision
+_INCHES_PER_ROW = 0.38
+
+
+def check(path: Path) -> None:
+    """Fail now, and not after the run, if no chart can be drawn to this file."""
+    if path.suffix[1:].lower() not in _FORMATS:
+        raise InputError(f"--plot is {path}, but it takes a name that ends in .png, .svg or .pdf.")
+    try:
+        import matplotlib  # noqa: F401
+    except ImportError:
+        raise InputError(
+            "--plot needs matplotlib: pip install matplotlib, or on a Jetson "
+            "sudo apt install python3-matplotlib"
+        ) from None
+
+
+def draw(runs: Sequence[Run], board: Optional[Board], path: Path) -> bytes:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    shapes = [(run, row) for run in runs for row in run["shapes"]]
+    ways = [(run, way) for run in runs for way in run.get("compare", ()) if "median_ms" in way]
+    heights = [len(rows) + 2 for rows in (shapes, ways) if rows]
+    figure = Figure(figsize=(10, 1.2 + _INCHES_PER_ROW * sum(heights) + 0.5 * len(heights)))
+    FigureCanvasAgg(figure)  # so that no display is needed
+    panels = figure.subplots(len(heights), squeeze=False, gridspec_kw={"height_ratios": heights})
+
+    def label(axes: Any, rows: Sequence[Any], key: str) -> None:
+        names = [row[key] if len(runs) == 1 else f"{title(run)}\n{row[key]}" for run, row in rows]
+        axes.set_yticks(range(len(rows)))
+        axes.set_yticklabels([_literal(name) for name in names], fontsize=8)
+        axes.set_ylim(len(rows) - 0.4, -0.6)
+        axes.set_xlim(left=0)
+        axes.set_axisbelow(True)
+        axes.grid(axis="x", alpha=0.3)
+
+    _draw_shapes(panels[0, 0], [row for _, row in shapes])
+    label(panels[0, 0], shapes, "shapes")
+    if ways:
+        _draw_ways(panels[1, 0], [way for _, way in ways])
+        label(panels[1, 0], ways, "way")
+    heading = (
+        [title(runs[0])] * (len(runs) == 1) + [runs[0]["description"]] + [str(board)] * bool(board)
+    )
+    panels[0, 0].set_title(_literal("\n".join(heading)), fontsize=10)
+    figure.tight_layout()
+    picture = io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=130, bbox_inches="tight")
+    return picture.getvalue()
+
+
+def _draw_shapes(axes: Any, rows: Sequence[Run]) -> None:
+    places, ends = range(len(rows)), [0.0] * len(rows)
+    for (name, key), colour in zip(STAGES, _COLOURS):
+        widths = [row.get(key, 0.0) for row in rows]
+        axes.barh(places, widths, 0.6, left=ends, color=colour, label=name, align="center")
+        ends = [end + width for end, width in zip(ends, widths)]
+    medians, p99s = ([row[key] for row in rows] for key in ("median_ms", "p99_ms"))
+    axes.hlines(places, medians, p99s, color="black", linewidth=1)
+    axes.plot(medians, places, "ko", markersize=5, label="infer: median")
+    axes.plot(p99s, places, "k|", markersize=9, label="infer: p99")
+    axes.set_xlabel("milliseconds per call")
+    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), fontsize=8, frameon=False)
+
+
+def _draw_ways(axes: Any, ways: Sequence[Run]) -> None:
+    times = [way["median_ms"] for way in ways]
+    axes.barh(range(len(ways)), times, 0.6, color="#0072B2", align="center")
+    for place, way in enumerate(ways):
+        axes.text(way["median_ms"], place, f" {way['against_pool']:.2f}x", va="center", fontsize=8)
+    axes.set_xlim(right=max(times) * 1.12)
+    axes.set_xlabel("median milliseconds per call, shapes in turn")
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", r"\$")  # matplotlib reads what lies between two as a formula

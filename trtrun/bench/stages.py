@@ -1,0 +1,81 @@
+"""Where the time of one call goes: copies, transfers and the network, and the network's layers."""
+
+import collections
+import contextlib
+import time
+from typing import Any, Dict, List, NamedTuple, Sequence, Tuple
+
+import numpy as np
+
+from trtrun.cuda import libcuda
+from trtrun.engine import Engine, run_bound
+from trtrun.profiles import Profile
+
+_LAYER_RUNS = 5
+
+
+class Stages(NamedTuple):
+    """Median milliseconds. `host_copy` is the inputs' copy in and the outputs' copy out."""
+
+    host_copy: float
+    upload: float
+    compute: float
+    download: float
+
+
+class _HostEvent:
+    """In a CUDA event's place on the CPU, where work is finished when its call returns."""
+
+    def record(self, stream: int) -> None:
+        self._time = time.perf_counter()
+
+    def milliseconds_since(self, earlier: "_HostEvent") -> float:
+        return (self._time - earlier._time) * 1e3
+
+    def close(self) -> None:
+        pass
+
+
+def time_stages(engine: Engine, shapes: Profile, feed: Dict[str, np.ndarray], runs: int) -> Stages:
+    make_event: Any = _HostEvent if engine.backend == "cpu" else libcuda.Event
+
+    def work(context: Any) -> List[Sequence[float]]:
+        arrays = [feed[name] for name in context.inputs]
+        with contextlib.ExitStack() as stack:
+            events = [stack.enter_context(contextlib.closing(make_event())) for _ in range(4)]
+            return [_one_call(context, arrays, events) for _ in range(runs)]
+
+    return Stages(*(float(ms) for ms in np.median(run_bound(engine, shapes, work), axis=0)))
+
+
+def _one_call(context: Any, arrays: List[np.ndarray], events: List[Any]) -> Sequence[float]:
+    start = time.perf_counter()
+    context.stage(arrays)
+    copying = time.perf_counter() - start
+    events[0].record(context.stream.handle)
+    for step, event in zip((context.upload, context.launch, context.download), events[1:]):
+        step()
+        event.record(context.stream.handle)
+    context.stream.synchronize()
+    start = time.perf_counter()
+    context.collect()
+    copying += time.perf_counter() - start
+    return [copying * 1e3, *(b.milliseconds_since(a) for a, b in zip(events, events[1:]))]
+
+
+def time_layers(
+    engine: Engine, shapes: Profile, feed: Dict[str, np.ndarray]
+) -> List[Tuple[str, float]]:
+    """Each layer's median milliseconds, the slowest first. It leaves the Engine slowed down."""
+
+    def work(context: Any) -> Dict[str, List[float]]:
+        context.stage([feed[name] for name in context.inputs])
+        context.upload()
+        times: Dict[str, List[float]] = collections.defaultdict(lambda: [0.0] * _LAYER_RUNS)
+        for run in range(_LAYER_RUNS):
+            for name, milliseconds in context.layer_times():
+                times[name][run] += milliseconds  # a layer in a loop reports more than once
+        return times
+
+    medians = [(name, float(np.median(ms))) for name, ms in run_bound(engine, shapes, work).items()]
+    return sorted(medians, key=lambda layer: -layer[1])
