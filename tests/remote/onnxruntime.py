@@ -14,7 +14,8 @@ from types import SimpleNamespace
 
 __version__ = "in another process"
 
-SessionOptions = SimpleNamespace
+SessionOptions = SimpleNamespace  # ignored: the other process never optimises
+GraphOptimizationLevel = SimpleNamespace(ORT_DISABLE_ALL=0)
 
 _lock = threading.Lock()
 
@@ -59,6 +60,7 @@ def _serve():
 
     onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     sessions = []
     while True:
