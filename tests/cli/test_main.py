@@ -76,6 +76,15 @@ def test_what_is_logged_at_each_verbosity(run_cli, monkeypatch):
     assert run_cli("inspect")[2] == "warning: careful\nprogress\n"
 
 
+def test_numpy_alone_inspects_a_model_and_writes_its_profiles(folder):
+    for name in ("onnx", "onnxruntime", "google", "tensorrt", "tensorrt_rtx", "pycuda"):
+        (folder / f"{name}.py").write_text("raise SystemExit('imported ' + __name__)")
+    child = in_child("inspect", "relu.onnx")
+    assert (child.returncode, child.stderr, b"batch x 3" in child.stdout) == (0, b"", True)
+    child = in_child("build", "relu.onnx", "--shape=1x3x2x2", "--save-profiles=p.json")
+    assert (child.returncode, child.stderr, (folder / "p.json").exists()) == (0, b"", True)
+
+
 def test_a_closed_pipe_is_no_error(folder):
     reader, writer = os.pipe()
     os.close(reader)

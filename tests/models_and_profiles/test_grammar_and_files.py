@@ -138,7 +138,9 @@ def test_key_case_does_not_matter_but_the_case_of_a_name_does(tmp_path):
     assert read(tmp_path, VERSION_1.replace("Data", "data")) != EXPECTED
 
 
-@pytest.mark.parametrize("text", ['"1..2..4x3"', "[[1, 3], [2, 3], [4, 3]]"])
+@pytest.mark.parametrize(
+    "text", ['"1..2..4x3"', "[[1.0, 3], [2e0, 3], [4, 3]]", "[[1, 3], [2, 3], [4, 3]]"]
+)
 def test_shorter_ways_to_type_a_range(tmp_path, text):
     profile = read(tmp_path, VERSION_1.replace("[1, 3, 8, 8]}}", text + "}}"))[0]
     assert profile == Profile({"Data": ((1, 3), (2, 3), (4, 3))})
@@ -158,6 +160,8 @@ def test_shorter_ways_to_type_a_range(tmp_path, text):
         ("[1, 3, 4, 4]", "[2, 3, 4, 4]", "min is above opt"),
         ("[1, 3, 4, 4]", "[1, 3, NaN, 4]", "whole numbers"),
         ("[2, 3, 9, 9]", "[2, 3, 99999, 99999]", "more elements than fit"),
+        ("[1, 3, 4, 4]", "[1, 3, 4.5, 4]", "whole numbers"),
+        ('"version": 1,', '"version": 1, // mine', "line 3 .* at '// mine'"),
         ("[-1]}}", "[-1]}},", "line [67] column"),
         pytest.param("[-1]", "[" * 100000, "not a valid JSON", id="nesting"),
         pytest.param('"profiles": [', '"profiles": [' + "{}," * 2000, "limit is 1024", id="count"),

@@ -24,9 +24,17 @@ def read_document(path: Any, kind: str, keys: Sequence[str]) -> Dict[str, Any]:
         limit = format_bytes(limits.MAX_FILE_BYTES)
         raise InputError(f"{label} is larger than the limit for a {kind} file, {limit}.")
     try:
-        document = json.loads(data, object_pairs_hook=_without_repeats)  # finds BOMs and UTF-16
+        # Given bytes, it finds BOMs and UTF-16 by itself.
+        document = json.loads(data, object_pairs_hook=_without_repeats, parse_float=_number)
     except UnicodeError:
         raise InputError(f"{label} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
+    except json.JSONDecodeError as error:
+        rest = error.doc[error.pos :].split("\n")[0].strip()
+        where = f"at {rest[:40]!r}" if rest else "where it ends" if data else "as it is empty"
+        raise InputError(
+            f"{label} is not a valid JSON {kind} file: {error}, {where}. JSON takes no comments, "
+            "single quotes or comma after a last item."
+        ) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{label} is not a valid JSON {kind} file: {error}.") from None
 
@@ -72,6 +80,12 @@ def write_document(path: Any, kind: str, content: Mapping[str, Any]) -> None:
             text = "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]"
         lines.append(f'  "{key}": {text}')
     files.write_atomically(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode("ascii"))
+
+
+def _number(text: str) -> Any:
+    """Matlab and NumPy write a size as 224.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _without_repeats(pairs: List[Tuple[str, Any]]) -> Dict[str, Any]:

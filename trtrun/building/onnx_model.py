@@ -218,12 +218,12 @@ def read_model(source: Any) -> Model:
 
 def read_if_onnx(path: str) -> Optional[Model]:
     """The model in the file at `path`; None where that may be a plan, which is left unread."""
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            head = file.read(_SNIFFED_BYTES)
-    except (OSError, ValueError):
-        return read_model(path)  # which says what is wrong
-    return read_model(path) if is_onnx(head) or path.lower().endswith(".onnx") else None
+    full = os.path.expanduser(path)
+    if os.path.isfile(full) and os.access(full, os.R_OK):
+        with open(full, "rb") as file:
+            if not is_onnx(file.read(_SNIFFED_BYTES)):
+                return None
+    return read_model(path)  # which says what is wrong with a file that cannot be read
 
 
 def _read_file(path: Path, label: str) -> bytes:
