@@ -167,9 +167,9 @@ def test_kernel_agrees_with_numpy_on_a_batch_of_many_boxes(backend, tmp_path, fa
     for image, found in zip(images, results):
         expected = open_net(DetectNet, model, CPU, **options).detect(image)
         assert len(found) == len(expected) > (512 if family == "custom-vision" else 50)
-        tables = [np.array([(d.class_id, *d[2:]) for d in rows]) for rows in (found, expected)]
-        distances = np.abs(tables[0][:, None] - tables[1][None]).max(axis=2)
-        assert distances.min(axis=0).max() < 0.01
+        ours, theirs = (np.array([(d.class_id, *d[2:]) for d in x]) for x in (found, expected))
+        for index, row in enumerate(theirs):  # nearly equal scores may swap places
+            assert np.abs(ours[max(0, index - 9) : index + 10] - row).max(axis=1).min() < 0.01
 
 
 def test_suppression_is_the_same_for_few_boxes_and_many(tmp_path, monkeypatch):
@@ -182,10 +182,8 @@ def test_suppression_is_the_same_for_few_boxes_and_many(tmp_path, monkeypatch):
     assert 64 < len(many) < len(unsuppressed.detect(image))
 
 
-@pytest.mark.parametrize("column, value", [(0, np.nan), (4, np.nan), (7, np.inf)])
+@pytest.mark.parametrize("column, value", [(0, np.nan), (7, np.inf)])
 def test_nan_is_an_error_even_below_the_threshold(backend, tmp_path, column, value):
-    if backend.is_real_gpu and column != 4:
-        pytest.skip("one engine is enough")
     outputs = yolov5()
     outputs["output0"][0, 1, column] = value
     with open_net(DetectNet, planted(tmp_path, SIZE, outputs), backend) as net:

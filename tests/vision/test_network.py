@@ -161,3 +161,16 @@ def test_a_call_waits_once_and_compiles_nothing(standin, tmp_path):
     second_wait.cancel()
     assert result.classes[0, 0] == 1
     assert compiled == (standin.calls["nvrtcCompileProgram"], standin.calls["cuModuleLoadData"])
+
+
+def test_a_frame_lost_at_close_is_an_error_and_not_a_stale_read(use_standin, tmp_path):
+    standin = use_standin("10.3")
+    net = SegNet(brightest(tmp_path), sizes=[(24, 48)], **RAW)
+    image, classes = stripes(20, 60)
+    result = net.segment(image)
+    standin.fail("download")
+    with pytest.raises(trtrun.DeviceError):
+        net.close()
+    assert standin.device_bytes == 0 and np.array_equal(result.classes, classes)
+    with pytest.raises(trtrun.DeviceError, match="lost this frame"):
+        result.overlay()

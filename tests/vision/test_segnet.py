@@ -109,6 +109,10 @@ def test_pictures_and_shares(backend, tmp_path):
         weight = np.where(ids == 1, 0, 100 / 255)[:, :, None]
         expected = np.rint(palette[ids] * weight + FRAME * (1 - weight))
         assert np.array_equal(result.overlay(alpha=100, filter_mode=mode), expected)
+    plain = segmenter(tmp_path, SCORES, backend)
+    voc = np.array([(0, 0, 0), (128, 0, 0), (0, 128, 0), (128, 128, 0), (0, 0, 128)])
+    expected = np.rint((voc[result.classes] * 150 + FRAME * 105.0) / 255)
+    assert np.array_equal(plain.segment(FRAME).overlay(), expected)
     assert next(iter(result.shares.items())) == ("d", np.mean(result.classes >= 3))
     assert sum(result.shares.values()) == pytest.approx(1)
     with pytest.raises(trtrun.InputError, match="pass 128"):

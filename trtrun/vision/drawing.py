@@ -1,4 +1,4 @@
-"""Boxes and captions, drawn in place on a picture that the caller of these functions owns."""
+"""Class colours, and boxes and captions that are drawn in place."""
 
 import unicodedata
 from typing import Sequence, Tuple
@@ -8,6 +8,15 @@ import numpy as np
 from trtrun.vision import opencv
 
 Box = Tuple[int, int, int, int]  # left, top, right, bottom
+
+
+def colorize(ids: np.ndarray, palette: np.ndarray) -> np.ndarray:
+    """A new picture of each id's row of the uint8 `palette`, without its alpha."""
+    if ids.dtype != np.uint8:
+        return palette[:, :3].take(ids, axis=0)
+    cv2, table = opencv.load(), np.zeros((256, 1, 3), np.uint8)
+    table[: len(palette), 0] = palette[:, :3]
+    return cv2.LUT(cv2.cvtColor(ids, cv2.COLOR_GRAY2RGB), table)
 
 
 def fill(picture: np.ndarray, box: Box, rgba: Sequence[int]) -> None:

@@ -51,6 +51,7 @@ class KernelPath:
 
     def __init__(self, device: Device, files: Sequence[str]) -> None:
         self.device = device
+        self.closed = False
         self.kernels: Dict[str, Kernel] = {}
         # Work on finished results runs beside the engine's, on a stream of its own.
         self.side_lock = threading.RLock()
@@ -82,6 +83,7 @@ class KernelPath:
 
     def close(self) -> None:
         with self.side_lock, self.device.active(), self._resources as stack:
+            stack.callback(setattr, self, "closed", True)  # once the frames have moved out
             while self._workspaces:
                 _, workspace = self._workspaces.popitem()
                 stack.callback(workspace.results.free)

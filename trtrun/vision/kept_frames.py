@@ -10,7 +10,8 @@ from typing import Any, Optional, Tuple
 import numpy as np
 
 from trtrun.cuda.copying import copy_into
-from trtrun.vision import opencv
+from trtrun.errors import DeviceError
+from trtrun.vision import drawing, opencv
 from trtrun.vision.frames import Order, to_rgb
 from trtrun.vision.gpu_path import KernelPath, Workspace, pixel_fields
 
@@ -23,12 +24,13 @@ class KeptFrame:
     def blend(self, classes: np.ndarray, palette: np.ndarray) -> np.ndarray:
         """A new RGB picture: each pixel mixed with its class's row of the RGBA `palette`."""
         assert self._array is not None
-        cv2 = opencv.load()
-        opacity = palette[:, 3:].astype(np.uint16)
-        tints = (palette[:, :3] * opacity).take(classes, axis=0)
-        clearness = np.repeat(255 - opacity, 3, axis=1).take(classes, axis=0)
-        total = to_rgb(self._array, self._order) * clearness + tints
-        return cv2.convertScaleAbs(total, alpha=1 / 255)
+        cv2, picture = opencv.load(), to_rgb(self._array, self._order)
+        colors, opacities = drawing.colorize(classes, palette), palette[:, 3] / np.float32(255)
+        if opacities.min() == opacities.max():
+            opacity = float(opacities[0])
+            return cv2.addWeighted(colors, opacity, picture, 1 - opacity, 0, dst=picture)
+        weights = opacities.take(classes)
+        return cv2.blendLinear(colors, picture, weights, 1 - weights)
 
 
 class FrameOnGpu(KeptFrame):
@@ -42,13 +44,15 @@ class FrameOnGpu(KeptFrame):
     def move_to_host(self) -> None:
         with self._path.side_lock:
             if self._array is None:
+                if self._path.closed:
+                    raise DeviceError("the GPU failed as the network closed, and lost this frame.")
                 with self._path.device.active():
                     self._array = self._pixels.download(self._path.side_stream)
 
     def blend(self, classes: np.ndarray, palette: np.ndarray) -> np.ndarray:
         engine = self._engine()  # held, or its finalizer could free the frame in mid-blend
         with self._path.side_lock:
-            if self._array is None and engine is not None:
+            if self._array is None and engine is not None and not self._path.closed:
                 with self._path.device.active():
                     return self._blend_on_gpu(classes, palette)
         self.move_to_host()

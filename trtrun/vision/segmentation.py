@@ -6,7 +6,7 @@ import numpy as np
 
 from trtrun.errors import InputError
 from trtrun.profiles import format_shape
-from trtrun.vision import options
+from trtrun.vision import drawing, options
 from trtrun.vision.class_maps import ClassMaps, nearest_cells
 from trtrun.vision.classes import with_alpha
 from trtrun.vision.kept_frames import KeptFrame
@@ -55,7 +55,7 @@ class Segmentation:
     def mask(self, filter_mode: str = "linear") -> np.ndarray:
         """A new RGB picture of the classes' colours alone."""
         palette = np.array([color[:3] for color in self._colors], np.uint8)
-        return palette.take(self._ids(filter_mode), axis=0)
+        return drawing.colorize(self._ids(filter_mode), palette)
 
     def _ids(self, filter_mode: str) -> np.ndarray:
         if options.one_of(filter_mode, "filter_mode", ("linear", "point")) == "point":
