@@ -118,7 +118,8 @@ def test_run_names_a_mistake_and_writes_nothing(line, message, run, folder):
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
-def test_tuned_profiles_serve_the_recorded_traffic_as_promised(standin, folder, run_cli):
+def test_tuned_profiles_serve_the_recorded_traffic_as_promised(use_standin, folder, run_cli):
+    use_standin("10.3")
     calls = [(1, 3, 8, 16)] * 12 + [(1, 3, 16, 8)] * 6 + [(2, 3, 4, 4), (1, 3, 20, 20)]
     wide = trtrun.Profile({"data": ((1, 3, 1, 1), (1, 3, 8, 8), (4, 3, 64, 64))})
     with trtrun.Engine("relu.onnx", profiles=[wide]) as engine:

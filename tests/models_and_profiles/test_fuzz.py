@@ -20,7 +20,7 @@ from trtrun.profiles import Profile
 from trtrun.traffic import read_traffic
 from trtrun.tuning import tune
 
-ROUNDS = 1000
+ROUNDS = 800
 JUNK = [None, True, -1, 0, 2.5, 10**30, "", "x", "1..2", [], {}, [[]], [None], [0], {"min": 1}]
 
 

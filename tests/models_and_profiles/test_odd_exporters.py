@@ -67,7 +67,8 @@ def test_each_oddity_on_the_cpu(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["no rank", "weights as inputs, IR 3", "output with no type"])
-def test_oddities_that_change_what_a_parser_is_told(name, standin, tmp_path):
+def test_oddities_that_change_what_a_parser_is_told(name, use_standin, tmp_path):
+    use_standin("8.2")
     check(tmp_path / "odd.onnx", ODDITIES[name], "tensorrt")
 
 
@@ -99,7 +100,10 @@ def test_the_files_own_names_and_order_with_an_unused_and_a_passed_input(backend
             ]
 
 
-def test_external_weights_from_another_folder_and_after_a_change(standin, tmp_path, monkeypatch):
+def test_external_weights_from_another_folder_and_after_a_change(
+    use_standin, tmp_path, monkeypatch
+):
+    use_standin("8.2")
     path = graphs.with_external_weights(tmp_path)
     monkeypatch.chdir(tmp_path.parent)
     for weights in ([1, 2, 3], [4, 5, 6]):
