@@ -55,6 +55,8 @@ def claim(path: Path, on_wait: Optional[Callable[[], None]] = None) -> Iterator[
                             path.unlink()
                 return
         finally:
+            with contextlib.suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a fork since then would keep it locked
             os.close(descriptor)
 
 

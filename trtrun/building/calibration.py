@@ -172,7 +172,7 @@ def _read_table(path: Path, model: Model) -> bytes:
         if not match:
             raise InputError(f"{path} has the line {line[:80]!a}, which is no 'tensor: scale'.")
         scales[match.group(1).strip()] = match.group(2).lower()
-    if not any(name in scales for node in model.nodes for name in node.outputs):
+    if not any(name in scales for node in model.nodes for name in [*node.inputs, *node.outputs]):
         raise InputError(
             f"{path} has a scale for no tensor of {model.label}, so nothing would run in int8. "
             "It was made for another model: calibrate this one from samples."

@@ -13,13 +13,15 @@ import threading
 import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from trtrun.backends.tensorrt import builder, library, precision
-from trtrun.backends.tensorrt.job import Job
+from trtrun.backends.tensorrt.calibrator import NextSample
+from trtrun.backends.tensorrt.job import Built, Job
 from trtrun.errors import BuildError, Error
 
 _PR_SET_PDEATHSIG = 1
+_ADVICE_THAT_THE_ENGINE_MEETS = ("has Int64 binding",)
 
 
 class _Channel(logging.Handler):
@@ -35,7 +37,9 @@ class _Channel(logging.Handler):
             self.connection.send((kind, content))
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.send("log", (record.name, record.levelno, record.getMessage()))
+        message = record.getMessage()
+        is_met = any(words in message for words in _ADVICE_THAT_THE_ENGINE_MEETS)
+        self.send("log", (record.name, logging.DEBUG if is_met else record.levelno, message))
 
     def next_sample(self) -> Any:
         self.send("sample")
@@ -50,10 +54,7 @@ def main(descriptor: int, parent: int) -> None:
     logging.getLogger("trtrun").addHandler(channel)
     logging.getLogger("trtrun").propagate = False
     try:
-        job = _convert(job, channel)
-        built = builder.build_plan(
-            job, channel.next_sample, lambda stage: channel.send("stage", stage)
-        )
+        built = run(job, channel.next_sample, lambda stage: channel.send("stage", stage))
         channel.send("built", built)
     except Error as error:
         channel.send("error", error)
@@ -64,18 +65,18 @@ def main(descriptor: int, parent: int) -> None:
         channel.send("error", BuildError(f"the build of {job.label} failed:\n{text}"))
 
 
-def _convert(job: Job, channel: _Channel) -> Job:
-    if job.precision != "fp16" or not precision.is_strongly_typed(library.load()):
-        return job
-    channel.send("stage", "converting to fp16")
-    try:
-        from trtrun.building.half import to_fp16
-    except ImportError as error:
-        raise BuildError(
-            "this TensorRT takes its precision from the model, and converting the model to fp16 "
-            f"needs two packages ({error}): pip install onnx onnxruntime"
-        ) from None
-    return job._replace(onnx=to_fp16(job.onnx, job.path, job.keep_fp32))
+def run(job: Job, next_sample: NextSample, report: Callable[[str], None]) -> Built:
+    if job.precision == "fp16" and precision.is_strongly_typed(library.load()):
+        report("converting to fp16")
+        try:
+            from trtrun.building.half import to_fp16
+        except ImportError as error:
+            raise BuildError(
+                "this TensorRT takes its precision from the model, and converting the model to "
+                f"fp16 needs two packages ({error}): pip install onnx onnxruntime"
+            ) from None
+        job = job._replace(onnx=to_fp16(job.onnx, job.path, job.keep_fp32))
+    return builder.build_plan(job, next_sample, report)
 
 
 def _die_first(parent: int) -> None:

@@ -13,6 +13,8 @@ import onnx
 from onnx import TensorProto, external_data_helper, numpy_helper
 from onnxruntime.transformers import float16
 
+from trtrun.errors import BuildError
+
 _log = logging.getLogger(__name__)
 
 _FP16_MAX = float(np.finfo(np.float16).max)
@@ -28,6 +30,12 @@ def to_fp16(data: bytes, path: Optional[str], keep_fp32: Sequence[str]) -> bytes
     if path:
         external_data_helper.load_external_data_for_model(model, os.path.dirname(path))
     graph = model.graph
+    for node in graph.node:
+        if node.name in keep_fp32 and _subgraphs(node):
+            raise BuildError(
+                f"keep_fp32 names node '{node.name}' ({node.op_type}), but the fp16 converter "
+                "cannot spare a node that holds a graph. Leave it out, or build in fp32."
+            )
     _lift_constants(model)
     blocked_types = [t for t in float16.DEFAULT_OP_BLOCK_LIST if t not in _FINE_IN_FP16]
     blocked_types += _NEED_FP32

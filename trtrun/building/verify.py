@@ -78,6 +78,13 @@ def verify(
                     "Inputs from 0 to 1 were checked, but with inputs up to 1000 the engine is "
                     f"wrong. If yours get that large: {_overflow_note(overflow)}"
                 )
+    errors = [row.error for row in trial.rows if row.status == FAILED]
+    if errors and all(error is not None and error < 3 * tolerance for error in errors):
+        remedy = "tf32=False (--no-tf32)" if engine.precision == "fp32" else "a higher precision"
+        notes.append(
+            "The errors are near the tolerance, so they may be only rounding, which random data "
+            f"exaggerates. Judge by your own inputs, or build with {remedy}."
+        )
     ok, summary = trial.verdict()
     nodes = tuple(overflow.nodes) if overflow else ()
     return Report(ok, summary, tolerance, tuple(trial.rows), tuple(notes), nodes)

@@ -9,7 +9,7 @@ from trtrun.backends.tensorrt import precision, refusals
 from trtrun.backends.tensorrt.calibrator import NextSample, calibrating
 from trtrun.backends.tensorrt.job import Built, Job, RetryableError
 from trtrun.backends.tensorrt.library import Library
-from trtrun.backends.tensorrt.networks import add_profile, inputs_of, is_dynamic, output_dims
+from trtrun.backends.tensorrt.networks import inputs_of, is_dynamic, make_profile, output_dims
 from trtrun.backends.tensorrt.plan import no_deprecation_warnings
 from trtrun.errors import BuildError
 
@@ -32,7 +32,11 @@ def build_plan(job: Job, next_sample: NextSample, report: Callable[[str], None])
         _choose_dla(library, builder, config, job)
 
         report("parsing")
-        network = _parse(library, builder, job)
+        network = builder.create_network(_network_flags(library))
+        parser = library.trt.OnnxParser(network, library.logger)  # it owns the weights
+        if not parser.parse(job.onnx, job.path):
+            raise BuildError(refusals.explain_parser(library, job, parser))
+        refusals.warn_of_differences(library, job)
         _add_profiles(library, builder, network, config, job)
         precision.pin_fp32(library, network, config, job)
         _check_dla_layers(network, config, job)
@@ -57,26 +61,18 @@ def build_plan(job: Job, next_sample: NextSample, report: Callable[[str], None])
         )
 
 
-def _parse(library: Library, builder: Any, job: Job) -> Any:
-    trt = library.trt
-    # Explicit batch is the only kind from 10.0, and where types are strong, they always are.
-    flags = 0
-    if library.has_binding_api:
-        flags = 1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH)
-    elif precision.is_strongly_typed(library):
-        flags = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
-    network = builder.create_network(flags)
-    parser = trt.OnnxParser(network, library.logger)  # the network keeps it, and its weights, alive
-    if not parser.parse(job.onnx, job.path):
-        raise BuildError(refusals.explain_parser(library, job, parser))
-    return network
+def _network_flags(library: Library) -> int:
+    flags = library.trt.NetworkDefinitionCreationFlag
+    if library.has_binding_api:  # from 10.0 there is no other kind of batch
+        return 1 << int(flags.EXPLICIT_BATCH)
+    return 1 << int(flags.STRONGLY_TYPED) if precision.is_strongly_typed(library) else 0
 
 
 def _add_profiles(library: Library, builder: Any, network: Any, config: Any, job: Job) -> None:
     if not any(map(is_dynamic, inputs_of(network))):
         return
     for profile in job.profiles:
-        if config.add_optimization_profile(add_profile(builder, network, profile)) < 0:
+        if config.add_optimization_profile(make_profile(builder, network, profile)) < 0:
             raise BuildError(f"TensorRT refuses the profile {profile}: {library.take_errors()}")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from trtrun import cuda
 from trtrun.backends.tensorrt.job import Job
 from trtrun.backends.tensorrt.library import Library
-from trtrun.backends.tensorrt.networks import add_profile, inputs_of, is_dynamic
+from trtrun.backends.tensorrt.networks import inputs_of, is_dynamic, make_profile
 from trtrun.errors import BuildError
 from trtrun.profiles import volume
 
@@ -24,7 +24,7 @@ def calibrating(
     tensors = inputs_of(network)
     if any(map(is_dynamic, tensors)):
         library.take_errors()
-        if not config.set_calibration_profile(add_profile(builder, network, profile)):
+        if not config.set_calibration_profile(make_profile(builder, network, profile)):
             raise BuildError(f"TensorRT cannot calibrate at {profile}: {library.take_errors()}")
     types = {tensor.name: library.numpy_dtype(tensor.dtype, tensor.name) for tensor in tensors}
     failures: List[Exception] = []

@@ -16,7 +16,7 @@ def is_dynamic(tensor: Any) -> bool:
     return bool(tensor.is_shape_tensor) or -1 in tuple(tensor.shape)
 
 
-def add_profile(builder: Any, network: Any, profile: Profile) -> Any:
+def make_profile(builder: Any, network: Any, profile: Profile) -> Any:
     """`profile` as TensorRT's own kind, for those inputs that the parser kept."""
     result = builder.create_optimization_profile()
     for tensor in inputs_of(network):

@@ -39,7 +39,8 @@ def pin_fp32(library: Library, network: Any, config: Any, job: Job) -> None:
     config.set_flag(trt.BuilderFlag.STRICT_TYPES if obey is None else obey)
     for layer in _kept_layers(network, job):
         outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
-        if all(tensor.dtype == trt.float32 for tensor in outputs):  # integer layers refuse it
+        # Layers that compute integers or sizes refuse a precision.
+        if all(t.dtype == trt.float32 and not t.is_shape_tensor for t in outputs):
             layer.precision = trt.float32
             for index in range(len(outputs)):
                 layer.set_output_type(index, trt.float32)

@@ -1,11 +1,14 @@
 """Why TensorRT refused a model: its own reason, the node, and the obstacle."""
 
+import logging
 import re
 from typing import Any, Iterator, List, Optional, Tuple
 
 from trtrun.backends.tensorrt.job import Job, Node
 from trtrun.backends.tensorrt.library import Library
 from trtrun.units import format_bytes
+
+_log = logging.getLogger(__name__)
 
 # No call gives these, so they go by version: (the first version that is past it, the limit).
 _HIGHEST_OPSETS = (((8, 4), 13), ((9, 0), 17))
@@ -17,6 +20,10 @@ _FIRST_VERSIONS = {
 }
 _NOT_IN_RTX = ("NonZero", "NonMaxSuppression")
 _INPUT_TYPES = ("float32", "float16", "float64", "int8", "int32", "int64", "bool")
+_MOST_DIMS = 8
+_PARSER_ECHO = re.compile(r"ModelImporter\.cpp:\d+: (?:While parsing|--- |ERROR)")
+# TensorRT-RTX adds this to every error where there is no GPU.
+_NO_GPU_NOISE = re.compile(r"\[checkMacros\S+ Error Code 1: Cuda Runtime \(In catchCudaError .*?\)")
 
 SWAP_ADVICE = (
     "Add swap on disk (sudo fallocate -l 4G /swapfile; sudo chmod 600 /swapfile; sudo mkswap "
@@ -33,12 +40,15 @@ def explain_parser(library: Library, job: Job, parser: Any) -> str:
         node = _failed_node(job, error)
         blamed += [node] if node else []
         reasons.append(f"{_describe(node)}: {error.desc()}" if node else error.desc())
-    logged = library.take_errors()
-    if logged:  # a parser error is often a bare assertion, and the cause is in the log
+    # A parser error is often a bare assertion, and the cause is logged before the parser's echo.
+    logged = _tidy(_PARSER_ECHO.split(library.take_errors())[0])
+    if logged and not any(logged in reason for reason in reasons):
         reasons.append(f"TensorRT's log: {logged}")
     unknown = [node for node in blamed if not parser.supports_operator(node.op_type)]
     advice = [_missing_operator(library, node) for node in _one_per_type(unknown)]
     advice += _unreadable_inputs(library, job)
+    if blamed and "dimension" in " ".join(reasons).lower():
+        advice.append(_shape_advice(job))
     limit = next((opset for past, opset in _HIGHEST_OPSETS if _is_before(library, past)), None)
     if limit and job.opset > limit:
         advice.append(
@@ -60,18 +70,37 @@ def explain_builder(library: Library, job: Job, log: str) -> str:
     elif "workspace" in words or "couldnotfindanyimplementation" in words:
         advice.append(f"The workspace was {format_bytes(job.workspace)}: try a larger workspace=.")
     if any(word in words for word in ("profile", "kmin", "kopt", "kmax", "dimension")):
-        listed = "; ".join(map(str, dict.fromkeys(job.profiles)))
-        advice.append(
-            f"The model must be able to run each profile's min, opt and max ({listed}). An axis "
-            "that weights depend on, such as the channels, needs one size in all profiles."
-        )
+        advice.append(_shape_advice(job))
     if job.dla_core is not None and not job.gpu_fallback:
         advice.append("gpu_fallback=True lets the GPU run the layers that the DLA cannot.")
     return _message(library, job, "build", [log], advice)
 
 
+def warn_of_differences(library: Library, job: Job) -> None:
+    """Where the parser takes a node, but gives it another meaning than ONNX does."""
+    for node in _one_per_type([n for n in job.nodes if n.op_type == "NonMaxSuppression"]):
+        if _is_before(library, _FIRST_VERSIONS[node.op_type]):
+            _log.warning(
+                "Before 8.5, TensorRT pads the result of %s to a fixed length. "
+                "Check the outputs with `trtrun verify`.",
+                _describe(node),
+            )
+
+
+def _shape_advice(job: Job) -> str:
+    listed = "; ".join(map(str, dict.fromkeys(job.profiles)))
+    return (
+        f"The model must be able to run each profile's min, opt and max ({listed}). An axis "
+        "that weights depend on, such as the channels, needs one size in all profiles."
+    )
+
+
+def _tidy(reason: str) -> str:
+    return _NO_GPU_NOISE.sub("", reason).strip("; \n").replace("\n", " ")
+
+
 def _message(library: Library, job: Job, verb: str, reasons: List[str], advice: List[str]) -> str:
-    said = [reason.strip() for reason in dict.fromkeys(reasons) if reason.strip()]
+    said = list(filter(None, map(_tidy, dict.fromkeys(reasons))))
     return "\n  ".join(
         [
             f"{library.name} {library.version} cannot {verb} {job.label} (opset {job.opset}).",
@@ -105,7 +134,9 @@ def _missing_operator(library: Library, node: Node) -> str:
 
 
 def _unreadable_inputs(library: Library, job: Job) -> Iterator[str]:
-    for name, dtype, _ in job.inputs:
+    for name, dtype, shape in job.inputs:
+        if len(shape) > _MOST_DIMS:
+            yield f"Input '{name}' has {len(shape)} dims, but TensorRT takes {_MOST_DIMS} at most."
         if dtype.name == "uint8" and not hasattr(library.trt.DataType, "UINT8"):
             obstacle = "needs TensorRT 8.5 or newer"
         elif dtype.name not in (*_INPUT_TYPES, "uint8"):

@@ -1,0 +1,212 @@
+"""The builder on each generation of TensorRT."""
+
+import sys
+
+import numpy as np
+import pytest
+
+import trtrun
+from tests import models
+from tests.building.common import RANGE, SMALL, VERSIONS, WIDE, noise
+from tests.models import node, save_model
+from trtrun import board
+from trtrun.units import GIB, MIB
+
+pytestmark = pytest.mark.usefixtures("jobs")
+LIBRARIES = {"CUBLAS", "CUBLAS_LT", "CUDNN"}
+
+
+@pytest.fixture
+def model(tmp_path):
+    return models.conv(tmp_path)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_plan_file_serves_its_shapes_and_ranges(use_standin, model, tmp_path, version):
+    standin = use_standin(version)
+    target = tmp_path / "conv.engine"
+    plan = trtrun.build(model, target, shapes=[SMALL], profiles=[RANGE], streams=2)
+    assert target.read_bytes() == plan
+    (build,) = standin.builds
+    assert len(build["profiles"]) == (2 * (1 + 3) if version.startswith("8") else 2)
+    assert build["flags"] == ["TF32"]
+    with trtrun.Engine(target) as engine:
+        assert engine.precision is None
+        for shape in (SMALL, WIDE, SMALL):
+            expected = models.reference(model, noise(shape))["y"]
+            np.testing.assert_allclose(engine.infer(noise(shape))["y"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("version", ["8.2", "8.5", "11"])
+def test_workspace_is_a_quarter_of_memory_up_to_a_gib(use_standin, model, monkeypatch, version):
+    standin = use_standin(version)
+    for side, available in ((2, 1200 * MIB), (3, 60 * GIB)):
+        monkeypatch.setattr(board, "available_memory", lambda available=available: available)
+        trtrun.build(model, shapes=[(1, 1, side, side)])
+    trtrun.build(model, shapes=[SMALL], workspace="2GiB", tf32=False)
+    assert [build["workspace"] for build in standin.builds] == [300 * MIB, GIB, 2 * GIB]
+    assert standin.builds[-1]["flags"] == []
+
+
+@pytest.mark.parametrize(
+    "given, left",
+    [
+        ("none", set()),
+        ([], set()),
+        ("-CUDNN", {"CUBLAS", "CUBLAS_LT"}),
+        (["cublas"], {"CUBLAS"}),
+        ("-cudnn, -cublasLt", {"CUBLAS"}),
+    ],
+)
+def test_tactic_sources(use_standin, model, given, left):
+    standin = use_standin("8.5")
+    trtrun.build(model, shapes=[SMALL], tactic_sources=given)
+    others = {"EDGE_MASK_CONVOLUTIONS", "JIT_CONVOLUTIONS"}
+    assert set(standin.builds[0]["tactic_sources"]) == left | others
+
+
+def test_a_tactic_source_that_the_version_lacks_is_refused(use_standin, model):
+    use_standin("11")
+    with pytest.raises(trtrun.BuildError, match=r"CUDNN, which TensorRT 11\S+ lacks"):
+        trtrun.build(model, shapes=[SMALL], tactic_sources="+CUDNN")
+
+
+def test_a_small_board_tries_without_the_libraries_first(use_standin, model, monkeypatch):
+    standin = use_standin("8.2")
+    monkeypatch.setattr(board, "total_memory", lambda: 2 * GIB)
+    trtrun.build(model, shapes=[SMALL])
+    standin.configure(needs_cudnn=True)
+    trtrun.build(model, shapes=[WIDE])
+    assert [("CUDNN" in b["tactic_sources"]) for b in standin.builds] == [False, False, True]
+    with pytest.raises(trtrun.BuildError, match="tactic_sources= leaves out"):
+        trtrun.build(model, shapes=[WIDE], tactic_sources="none")
+    assert len(standin.builds) == 4
+
+
+@pytest.mark.parametrize("version, is_used", [("8.0", True), ("10.3", True), ("rtx", False)])
+def test_the_timing_cache_serves_the_next_build(use_standin, model, version, is_used):
+    standin = use_standin(version)
+    trtrun.build(model, shapes=[SMALL])
+    trtrun.build(model, shapes=[WIDE])
+    assert [build["timing_cache_hit"] for build in standin.builds] == [False, is_used]
+
+
+def test_plugins(use_standin, tmp_path):
+    standin = use_standin("8.2", plugin_libraries={"libmine.so": ["Mine"]})
+    nodes = [node("LReLU_TRT", ["x"], ["a"]), node("Mine", ["a"], ["y"], name="custom")]
+    model = save_model(tmp_path / "m.onnx", nodes, {"x": [2]}, {"y": [2]})
+    with pytest.raises(trtrun.BuildError, match=r"operator Mine \(node 'custom'\).*plugins="):
+        trtrun.build(model)
+    library = tmp_path / "libmine.so"
+    for content in (b"one", b"one", b"two"):
+        library.write_bytes(content)
+        with trtrun.Engine(model, plugins=[library]) as engine:
+            assert engine.infer(np.float32([1, 2]))["y"].tolist() == [1, 2]
+    assert len(standin.builds) == 2
+
+
+def test_dla(use_standin, model, caplog):
+    standin = use_standin("8.2", dla_cores=2)
+    options = {"precision": "fp16", "shapes": [SMALL]}
+    trtrun.Engine(model, dla_core=1, **options).close()
+    assert standin.builds[0]["dla_core"] == 1
+    assert "GPU_FALLBACK" in standin.builds[0]["flags"]
+    with pytest.raises(trtrun.BuildError, match="finds 2 DLA cores"):
+        trtrun.build(model, dla_core=2, **options)
+    with pytest.raises(trtrun.BuildError, match="gpu_fallback=True"):
+        trtrun.build(model, dla_core=0, gpu_fallback=False, **options)
+    trtrun.build(model, dla_core=0, profiles=[RANGE], **options)
+    assert "the DLA runs one fixed shape" in caplog.text
+
+
+def test_a_precision_that_the_gpu_lacks_warns(use_standin, model, caplog):
+    use_standin("8.2", sm=(5, 3))
+    trtrun.build(model, shapes=[SMALL], precision="fp16")
+    assert "no fast" not in caplog.text
+    trtrun.build(model, shapes=[SMALL], precision="int8", calibration=[noise(SMALL)])
+    assert "no fast int8" in caplog.text
+
+
+def _refusal(model, **options):
+    with pytest.raises(trtrun.BuildError) as caught:
+        trtrun.build(model, **options)
+    return str(caught.value)
+
+
+def test_refusals_name_the_obstacle(use_standin, tmp_path):
+    use_standin("8.2")
+    message = _refusal(models.nonzero(tmp_path), shapes=[(4,)])
+    assert "NonZero (node 'NonZero_0') needs TensorRT 8.5" in message
+    cast = [node("Cast", ["frame"], ["y"], to=1)]
+    model = save_model(tmp_path / "u.onnx", cast, {"frame": (np.uint8, [2])}, {"y": [2]})
+    assert "Input 'frame' has type uint8, which needs TensorRT 8.5" in _refusal(model)
+    relu = [node("Relu", ["x"], ["y"])]
+    model = save_model(tmp_path / "o.onnx", relu, {"x": [2]}, {"y": [2]}, opset=15)
+    assert "has opset 15, but this TensorRT reads up to opset 13" in _refusal(model)
+    use_standin("rtx")
+    message = _refusal(models.nonzero(tmp_path), shapes=[(4,)])
+    assert "NonZero (node 'NonZero_0') is not in TensorRT-RTX" in message
+    assert "no runners" in message
+
+
+@pytest.mark.parametrize("version", ["8.2", "10.3", "rtx"])
+@pytest.mark.parametrize("ranges", [None, [RANGE]])
+def test_wrong_output_dims_are_caught_before_anything_is_kept(
+    use_standin, model, tmp_path, cache_folder, version, ranges
+):
+    standin = use_standin(version, wrong_output_dims=True)
+    message = _refusal(model, output=tmp_path / "m.engine", shapes=[SMALL], profiles=ranges)
+    assert "but the ONNX graph computes 1x2" in message
+    assert not (tmp_path / "m.engine").exists()
+    assert not list(cache_folder.glob("plan-*"))
+    assert not any(standin.live().values())
+
+
+def test_without_onnx_runtime_the_check_is_skipped(use_standin, model, monkeypatch, caplog):
+    use_standin("8.2")
+    caplog.set_level("INFO")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    trtrun.build(model, shapes=[SMALL])
+    assert "output dims are not checked" in caplog.text
+
+
+def test_the_output_is_checked_before_the_build(standin, model, tmp_path):
+    before = model.read_bytes()
+    (tmp_path / "link.engine").symlink_to(model)
+    for target, words in [
+        (model, "overwrite a model"),
+        (tmp_path / "link.engine", "overwrite a model"),
+        (models.rgb(tmp_path), "overwrite a model"),
+        (tmp_path, "is a folder"),
+        (tmp_path / "absent" / "m.engine", "no folder"),
+        (3, "takes a path"),
+    ]:
+        with pytest.raises(trtrun.InputError, match=words):
+            trtrun.build(model, target, shapes=[SMALL])
+    assert model.read_bytes() == before
+    assert standin.builds == []
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [
+        ({"precison": "fp16"}, "Did you mean precision="),
+        ({"fp16": True}, "precision='fp16'"),
+        ({"precision": "half"}, "takes 'fp32', 'fp16' or 'int8'"),
+        ({"workspace": 512}, "'512MiB'"),
+        ({"tactic_sources": "cudn"}, "names 'CUDN'"),
+        ({"plugins": "absent.so"}, "absent.so cannot be read"),
+        ({"dla_core": 0}, "cannot run fp32"),
+        ({"dla_core": -1, "precision": "fp16"}, "core's number"),
+        ({"gpu_fallback": False}, "Add dla_core"),
+        ({"keep_fp32": ["Conv"]}, "precision is fp32"),
+        ({"keep_fp32": ["Con"], "precision": "fp16"}, "no such node.*'Conv'"),
+        ({"calibration": []}, "serves int8"),
+        ({"precision": "int8"}, "needs calibration="),
+        ({"streams": 0}, "from 1"),
+    ],
+)
+def test_wrong_options(use_standin, model, options, words):
+    use_standin("8.2")
+    with pytest.raises(trtrun.InputError, match=words):
+        trtrun.build(model, shapes=[SMALL], **options)

@@ -1,0 +1,99 @@
+"""Real TensorRT: TensorRT-RTX builds anywhere, and the rest needs a GPU."""
+
+import json
+
+import numpy as np
+import pytest
+
+import trtrun
+from tests import models
+from tests.building.common import RANGE, SMALL, WIDE, finish, noise, start_python
+from tests.conftest import SHARED
+from trtrun.building import recipe
+
+CASES = json.loads((SHARED / "cases" / "cases.json").read_text()) if SHARED.is_dir() else {}
+SECOND_START = """
+import sys, numpy, trtrun, trtrun.building.recipe
+if sys.argv[2] == "second":
+    del trtrun.building.recipe.build_in_child
+with trtrun.Engine(sys.argv[1], shapes=[(1, 1, 4, 6), (1, 1, 6, 4)]) as engine:
+    engine.warmup()
+    engine.infer(numpy.ones((1, 1, 4, 6)))
+assert sys.argv[2] == "first" or not {"onnx", "onnxruntime"} & set(sys.modules)
+"""
+
+
+def _profiles(name):
+    return [trtrun.Profile(CASES[name]["profile"], CASES[name].get("profile_values"))]
+
+
+def test_rtx_builds_several_profiles_and_tells_their_dims(
+    real_rtx, tmp_path, monkeypatch, cache_folder
+):
+    results, build = [], recipe.build_in_child
+    monkeypatch.setattr(
+        recipe, "build_in_child", lambda *a: results.append(build(*a)) or results[0]
+    )
+    plan = trtrun.build(models.conv(tmp_path), shapes=[SMALL, WIDE], profiles=[RANGE])
+    assert plan[1:4] == b"trt"
+    dims = [dims["y"] for dims in results[0].output_dims.values()]
+    assert dims == [(1, 2, 4, 6), (1, 2, 6, 4), (1, 2, 4, 4)]
+
+
+def test_rtx_refusals_name_the_node(real_rtx, jobs, tmp_path):
+    with pytest.raises(trtrun.BuildError, match=r"NonZero \(node 'NonZero_0'\) is not in"):
+        trtrun.build(models.nonzero(tmp_path), shapes=[(4,)])
+    nodes = [models.node("Relu", ["x"], ["a"]), models.node("Odd", ["a"], ["y"], name="mine")]
+    model = models.save_model(tmp_path / "m.onnx", nodes, {"x": [2]}, {"y": [2]})
+    with pytest.raises(trtrun.BuildError, match=r"operator Odd \(node 'mine'\)"):
+        trtrun.build(model)
+    shapes = [{"a": (2, 4), "b": (3, 2)}]
+    nodes = [models.node("Concat", ["a", "b"], ["y"], name="join", axis=1)]
+    model = models.save_model(
+        tmp_path / "j.onnx", nodes, {"a": ["A", 4], "b": ["B", 2]}, {"y": ["A", 6]}
+    )
+    with pytest.raises(trtrun.BuildError, match=r"(?s)a:2x4, b:3x2.*node 'join'") as caught:
+        trtrun.build(model, shapes=shapes)
+    assert str(caught.value).count("dimensions mismatched") == 1
+
+
+@pytest.mark.parametrize("name", [n for n in CASES if CASES[n]["tensorrt_rtx_1_4"] == "builds"])
+def test_rtx_builds_each_case_in_fp16(real_rtx, jobs, shared, monkeypatch, name):
+    monkeypatch.setattr("trtrun.building.build._device", lambda: None)  # so nothing is compiled
+    model = shared / "cases" / f"{name}.onnx"
+    assert trtrun.build(model, profiles=_profiles(name), precision="fp16")[1:4] == b"trt"
+
+
+def test_deeplab_in_fp16_agrees_with_fp32(gpu, shared):
+    from trtrun.vision import opencv
+    from trtrun.vision.images import load_image
+
+    image = opencv.load().resize(load_image(shared / "models" / "astronaut.jpg"), (513, 513))
+    x = ((image.astype(np.float32) - 128) / 128).transpose(2, 0, 1)[np.newaxis]
+    model, classes = shared / "models" / "deeplabv3_voc.onnx", []
+    for precision in ("fp32", "fp16"):
+        with trtrun.Engine(model, shapes=[x.shape], precision=precision) as engine:
+            (scores,) = engine.infer(x).values()
+            classes.append(scores.argmax(axis=1))
+    assert len(np.unique(classes[0])) > 1
+    assert np.mean(classes[0] == classes[1]) >= 0.98
+
+
+def test_the_overflow_case_is_found_and_mended(gpu, shared):
+    model, x = shared / "cases" / "fp16_overflow.onnx", noise((8, 16), 300, 1000)
+    with trtrun.Engine(model, shapes=[x.shape], precision="fp16") as engine:
+        report = trtrun.verify(engine, model, x)
+    assert not report.ok and report.keep_fp32, str(report)
+    with trtrun.Engine(
+        model, shapes=[x.shape], precision="fp16", keep_fp32=report.keep_fp32
+    ) as engine:
+        report = trtrun.verify(engine, model, x)
+    assert report.ok, str(report)
+
+
+def test_a_second_start_builds_and_compiles_nothing(gpu, tmp_path, cache_folder):
+    model, contents = models.conv(tmp_path), []
+    for start in ("first", "second"):
+        finish(start_python(SECOND_START, model, start))
+        contents.append({path.name: path.stat().st_size for path in cache_folder.iterdir()})
+    assert contents[0] == contents[1]
