@@ -285,5 +285,7 @@ def test_overlay(tmp_path):
     lines = net.overlay(image, found, show="Lines")
     assert lines[10, [0, 30]].tolist() == [[255, 0, 0], [10, 20, 30]]
     assert np.array_equal(net.overlay(image, found, show="none"), image)
+    with pytest.raises(trtrun.InputError, match="one image's list of Detections"):
+        net.overlay(image, [found])
     with pytest.raises(trtrun.InputError, match="show is 'bx'"):
         net.overlay(image, found, show="bx|labels")

@@ -63,6 +63,11 @@ def test_where_sizes_come_from(tmp_path):
     assert open_net(SegNet, with_metadata(model, {"imgsz": "[32, 64]"}), CPU).sizes == [(32, 64)]
 
 
+def test_a_size_that_the_network_cannot_halve(backend, shared):
+    with pytest.raises(trtrun.Error, match="multiples of"):
+        open_net(SegNet, shared / "cases" / "multiple_of_32.onnx", backend, sizes=[(100, 100)])
+
+
 def test_ready_plans(standin, tmp_path, caplog):
     plan = tmp_path / "m.engine"
     trtrun.build(brightest(tmp_path), plan, profiles=[RANGE])

@@ -7,7 +7,7 @@ import logging
 import sys
 from typing import Any, List, Optional, Sequence
 
-import trtrun
+from trtrun import __version__
 from trtrun.cli import output
 from trtrun.errors import Error
 
@@ -107,7 +107,7 @@ def _choose_command(argv: List[str]) -> str:
         epilog="'trtrun COMMAND --help' shows a command's arguments.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"trtrun {trtrun.__version__}")
+    parser.add_argument("--version", action="version", version=f"trtrun {__version__}")
     _add_verbosity(parser)
     name = next((word for word in argv if not word.startswith("-")), None)
     _, unknown = parser.parse_known_args(argv[: argv.index(name)] if name else argv)

@@ -7,8 +7,7 @@ from typing import Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-import trtrun
-from trtrun import board, files
+from trtrun import __version__, board, files
 from trtrun.doctor import probes
 from trtrun.doctor.isolation import Outcome
 from trtrun.units import format_bytes
@@ -50,7 +49,7 @@ class Machine(NamedTuple):
     def facts(self) -> Dict[str, str]:
         zram = self.total_swap - self.disk_swap
         facts = {
-            "trtrun": trtrun.__version__,
+            "trtrun": __version__,
             "System": platform.platform(),
             "Board": str(self.jetson or "not a Jetson"),
             "Python": f"{platform.python_version()} ({sys.executable})",

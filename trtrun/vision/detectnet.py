@@ -130,6 +130,7 @@ class DetectNet(Network):
     ) -> np.ndarray:
         """A new RGB picture: the image with the parts of each detection that `show` lists."""
         parts, alpha = overlay_parts(show), options.opacity(alpha)
+        detections = options.results_of_one_image(detections, "detections", Detection)
         picture = read_frame(image, pixel_format).to_rgb()
         for found in reversed(detections):
             known = found.class_id < len(self.colors)

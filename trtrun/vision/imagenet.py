@@ -2,13 +2,13 @@
 
 import logging
 import numbers
-from typing import Any, List, NamedTuple, Optional, Sequence
+from typing import Any, NamedTuple, Optional, Sequence
 
 import numpy as np
 
 from trtrun.errors import InputError, ModelError
 from trtrun.profiles import TensorInfo, volume
-from trtrun.vision import classes, conventions, drawing
+from trtrun.vision import classes, conventions, drawing, options
 from trtrun.vision.frames import read_frame
 from trtrun.vision.network import Network, Outputs, check_finite, describe
 from trtrun.vision.preprocessing import Placement
@@ -82,8 +82,9 @@ class ImageNet(Network):
         self, image: Any, predictions: Sequence[Prediction], *, pixel_format: Optional[str] = None
     ) -> np.ndarray:
         """A new RGB picture: the image with the predictions in its top left corner."""
+        predictions = options.results_of_one_image(predictions, "predictions", Prediction)
         picture = read_frame(image, pixel_format).to_rgb()
-        lines: List[str] = [f"{p.score:.1%} {p.label}" for p in predictions]
+        lines = [f"{p.score:.1%} {p.label}" for p in predictions]
         top = 4
         for line in lines:
             bottom = drawing.caption(picture, line, 4, top)

@@ -29,8 +29,8 @@ class KeptFrame:
         if opacities.min() == opacities.max():
             opacity = float(opacities[0])
             return cv2.addWeighted(colors, opacity, picture, 1 - opacity, 0, dst=picture)
-        weights = opacities.take(classes)
-        return cv2.blendLinear(colors, picture, weights, 1 - weights)
+        weights = palette[:, 3].astype(np.uint16).take(classes)[:, :, None]
+        return ((colors * weights + picture * (255 - weights) + 127) // 255).astype(np.uint8)
 
 
 class FrameOnGpu(KeptFrame):

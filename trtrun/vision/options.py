@@ -47,3 +47,11 @@ def opacity(alpha: Any) -> float:
     if 0 < value < 1:
         raise InputError(f"alpha is {alpha}, but its scale is 0..255: pass {round(value * 255)}.")
     return value
+
+
+def results_of_one_image(results: Any, name: str, kind: type) -> List[Any]:
+    if not isinstance(results, (list, tuple)) or not all(isinstance(x, kind) for x in results):
+        raise InputError(
+            f"{name} is {results!r:.100}, but it takes one image's list of {kind.__name__}s."
+        )
+    return list(results)

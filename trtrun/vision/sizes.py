@@ -9,10 +9,12 @@ import numpy as np
 from trtrun import board
 from trtrun.building.onnx_model import Model, is_onnx, read_if_onnx, read_model
 from trtrun.engine import Engine, source_of
-from trtrun.errors import InputError, ModelError, ShapeError
+from trtrun.errors import BuildError, InputError, ModelError, ShapeError
 from trtrun.profiles import Range, Shape, TensorInfo, format_shape, read_shape
 from trtrun.vision import conventions
 from trtrun.vision.preprocessing import ImageInput, Size, find_layout
+
+_USUAL_STRIDE = 32
 
 
 class Sizes:
@@ -74,7 +76,17 @@ def open_engine(
     model = _read_if_onnx(source)
     if model is not None:
         options = _options_for_onnx(model, wanted, input_name, options)
-    engine = Engine(source, **options)
+    try:
+        engine = Engine(source, **options)
+    except (ModelError, BuildError) as error:
+        odd = [size for size in wanted if size[0] % _USUAL_STRIDE or size[1] % _USUAL_STRIDE]
+        if model is None or not odd:
+            raise
+        rounded = tuple(-(-side // _USUAL_STRIDE) * _USUAL_STRIDE for side in odd[0])
+        raise type(error)(
+            f"{error}\nsizes holds {odd[0]}, and many networks take only multiples of "
+            f"{_USUAL_STRIDE}, such as {rounded}."
+        ) from error
     try:
         image = find_layout(_image_input(engine.inputs, input_name))
         ranges = [profile.shapes[image.name] for profile in engine.profiles]
