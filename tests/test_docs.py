@@ -17,7 +17,9 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_an_example_runs(code, shared, tmp_path, monkeypatch):
+def test_an_example_runs(code, shared, tmp_path, monkeypatch, use_standin):
+    if "trtrun.build(" in code:  # the one call that has no CPU form
+        use_standin("10.3")
     for path in [*(shared / "models").iterdir(), *(shared / "cases").iterdir()]:
         if path.stem in code:
             (tmp_path / path.name).write_bytes(path.read_bytes())

@@ -211,7 +211,7 @@ def _describe(standin, network, config, model, profiles):
         "exclusive_profiles": dynamic and not sharing,
         "capturable": not (loops or late),
         "plugins": network._plugins,
-        "layers": len(network._layers),
+        "layers": [layer.name for layer in network._layers],
         "wrong_output_dims": standin.options["wrong_output_dims"],
     }
     runnable = Network(spec, data)

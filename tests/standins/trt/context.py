@@ -19,6 +19,7 @@ from tests.standins.trt.values import (
     DTYPE_NAMES,
     Dims,
     IOutputAllocator,
+    IProfiler,
     int32_list,
     shape_argument,
     unsigned,
@@ -78,6 +79,11 @@ class IExecutionContext:
         ):
             self._fail_loudly("set_optimization_profile_async")
         return True
+
+    def _set_profiler(self, profiler):
+        self._execution.profiler = IProfiler._check(profiler)
+
+    profiler = property(lambda self: self._execution.profiler, _set_profiler)
 
     def _set_device_memory(self, memory):
         self._standin.count("device_memory")

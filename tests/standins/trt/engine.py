@@ -18,7 +18,7 @@ class ICudaEngine:
         check_destruction(self._standin, self._plan.cuda_context, "an engine")
 
     name = property(lambda self: "Unnamed Network 0")
-    num_layers = property(lambda self: self._plan.spec["layers"])
+    num_layers = property(lambda self: len(self._plan.spec["layers"]))
     num_optimization_profiles = property(lambda self: len(self._plan.profiles))
     device_memory_size = only("-10.13")(property(lambda self: self._plan.program.scratch_bytes()))
     device_memory_size_v2 = only(TEN_ON)(property(lambda self: self._plan.program.scratch_bytes()))

@@ -60,7 +60,7 @@ class Execution:
         self.state = Liveness()
         self.shapes, self.values, self.allocators = {}, {}, {}
         self._enqueued_at, self._kernels = None, set()
-        self.profile = 0
+        self.profile, self.profiler = 0, None
         with plan.lock:
             if plan.spec["exclusive_profiles"] and 0 in plan.taken:
                 self.profile = -1
@@ -234,12 +234,15 @@ class Execution:
         self._compile(shapes)
         self.runner.enqueue(job)
         self._enqueued_at = self.state.changes
+        if self.profiler:
+            for position, name in enumerate(plan.spec["layers"], 1):
+                self.profiler.report_layer_time(name, position / 100)  # made-up milliseconds
 
     @property
     def capturable(self):
         spec = self.plan.spec
         fit = spec["capturable"] and spec["dla_core"] is None
-        return fit and not self.standin.options["uncapturable"]
+        return fit and not self.profiler and not self.standin.options["uncapturable"]
 
     def _row(self, bindings):
         plan = self.plan

@@ -34,7 +34,7 @@ def make_tensorrt(standin):
     names = values.make_enums(release)
     for name, member in names["DataType"].__members__.items():
         names[values.DTYPE_NAMES[name]] = member
-    offered = [values.Dims, values.ILogger, values.Logger, values.volume]
+    offered = [values.Dims, values.ILogger, values.IProfiler, values.Logger, values.volume]
     offered += [nptype, init_libnvinfer_plugins]
     offered += [values.IOutputAllocator] * release.has(NAME_API)
     offered += [values.IProgressMonitor] * release.has(TEN_ON)

@@ -223,6 +223,10 @@ class IOutputAllocator(Interface):
     pass
 
 
+class IProfiler(Interface):
+    pass
+
+
 class IProgressMonitor(Interface):
     pass
 
