@@ -1,8 +1,10 @@
 """The child process, and builds that are cut short."""
 
 import io
+import itertools
 import logging
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -44,14 +46,28 @@ def test_samples_go_in_and_the_log_and_progress_come_out(nano, model, caplog, mo
     monkeypatch.setattr(sys, "stderr", Terminal())
     monkeypatch.setattr(progress, "_SECONDS_BEFORE_SHOWING", 0)
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LOG_LINES", 0)
+    monkeypatch.setenv("COLUMNS", "44")  # too narrow for the model's name
     samples = (noise(SMALL, seed=seed) for seed in range(4))
     trtrun.build(model, shapes=[SMALL], precision="int8", calibration=samples)
     (build,) = nano.builds
     assert build["calibration_batches"] == 4
     assert build["pid"] != os.getpid() and not _is_running(build["pid"])
     assert "no fast int8" in caplog.text
-    assert ", calibrating" in caplog.text and ", calibrating" in sys.stderr.getvalue()
-    assert sys.stderr.getvalue().endswith("\r\x1b[K")
+    assert ", calibrating on sample 4" in caplog.text
+    lines = sys.stderr.getvalue().split("\r\x1b[K")
+    stages = [re.search(r", (.*)\)", line).group(1) for line in lines if line]
+    calibrating = [f"calibrating on sample {number}" for number in (1, 2, 3, 4)]
+    expected = ["starting", "parsing", "optimizing", *calibrating, "optimizing"]
+    assert [stage for stage, _ in itertools.groupby(stages)] == expected
+    assert max(map(len, lines)) == 43 and lines[-1] == ""
+
+
+def test_modules_in_the_current_folder_do_not_reach_the_build(nano, model, tmp_path, monkeypatch):
+    (tmp_path / "signal.py").write_text("raise SystemExit('the wrong module')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [path for path in sys.path if path])
+    trtrun.build(model, shapes=[SMALL])
+    assert len(nano.builds) == 1
 
 
 def test_a_kill_advises_swap(nano, model):

@@ -19,9 +19,10 @@ from trtrun.building.progress import Progress
 from trtrun.errors import BuildError
 
 _PROGRAM = """\
-import signal, sys
+import sys
+sys.path[:] = sys.argv[3:]  # before any import: -c puts the current folder first
+import signal
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
-sys.path[:] = sys.argv[3:]
 from trtrun.building.child import main
 main(int(sys.argv[1]), int(sys.argv[2]))
 """
@@ -79,7 +80,7 @@ def _serve(
     assert process.stdout
     printed = process.stdout.fileno()
     sources: List[Any] = [connection, printed]
-    remaining = iter(samples)
+    remaining = enumerate(samples, 1)
     _send(connection, (logging.getLogger("trtrun.tensorrt").getEffectiveLevel(), job))
     while True:
         ready = wait(sources, _SECONDS_PER_TICK)
@@ -103,8 +104,9 @@ def _serve(
         elif kind == "stage":
             progress.stage = content
         elif kind == "sample":
-            progress.stage = "calibrating"
-            _send(connection, next(remaining, None))
+            number, sample = next(remaining, (0, None))
+            progress.stage = f"calibrating on sample {number}" if number else "optimizing"
+            _send(connection, sample)
         else:
             return content
 

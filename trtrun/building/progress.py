@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import shutil
 import sys
 import time
@@ -31,13 +32,14 @@ class Progress:
 
     def tick(self) -> None:
         now = time.monotonic()
-        line = f"Building {self._label}: {self._elapsed()}, {self.stage}"
+        state = f"{self._elapsed()}, {self.stage}"
         if now - self._last_logged >= _SECONDS_BETWEEN_LOG_LINES:
             self._last_logged = now
             self.clear()
-            _log.info("%s", line)
+            _log.info("Building %s: %s", self._label, state)
         if now - self._start >= _SECONDS_BEFORE_SHOWING:
-            self._show(line)
+            # A line that wraps cannot be erased, so it is cut: the name goes last.
+            self._show(f"Building ({state}) {os.path.basename(self._label)}")
 
     def clear(self) -> None:
         """Make room for a log line."""
@@ -49,7 +51,8 @@ class Progress:
         self._shown = line
         with contextlib.suppress(AttributeError, OSError, ValueError):  # no stderr, or a closed one
             if sys.stderr.isatty():
-                sys.stderr.write("\r\x1b[K" + line[: shutil.get_terminal_size().columns - 1])
+                columns = shutil.get_terminal_size().columns or 80  # a serial console says 0
+                sys.stderr.write("\r\x1b[K" + line[: columns - 1])
                 sys.stderr.flush()
 
     def _elapsed(self) -> str:
