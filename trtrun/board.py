@@ -5,13 +5,19 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
-from typing import NamedTuple, Optional
+from typing import NamedTuple, Optional, Tuple
 
 from trtrun.units import GIB
 
 ROOT = Path("/")  # every system file is looked for under this
+# Not /swapfile, which may be in use already.
+ADD_SWAP = (
+    "sudo fallocate -l 4G /swap4g && sudo chmod 600 /swap4g && sudo mkswap /swap4g && "
+    "sudo swapon /swap4g"
+)
 
 _ASSUMED_MEMORY = 8 * GIB  # where the system will not say: a PC, since every Jetson does
+_POWER_MODES = "etc/nvpmodel.conf"
 _JETPACKS = {
     "32.1": "4.2",
     "32.2": "4.2",
@@ -69,6 +75,16 @@ def describe() -> Optional[Board]:
     return Board(model or None, l4t, _jetpack(l4t) if l4t else None, _power_mode())
 
 
+def faster_power_mode(current: str) -> Optional[Tuple[int, str]]:
+    """The number and name of the mode that allows the most power, if that is more than now."""
+    modes = re.findall(r"(?m)^\s*< *POWER_MODEL +ID=(\d+) +NAME=([^\s>]+)", _read(_POWER_MODES))
+    # Of equals, the last: a Xavier NX lists them by their number of cores.
+    for number, name in sorted(modes, key=lambda mode: _watts(mode[1]))[-1:]:
+        if _watts(name) > _watts(current):
+            return int(number), name
+    return None
+
+
 def total_memory() -> int:
     """Bytes of RAM. On a Jetson the GPU's memory comes out of it too."""
     return _meminfo("MemTotal") or _pages("SC_PHYS_PAGES") or _ASSUMED_MEMORY
@@ -122,6 +138,11 @@ def _jetpack(l4t: str) -> Optional[str]:
     major, minor = l4t.split(".")[:2]
     series = f"{_JETPACK_SERIES[major]}.x" if major in _JETPACK_SERIES else None
     return _JETPACKS.get(l4t) or _JETPACKS.get(f"{major}.{minor}") or series
+
+
+def _watts(mode: str) -> float:
+    match = re.search(r"(\d+)W", mode)
+    return float("inf") if "MAXN" in mode else int(match.group(1)) if match else 0
 
 
 def _power_mode() -> Optional[str]:

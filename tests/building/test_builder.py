@@ -10,6 +10,7 @@ from tests import models
 from tests.building.common import RANGE, SMALL, VERSIONS, WIDE, noise
 from tests.models import node, save_model
 from trtrun import board
+from trtrun.backends.tensorrt import library
 from trtrun.units import GIB, MIB
 
 pytestmark = pytest.mark.usefixtures("jobs")
@@ -97,12 +98,44 @@ def test_plugins(use_standin, tmp_path):
     model = save_model(tmp_path / "m.onnx", nodes, {"x": [2]}, {"y": [2]})
     with pytest.raises(trtrun.BuildError, match=r"operator Mine \(node 'custom'\).*plugins="):
         trtrun.build(model)
-    library = tmp_path / "libmine.so"
+    plugin = tmp_path / "libmine.so"
     for content in (b"one", b"one", b"two"):
-        library.write_bytes(content)
-        with trtrun.Engine(model, plugins=[library]) as engine:
+        plugin.write_bytes(content)
+        with trtrun.Engine(model, plugins=[plugin]) as engine:
             assert engine.infer(np.float32([1, 2]))["y"].tolist() == [1, 2]
     assert len(standin.builds) == 2
+
+
+@pytest.mark.parametrize("operator, is_at_risk", [("Normalize_TRT", True), ("LReLU_TRT", False)])
+def test_leaving_out_what_a_plugin_needs_warns(use_standin, tmp_path, caplog, operator, is_at_risk):
+    use_standin("8.2").plugins.add(operator)
+    model = save_model(tmp_path / "m.onnx", [node(operator, ["x"], ["y"])], {"x": [2]}, {"y": [2]})
+    trtrun.build(model, tactic_sources="-CUBLAS_LT")
+    assert "handles" not in caplog.text
+    trtrun.build(model, tactic_sources="none")
+    assert ("handles" in caplog.text) == is_at_risk
+
+
+def test_the_logger_fits_8_0_and_hides_idle_warnings(use_standin, monkeypatch, caplog):
+    trt = use_standin("8.0").trt
+    monkeypatch.setattr(trt, "ILogger", type("ILogger", (), {}))  # Severity is Logger's alone
+    found = library.load()
+    found.logger.log(trt.Logger.WARNING, "Your ONNX model has been generated with INT64 weights")
+    found.logger.log(trt.Logger.WARNING, "100% of weights were clamped")
+    found.logger.log(trt.Logger.ERROR, "it broke")
+    assert caplog.messages == ["100% of weights were clamped"]
+    assert found.take_errors() == "it broke"
+
+
+def test_a_plan_from_a_pc_is_not_called_damaged(use_standin, monkeypatch):
+    trt = use_standin("10.3").trt
+
+    def refuse(runtime, data):
+        library.load().logger.log(trt.Logger.ERROR, "Platform specific tag mismatch detected.")
+
+    monkeypatch.setattr(trt.Runtime, "deserialize_cuda_engine", refuse)
+    with pytest.raises(trtrun.PlanError, match=r"another kind of computer\. Rebuild it"):
+        trtrun.Engine(b"ftrt" + bytes(100))
 
 
 def test_dla(use_standin, model, caplog):
@@ -147,6 +180,14 @@ def test_refusals_name_the_obstacle(use_standin, tmp_path):
     message = _refusal(models.nonzero(tmp_path), shapes=[(4,)])
     assert "NonZero (node 'NonZero_0') is not in TensorRT-RTX" in message
     assert "no runners" in message
+
+
+def test_an_operator_that_fails_is_not_called_missing(use_standin, tmp_path, monkeypatch):
+    trt = use_standin("8.5").trt
+    monkeypatch.setattr(trt.ParserError, "desc", lambda _: "Could not create plugin")
+    model = save_model(tmp_path / "m.onnx", [node("Mine", ["x"], ["y"])], {"x": [2]}, {"y": [2]})
+    message = _refusal(model)
+    assert "(Mine): Could not create plugin" in message and "is not in" not in message
 
 
 @pytest.mark.parametrize("version", ["8.2", "10.3", "rtx"])

@@ -47,12 +47,3 @@ def have_a_bug():
 
 def hang():
     time.sleep(60)
-
-
-def crash_with(model, options):
-    """Stands for a check on a machine where the option that $BROKEN names crashes."""
-    defaults = {"graphs": True, "share_scratch": True, "memory": "mapped", "streams": 1}
-    settings = dict(defaults, driver=os.environ.get("TRTRUN_DRIVER", "pycuda"), **options)
-    name, value = os.environ["BROKEN"].split("=")
-    if str(settings[name]) == value:
-        _die(signal.SIGSEGV)

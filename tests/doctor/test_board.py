@@ -28,6 +28,24 @@ def test_each_release(monkeypatch, tmp_path, l4t, jetpack):
     assert board.describe() == ("NVIDIA Jetson Nano", l4t, jetpack, "5W")
 
 
+@pytest.mark.parametrize(
+    ("modes", "current", "faster"),
+    [
+        ("MAXN 5W", "5W", (0, "MAXN")),
+        ("MAXN 5W", "MAXN", None),
+        ("MODE_15W_6CORE MODE_20W_2CORE MODE_20W_6CORE", "MODE_15W_6CORE", (2, "MODE_20W_6CORE")),
+        ("MODE_15W_6CORE MODE_20W_2CORE MODE_20W_6CORE", "MODE_20W_2CORE", None),
+        ("15W 7W", "15W", None),
+        ("15W 25W MAXN_SUPER", "25W", (2, "MAXN_SUPER")),
+        ("MAXN MAXQ MAXP_CORE_ARM", "MAXQ", (0, "MAXN")),
+        ("", "5W", None),
+    ],
+)
+def test_a_faster_power_mode(monkeypatch, tmp_path, modes, current, faster):
+    fake_board(monkeypatch, tmp_path, "35.4.1", modes=modes.split())
+    assert board.faster_power_mode(current) == faster
+
+
 def test_memory_and_swap(monkeypatch, tmp_path):
     fake_board(monkeypatch, tmp_path, "32.7.1", ram=1972, swap=4096)
     assert (board.total_memory(), board.available_memory()) == (1972 * MIB, 986 * MIB)

@@ -1,3 +1,5 @@
+import os
+import sys
 import threading
 
 import pytest
@@ -7,7 +9,10 @@ from tests.doctor.boards import fake_board
 from trtrun.doctor import isolation
 
 
-def test_the_answer_is_found_among_native_output():
+def test_the_answer_is_found_among_native_output(monkeypatch, tmp_path):
+    (tmp_path / "json.py").write_text("raise SystemExit('the wrong module')")
+    monkeypatch.setattr("sys.path", list(map(os.path.abspath, sys.path)))
+    monkeypatch.chdir(tmp_path)
     outcome = isolation.call(misbehaving.chatter, {"a": 1}, environment={"DOCTOR_TEST": "set"})
     assert (outcome.value, outcome.failure) == ([{"a": 1}, "set"], "")
 

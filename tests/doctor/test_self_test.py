@@ -3,9 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from tests.doctor import misbehaving
 from trtrun import Engine
-from trtrun.doctor import checks, machine, probes, report
+from trtrun.doctor import checks, isolation, machine, probes, report
 from trtrun.doctor.isolation import Outcome
 
 
@@ -17,7 +16,7 @@ def model(tmp_path):
 
 def test_each_check_passes_on_each_back_end(backend, model):
     options = {"backend": backend.option}
-    for check in (checks.profiles, checks.dispatch, checks.threads):
+    for check in (checks.profiles, checks.scratch, checks.threads):
         check(model, options)
     if backend.option == "tensorrt":
         checks.graphs(model, options)
@@ -38,6 +37,16 @@ def test_each_check_sees_a_wrong_answer(monkeypatch, model, check, fault):
     monkeypatch.setattr(Engine, "infer", faulty)
     with pytest.raises(checks.CheckFailed, match=r"wrong answer|gave the shape"):
         check(model, {"backend": "cpu"})
+
+
+def test_a_feature_that_falls_back_does_not_pass(use_standin, model):
+    use_standin("8.2", scratch_setter_raises=True, corrupt_replay=True)
+    with pytest.raises(checks.CheckFailed, match="Scratch memory cannot be shared"):
+        checks.scratch(model, {"graphs": False})
+    with pytest.raises(checks.CheckFailed, match="no CUDA graph was kept: its replay differed"):
+        checks.graphs(model, {})
+    with pytest.raises(checks.CheckFailed, match="no context of its own"):
+        checks.dispatch(model, {"backend": "cpu", "max_contexts": 3})
 
 
 def test_the_whole_command_over_a_nanos_tensorrt(use_standin, run_cli):
@@ -73,23 +82,38 @@ def test_with_nothing_to_run_on_it_fails(monkeypatch, run_cli):
     assert "Fix: pip install onnxruntime" in out
 
 
+def crash_where(monkeypatch, option, value):
+    """Makes the checks crash where `option` has that value, and starts no process."""
+
+    def call(function, model, options, environment):
+        settings = {"graphs": True, "share_scratch": True, "memory": "mapped", **options}
+        settings["driver"] = environment.get("TRTRUN_DRIVER", "pycuda")
+        return Outcome(None, "crashed" if settings.get(option) == value else "")
+
+    monkeypatch.setattr(isolation, "call", call)
+
+
 @pytest.mark.parametrize(
-    ("broken", "name", "switch", "unharmed"),
+    ("option", "value", "name", "switch", "unharmed"),
     [
-        ("graphs=True", "graphs", "graphs=False", 5),
-        ("share_scratch=True", "shared scratch", "share_scratch=False", 5),
-        ("memory=mapped", "mapped memory", 'memory="device"', 5),
-        ("streams=2", "threads", "streams=1", 7),
-        ("driver=pycuda", "profiles", "TRTRUN_DRIVER=cuda-python", 1),
+        ("graphs", True, "graphs", "graphs=False", 5),
+        ("share_scratch", True, "shared scratch", "share_scratch=False", 5),
+        ("memory", "mapped", "mapped memory", 'memory="device"', 5),
+        ("streams", 2, "threads", "streams=1", 7),
+        ("driver", "pycuda", "profiles", "TRTRUN_DRIVER=cuda-python", 1),
     ],
 )
-def test_a_crash_names_its_switch(monkeypatch, broken, name, switch, unharmed):
+def test_a_crash_names_its_switch(monkeypatch, option, value, name, switch, unharmed):
     pretend(monkeypatch, "TensorRT", "GPU", "pycuda", "cuda-python")
-    monkeypatch.delenv("TRTRUN_DRIVER", raising=False)
-    monkeypatch.setenv("BROKEN", broken)
-    for check in ("profiles", "dispatch", "graphs", "threads"):
-        monkeypatch.setattr(checks, check, misbehaving.crash_with)
+    crash_where(monkeypatch, option, value)
     findings = report.make(with_self_test=True)
     assert not findings.ok
-    assert f"{name:<18}failed: crashed with SIGSEGV\n    Avoid it with {switch}\n" in str(findings)
+    assert f"{name:<18}failed: crashed\n    Avoid it with {switch}\n" in str(findings)
     assert [result.status for result in findings.results].count("passed") == unharmed
+
+
+def test_a_binding_that_is_absent_is_no_way_out(monkeypatch):
+    pretend(monkeypatch, "TensorRT", "GPU", "pycuda")
+    crash_where(monkeypatch, "driver", "pycuda")
+    text = str(report.make(with_self_test=True))
+    assert "failed: crashed" in text and "Avoid it" not in text

@@ -21,7 +21,6 @@ from trtrun.backends.tensorrt.job import Built, Job
 from trtrun.errors import BuildError, Error
 
 _PR_SET_PDEATHSIG = 1
-_ADVICE_THAT_THE_ENGINE_MEETS = ("has Int64 binding",)
 
 
 class _Channel(logging.Handler):
@@ -37,9 +36,7 @@ class _Channel(logging.Handler):
             self.connection.send((kind, content))
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
-        is_met = any(words in message for words in _ADVICE_THAT_THE_ENGINE_MEETS)
-        self.send("log", (record.name, logging.DEBUG if is_met else record.levelno, message))
+        self.send("log", (record.name, record.levelno, record.getMessage()))
 
     def next_sample(self) -> Any:
         self.send("sample")

@@ -1,11 +1,13 @@
 """What the self-test runs in each child: a tiny network through an Engine, against NumPy."""
 
 import itertools
+import logging.handlers
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, Iterable
 
 import numpy as np
 
+from trtrun.backends.tensorrt import plan
 from trtrun.demo.onnx_writer import Graph
 from trtrun.engine import Engine
 from trtrun.errors import Error, ShapeError
@@ -56,14 +58,34 @@ def dispatch(model: str, options: Dict[str, Any]) -> None:
         for _ in range(3):
             _compare(engine, [_A, _B, _A, _C, _D] * 4)
             engine.warmup()  # waits for a context that is being bound in the background
+        bound = {row.shapes["x"] for row in engine.stats().shapes if row.context is not None}
+        for shape in (_A, _B, _C, _D):
+            if shape not in bound:
+                raise CheckFailed(f"{format_shape(shape)} got no context of its own")
+
+
+def scratch(model: str, options: Dict[str, Any]) -> None:
+    """Where scratch cannot be attached, an Engine still answers, and only warns."""
+    warnings = logging.handlers.BufferingHandler(capacity=1000)
+    warnings.setLevel(logging.WARNING)
+    logger = logging.getLogger(plan.__name__)
+    logger.addHandler(warnings)
+    try:
+        dispatch(model, options)
+    finally:
+        logger.removeHandler(warnings)
+    if warnings.buffer:
+        raise CheckFailed(f"the answers are right, but: {warnings.buffer[0].getMessage()}")
 
 
 def graphs(model: str, options: Dict[str, Any]) -> None:
     with _open(model, options) as engine:
         _compare(engine, [_A, _B, _A, _C] * 10)
-        captured = [row.shapes["x"] for row in engine.stats().shapes if row.graph]
-        if _A not in captured or _B not in captured:
-            raise CheckFailed("the answers are right, but no CUDA graph was kept for them")
+        for row in engine.stats().shapes:
+            if row.shapes["x"] in (_A, _B) and not row.graph:
+                raise CheckFailed(
+                    f"the answers are right, but no CUDA graph was kept: {row.why_no_graph}"
+                )
 
 
 def threads(model: str, options: Dict[str, Any]) -> None:

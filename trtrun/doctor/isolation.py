@@ -19,9 +19,9 @@ R = TypeVar("R")
 
 _MEMORY_PER_CHILD = 2 * GIB  # CUDA, TensorRT and a build, with room to spare
 _MARK = "\ntrtrun-doctor-answer:"  # native libraries print to standard output too
-_START = (
-    "import json, sys; sys.path[:], *call = json.loads(sys.argv[1]); "
-    "from trtrun.doctor.isolation import _answer; _answer(*call)"
+_START = (  # the path comes before any import, since -c puts the current folder first
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from trtrun.doctor.isolation import _answer; _answer(sys.argv[1])"
 )
 _LINES_KEPT = 12
 
@@ -39,10 +39,10 @@ def call(
     timeout: float = 900,  # a Nano takes minutes over any build
 ) -> Outcome:
     """Run a module-level function whose arguments and result are JSON."""
-    request = json.dumps([sys.path, function.__module__, function.__name__, arguments])
+    request = json.dumps([function.__module__, function.__name__, arguments])
     try:
         child = subprocess.run(
-            [sys.executable, "-X", "faulthandler", "-c", _START, request],
+            [sys.executable, "-X", "faulthandler", "-c", _START, request, *map(str, sys.path)],
             env={**os.environ, **(environment or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -84,7 +84,8 @@ def _tail(stderr: bytes) -> str:
     return "\n".join(line[:200] for line in lines[start:][:_LINES_KEPT])
 
 
-def _answer(module: str, name: str, arguments: List[Any]) -> None:
+def _answer(request: str) -> None:
+    module, name, arguments = json.loads(request)
     logging.basicConfig(format="%(message)s")
     value, failure = None, ""
     try:

@@ -15,6 +15,7 @@ from trtrun.units import format_bytes
 
 class Machine(NamedTuple):
     jetson: Optional[board.Board]
+    faster_power_mode: Optional[Tuple[int, str]]
     python: Tuple[int, int]
     numpy: str
     hides_system_packages: bool
@@ -72,8 +73,10 @@ class Machine(NamedTuple):
 
 
 def examine() -> Machine:
+    jetson = board.describe()
     return Machine(
-        board.describe(),
+        jetson,
+        board.faster_power_mode(jetson.power_mode) if jetson and jetson.power_mode else None,
         (sys.version_info.major, sys.version_info.minor),
         np.__version__,
         _hides_system_packages(),

@@ -36,12 +36,12 @@ def run(machine: Machine) -> List[Result]:
     if machine.backend is None:
         return [Result("profiles", "failed", "no back end can run here")]
     other = next(name for name in DRIVERS if name != machine.driver)
-    change_driver = f"TRTRUN_DRIVER={other}" if machine.backend == "tensorrt" else ""
+    change_driver = f"TRTRUN_DRIVER={other}" if len(machine.drivers) > 1 else ""
     first = _Check("profiles", checks.profiles, _PLAIN, change_driver)
     rest = [
         _Check("A-B-A dispatch", checks.dispatch, _PLAIN, change_driver),
         _feature("graphs", checks.graphs, "graphs", True),
-        _feature("shared scratch", checks.dispatch, "share_scratch", True),
+        _feature("shared scratch", checks.scratch, "share_scratch", True),
         _feature("mapped memory", checks.dispatch, "memory", "mapped"),
         _Check("threads", checks.threads, dict(_PLAIN, streams=2), "streams=1"),
         _Check("the defaults", checks.threads, {}, ", ".join(map(_switch, list(_PLAIN)[:3]))),
@@ -51,8 +51,8 @@ def run(machine: Machine) -> List[Result]:
     ]
     with tempfile.TemporaryDirectory(prefix="trtrun-self-test-") as folder:
         files.write_atomically(Path(folder, "model.onnx"), checks.write_model())
-        _log.info("Building the self-test's model, which takes a few minutes on a Jetson")
-        basic = _run_check(first, machine, folder)  # alone: it builds the plan that the rest load
+        _log.info("The self-test builds two plans, which takes a few minutes on a Jetson.")
+        basic = _run_check(first, machine, folder)  # alone: it builds the plan that most load
 
         def run_later(check: _Check) -> Result:
             if basic.status == "failed" and not check.driver:
@@ -78,6 +78,7 @@ def _run_check(check: _Check, machine: Machine, folder: str) -> Result:
         if check.driver not in machine.drivers:
             return Result(check.name, "skipped", "that binding is missing or unusable")
         environment["TRTRUN_DRIVER"] = check.driver
+    _log.info("Checking: %s", check.name)
     model, options = str(Path(folder, "model.onnx")), dict(check.options, backend=machine.backend)
     _, failure, log = isolation.call(check.function, model, options, environment=environment)
     if failure:

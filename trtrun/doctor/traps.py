@@ -3,15 +3,13 @@
 import os
 from typing import Iterator, List, NamedTuple, Tuple
 
+from trtrun import board
 from trtrun.doctor.isolation import Outcome
 from trtrun.doctor.machine import Machine
 from trtrun.units import GIB, format_bytes
 
 _JETPACK_PYTHONS = {32: (3, 6), 35: (3, 8), 36: (3, 10), 38: (3, 12), 39: (3, 12)}  # by L4T
-_PYCUDA = (
-    "sudo apt-get install build-essential python3-dev; "
-    "PATH=/usr/local/cuda/bin:$PATH pip install pycuda"
-)
+_JETPACK_CUDAS = {32: 10, 34: 11, 35: 11, 36: 12, 38: 13, 39: 13}
 
 
 class Trap(NamedTuple):
@@ -41,10 +39,7 @@ def _jetson(machine: Machine) -> Iterator[Trap]:
     elif not machine.has("TensorRT"):
         yield _missing_tensorrt(machine)
     if machine.libraries["GPU"] == Outcome():
-        has_cuda_python = not l4t or l4t[0] > 32
-        other = " Or, with no compiler: pip install cuda-python, at your CUDA's major version."
-        fix = _PYCUDA + ("." + other if has_cuda_python else "")
-        yield Trap(True, "No CUDA driver binding is installed.", fix)
+        yield Trap(True, "No CUDA driver binding is installed.", _install_a_binding(l4t))
     elif not machine.drivers:
         yield Trap(
             True,
@@ -58,14 +53,25 @@ def _jetson(machine: Machine) -> Iterator[Trap]:
             "NumPy 1.19.5 dies of an illegal instruction here unless OPENBLAS_CORETYPE is set.",
             "pip install numpy==1.19.4",
         )
-    mode = machine.jetson and machine.jetson.power_mode
-    if mode and not mode.startswith("MAXN"):
+    if machine.faster_power_mode:
+        number, name = machine.faster_power_mode
         yield Trap(
             False,
-            f"Power mode {mode} may hold the GPU back.",
-            "If the supply allows, choose the fastest mode in /etc/nvpmodel.conf with "
-            "sudo nvpmodel -m ID, then run sudo jetson_clocks.",
+            f"The power mode holds the GPU back. If the supply allows it, {name} is faster.",
+            f"sudo nvpmodel -m {number} && sudo jetson_clocks",
         )
+
+
+def _install_a_binding(l4t: Tuple[int, ...]) -> str:
+    cuda = _JETPACK_CUDAS.get(l4t[0]) if l4t else None
+    if cuda is None:
+        return "Install pycuda, or cuda-python at the major version of /usr/local/cuda."
+    if cuda > 10:
+        return f"pip install 'cuda-python=={cuda}.*'"
+    return (
+        "sudo apt-get install build-essential python3-dev && "
+        "PATH=/usr/local/cuda/bin:$PATH pip install --no-build-isolation 'pycuda<2022.2'"
+    )
 
 
 def _missing_tensorrt(machine: Machine) -> Trap:
@@ -113,8 +119,7 @@ def _small_board(machine: Machine) -> Iterator[Trap]:
             False,
             f"With {format_bytes(machine.total_memory)} of RAM and "
             f"{format_bytes(machine.disk_swap)} of swap on disk, a build may be killed.",
-            "sudo fallocate -l 4G /swap && sudo chmod 600 /swap && sudo mkswap /swap && "
-            "sudo swapon /swap",
+            board.ADD_SWAP,
         )
     if machine.available_memory < GIB:
         yield Trap(

@@ -2,12 +2,12 @@
 
 import contextlib
 import logging
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional, Set
 
 from trtrun.backends.tensorrt import library as tensorrt_library
 from trtrun.backends.tensorrt import precision, refusals
 from trtrun.backends.tensorrt.calibrator import NextSample, calibrating
-from trtrun.backends.tensorrt.job import Built, Job, RetryableError
+from trtrun.backends.tensorrt.job import Built, Job, RetryableError, may_need_libraries
 from trtrun.backends.tensorrt.library import Library
 from trtrun.backends.tensorrt.networks import inputs_of, is_dynamic, make_profile, output_dims
 from trtrun.backends.tensorrt.plan import no_deprecation_warnings
@@ -28,6 +28,11 @@ def build_plan(job: Job, next_sample: NextSample, report: Callable[[str], None])
         config = builder.create_builder_config()
         _limit_workspace(library, config, job.workspace)
         left_out_tactics = _choose_tactics(library, config, job.tactic_sources)
+        if left_out_tactics & {"CUBLAS", "CUDNN"} and may_need_libraries(job):
+            _log.warning(
+                "tactic_sources= leaves out cuDNN or cuBLAS. A plugin that takes their handles "
+                "from TensorRT will fail or crash."
+            )
         precision.allow(library, builder, config, job)
         _choose_dla(library, builder, config, job)
 
@@ -83,20 +88,21 @@ def _limit_workspace(library: Library, config: Any, size: int) -> None:
         config.max_workspace_size = size
 
 
-def _choose_tactics(library: Library, config: Any, changes: Dict[str, bool]) -> bool:
-    """Returns whether a source that TensorRT would have used is left out."""
+def _choose_tactics(library: Library, config: Any, changes: Dict[str, bool]) -> Set[str]:
+    """Returns the sources that TensorRT would have used, and now will not."""
+    sources = library.trt.TacticSource.__members__
     before = mask = config.get_tactic_sources()
     for name, is_wanted in changes.items():
-        source = getattr(library.trt.TacticSource, name, None)
-        if source is not None:
-            mask = mask | 1 << int(source) if is_wanted else mask & ~(1 << int(source))
+        if name in sources:
+            bit = 1 << int(sources[name])
+            mask = mask | bit if is_wanted else mask & ~bit
         elif is_wanted:
             raise BuildError(
                 f"tactic_sources names {name}, which {library.name} {library.version} lacks."
             )
     if mask != before and not config.set_tactic_sources(mask):
         raise BuildError(f"TensorRT refuses these tactic_sources: {library.take_errors()}")
-    return bool(before & ~mask)
+    return {name for name, source in sources.items() if before & ~mask & 1 << int(source)}
 
 
 def _choose_dla(library: Library, builder: Any, config: Any, job: Job) -> None:

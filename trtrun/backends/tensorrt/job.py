@@ -5,6 +5,14 @@ from typing import Dict, NamedTuple, Optional, Tuple
 from trtrun.errors import BuildError
 from trtrun.profiles import Profile, Shape, TensorInfo
 
+# Standard plugins that use TensorRT's own cuDNN or cuBLAS handle.
+_HANDLE_USERS = (
+    "FlattenConcat_TRT",
+    "GroupNormalizationPlugin",
+    "ModulatedDeformConv2d",
+    "Normalize_TRT",
+)
+
 
 class Node(NamedTuple):
     name: str
@@ -38,6 +46,11 @@ class Job(NamedTuple):
     dla_core: Optional[int]
     gpu_fallback: bool
     timing_cache: bytes
+
+
+def may_need_libraries(job: Job) -> bool:
+    """Without cuDNN's and cuBLAS's tactics, plugins are handed null in place of their handles."""
+    return bool(job.plugins) or any(node.op_type in _HANDLE_USERS for node in job.nodes)
 
 
 class Built(NamedTuple):

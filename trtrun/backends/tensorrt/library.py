@@ -25,7 +25,12 @@ _NUMPY_TYPES = {
     "BOOL": "bool",
 }
 _ERRORS_KEPT = 8
-_EXPECTED = "Could not set default profile 0"  # said of every context but the first, before 10.0
+# Warnings that leave the user nothing to do.
+_EXPECTED = (
+    "Could not set default profile 0",  # of every context but the first, before 10.0
+    "has been generated with INT64 weights",  # of nearly every model; clamping has its own
+    "has Int64 binding",
+)
 
 _loading = threading.Lock()
 _library: Optional["Library"] = None
@@ -79,24 +84,24 @@ class Library:
         return self._thread.__dict__.setdefault("errors", [])
 
     def _make_logger(self) -> Any:
-        base = self.trt.ILogger
+        severities = self.trt.Logger.Severity  # in 8.0, ILogger lacks them
         errors_of_thread = self._errors
         # Errors are INFO because each comes back in the exception that it leads to.
         levels = {
-            base.Severity.INTERNAL_ERROR: logging.ERROR,
-            base.Severity.ERROR: logging.INFO,
-            base.Severity.WARNING: logging.WARNING,
+            severities.INTERNAL_ERROR: logging.ERROR,
+            severities.ERROR: logging.INFO,
+            severities.WARNING: logging.WARNING,
         }
 
         def log(_: Any, severity: Any, message: str) -> None:
-            if severity in (base.Severity.INTERNAL_ERROR, base.Severity.ERROR):
+            if severity in (severities.INTERNAL_ERROR, severities.ERROR):
                 errors = errors_of_thread()
                 errors.append(message.strip())
                 del errors[:-_ERRORS_KEPT]
-            expected = message.startswith(_EXPECTED)
+            expected = any(words in message for words in _EXPECTED)
             _log.log(logging.DEBUG if expected else levels.get(severity, logging.DEBUG), message)
 
-        return type("Logger", (base,), {"log": log})()
+        return type("Logger", (self.trt.ILogger,), {"log": log})()
 
 
 def load() -> Library:

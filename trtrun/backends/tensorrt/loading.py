@@ -25,6 +25,7 @@ _CAUSES = (
         "it was built by another TensorRT version",
     ),
     (("incompatible device", "compute capability"), "it was built for another GPU"),
+    (("platform specific tag",), "it was built on another kind of computer"),
     (("magic",), "it is no plan, or was built by another TensorRT version"),
 )
 

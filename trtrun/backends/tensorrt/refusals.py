@@ -4,6 +4,7 @@ import logging
 import re
 from typing import Any, Iterator, List, Optional, Tuple
 
+from trtrun import board
 from trtrun.backends.tensorrt.job import Job, Node
 from trtrun.backends.tensorrt.library import Library
 from trtrun.units import format_bytes
@@ -26,25 +27,25 @@ _PARSER_ECHO = re.compile(r"ModelImporter\.cpp:\d+: (?:While parsing|--- |ERROR)
 _NO_GPU_NOISE = re.compile(r"\[checkMacros\S+ Error Code 1: Cuda Runtime \(In catchCudaError .*?\)")
 
 SWAP_ADVICE = (
-    "Add swap on disk (sudo fallocate -l 4G /swapfile; sudo chmod 600 /swapfile; sudo mkswap "
-    "/swapfile; sudo swapon /swapfile), close other programs, or build with a smaller workspace=, "
-    "smaller shapes or tactic_sources='none'."
+    f"Add swap on disk ({board.ADD_SWAP}), close other programs, or build with a smaller "
+    "workspace=, smaller shapes or tactic_sources='none'."
 )
 
 
 def explain_parser(library: Library, job: Job, parser: Any) -> str:
     reasons: List[str] = []
     blamed: List[Node] = []
+    unknown: List[Node] = []
     for index in range(parser.num_errors):
         error = parser.get_error(index)
         node = _failed_node(job, error)
         blamed += [node] if node else []
+        unknown += [node] if node and _is_unknown(library, parser, node, error.desc()) else []
         reasons.append(f"{_describe(node)}: {error.desc()}" if node else error.desc())
     # A parser error is often a bare assertion, and the cause is logged before the parser's echo.
     logged = _tidy(_PARSER_ECHO.split(library.take_errors())[0])
     if logged and not any(logged in reason for reason in reasons):
         reasons.append(f"TensorRT's log: {logged}")
-    unknown = [node for node in blamed if not parser.supports_operator(node.op_type)]
     advice = [_missing_operator(library, node) for node in _one_per_type(unknown)]
     advice += _unreadable_inputs(library, job)
     if blamed and "dimension" in " ".join(reasons).lower():
@@ -119,6 +120,13 @@ def _failed_node(job: Job, error: Any) -> Optional[Node]:
         if 0 <= error.node() < len(job.nodes) and not is_about_input
         else None
     )
+
+
+def _is_unknown(library: Library, parser: Any, node: Node, reason: str) -> bool:
+    # TensorRT 8's supports_operator also denies some that it has, such as NonZero and RoiAlign.
+    if library.has_binding_api:
+        return "Plugin not found" in reason
+    return not parser.supports_operator(node.op_type)
 
 
 def _missing_operator(library: Library, node: Node) -> str:
