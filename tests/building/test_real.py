@@ -64,19 +64,32 @@ def test_rtx_builds_each_case_in_fp16(real_rtx, jobs, shared, monkeypatch, name)
     assert trtrun.build(model, profiles=_profiles(name), precision="fp16")[1:4] == b"trt"
 
 
-def test_deeplab_in_fp16_agrees_with_fp32(gpu, shared):
+def test_rtx_builds_deeplab_smaller_in_fp16(real_rtx, jobs, shared, monkeypatch):
+    monkeypatch.setattr("trtrun.building.build._device", lambda: None)
+    model = shared / "models" / "deeplabv3_voc.onnx"
+    full, half = (
+        trtrun.build(model, shapes=[(1, 3, 513, 513)], precision=precision)
+        for precision in ("fp32", "fp16")
+    )
+    assert len(half) < 0.9 * len(full)
+
+
+def test_deeplab_in_fp16_agrees_with_fp32(gpu, shared, capsys):
     from trtrun.vision import opencv
     from trtrun.vision.images import load_image
 
     image = opencv.load().resize(load_image(shared / "models" / "astronaut.jpg"), (513, 513))
     x = ((image.astype(np.float32) - 128) / 128).transpose(2, 0, 1)[np.newaxis]
-    model, classes = shared / "models" / "deeplabv3_voc.onnx", []
+    model, scores = shared / "models" / "deeplabv3_voc.onnx", []
     for precision in ("fp32", "fp16"):
         with trtrun.Engine(model, shapes=[x.shape], precision=precision) as engine:
-            (scores,) = engine.infer(x).values()
-            classes.append(scores.argmax(axis=1))
-    assert len(np.unique(classes[0])) > 1
-    assert np.mean(classes[0] == classes[1]) >= 0.98
+            scores.append(engine.infer(x)["logits"])
+    full, half = (logits.argmax(axis=1) for logits in scores)
+    agreement = np.mean(full == half)
+    with capsys.disabled():
+        print(f"\ndeeplabv3_voc: fp16 agrees with fp32 on {agreement:.2%} of {full.size} cells")
+    assert len(np.unique(full)) > 1 and not np.array_equal(*scores)
+    assert agreement >= 0.98
 
 
 def test_the_overflow_case_is_found_and_mended(gpu, shared):
