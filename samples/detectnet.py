@@ -7,25 +7,19 @@ detectnet.py walk.mp4 out.mp4 --network yolox-nano
 
 import argparse
 import sys
+from functools import partial
 
 from trtrun.cli import detectnet
-from trtrun.cli.vision_flags import output_options, source_options
-from trtrun.cli.vision_report import Report, run_sample
-from trtrun.vision import DetectNet, VideoOutput, VideoSource
+from trtrun.cli.vision_camera import Camera, run_sample
+from trtrun.vision import DetectNet
 
 
-def loop(args: argparse.Namespace, report: Report) -> None:
-    source = VideoSource(args.input, **source_options(args))
-    output = VideoOutput(args.output, source, **output_options(args))
-    with source, output, DetectNet(**detectnet.network_options(args)) as net:
-        for image in source:
-            detections = net.detect(image)
-            if output.wants_frames:
-                output.render(net.overlay(image, detections, args.overlay, args.alpha))
-            report.detections(source, net, detections)
-            if not output.is_open:
-                break
+def run(args: argparse.Namespace) -> None:
+    with Camera(args) as camera, DetectNet(**detectnet.network_options(args)) as net:
+        for image in camera:
+            found = net.detect(image)  # each has a label, a score, and left, top, right and bottom
+            camera.show(net, found, partial(net.overlay, image, found, args.overlay, args.alpha))
 
 
 if __name__ == "__main__":
-    sys.exit(run_sample(detectnet, loop))
+    sys.exit(run_sample(detectnet, run))

@@ -7,26 +7,19 @@ imagenet.py "photos/*.jpg" out/ --network resnet-18 --topK 3
 
 import argparse
 import sys
+from functools import partial
 
 from trtrun.cli import imagenet
-from trtrun.cli.vision_flags import output_options, source_options
-from trtrun.cli.vision_report import Report, run_sample
-from trtrun.vision import ImageNet, VideoOutput, VideoSource
+from trtrun.cli.vision_camera import Camera, run_sample
+from trtrun.vision import ImageNet
 
 
-def loop(args: argparse.Namespace, report: Report) -> None:
-    source = VideoSource(args.input, **source_options(args))
-    output = VideoOutput(args.output, source, **output_options(args))
-    with source, output, ImageNet(**imagenet.network_options(args)) as net:
-        for image in source:
-            best = net.classify(image, top=args.top or len(net.labels))
-            best = [prediction for prediction in best if prediction.score >= args.threshold]
-            if output.wants_frames:
-                output.render(net.overlay(image, best))
-            report.predictions(source, net, best)
-            if not output.is_open:
-                break
+def run(args: argparse.Namespace) -> None:
+    with Camera(args) as camera, ImageNet(**imagenet.network_options(args)) as net:
+        for image in camera:
+            best = imagenet.classify(net, image, args)  # net.classify, by --topK and --threshold
+            camera.show(net, best, partial(net.overlay, image, best))
 
 
 if __name__ == "__main__":
-    sys.exit(run_sample(imagenet, loop))
+    sys.exit(run_sample(imagenet, run))

@@ -7,27 +7,21 @@ segnet.py walk.mp4 out.mp4 --network fcn-resnet18-voc
 
 import argparse
 import sys
+from functools import partial
 
 from trtrun.cli import segnet
-from trtrun.cli.vision_flags import output_options, source_options
-from trtrun.cli.vision_report import Report, run_sample
-from trtrun.vision import SegNet, VideoOutput, VideoSource
+from trtrun.cli.vision_camera import Camera, run_sample
+from trtrun.vision import SegNet
 
 
-def loop(args: argparse.Namespace, report: Report) -> None:
-    source = VideoSource(args.input, **source_options(args))
-    output = VideoOutput(args.output, source, **output_options(args))
-    with source, output, SegNet(**segnet.network_options(args)) as net:
+def run(args: argparse.Namespace) -> None:
+    with Camera(args) as camera, SegNet(**segnet.network_options(args)) as net:
         if args.legend:
-            segnet.save_legend(args.legend, net, source)
-        for image in source:
-            result = net.segment(image)
-            if output.wants_frames:
-                output.render(segnet.draw(result, args))
-            report.segmentation(source, net, result)
-            if not output.is_open:
-                break
+            segnet.save_legend(args.legend, net, camera.source)
+        for image in camera:
+            result = net.segment(image)  # result.classes has a class id for each pixel
+            camera.show(net, result, partial(segnet.draw, result, args))
 
 
 if __name__ == "__main__":
-    sys.exit(run_sample(segnet, loop))
+    sys.exit(run_sample(segnet, run))

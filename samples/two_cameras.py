@@ -15,6 +15,7 @@ import numpy as np
 from trtrun.cli import segnet
 from trtrun.cli.main import run_command
 from trtrun.cli.vision_flags import prepare_argv  # noqa: F401 (run_command looks for it)
+from trtrun.cli.vision_globs import guard_against_a_glob
 from trtrun.vision import SegNet, VideoOutput, VideoSource
 
 SIZES = [(288, 512), (512, 288)]  # (height, width); --size replaces them
@@ -26,13 +27,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("output", nargs="?", default="", help="where both go, side by side")
     parser.add_argument("--flip", default="none", help="turn the second camera, such as clockwise")
     parser.add_argument("--headless", action="store_true", help="open no window")
+    parser.add_argument("--overwrite", action="store_true", help="replace any file at OUTPUT")
     segnet.add_network_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     wide, tall = VideoSource(args.landscape), VideoSource(args.portrait, flip=args.flip)
     output = VideoOutput(args.output, [wide, tall], headless=args.headless)
-    with wide, tall, output, SegNet(**{"sizes": SIZES, **segnet.network_options(args)}) as net:
+    guard = guard_against_a_glob(args.portrait, args.output, args.overwrite)
+    options = {"sizes": SIZES, **segnet.network_options(args)}
+    with wide, tall, guard, output, SegNet(**options) as net:
         net.warmup()
         try:
             for frames in zip(wide, tall):

@@ -1,6 +1,9 @@
 import json
+import os
+import re
 import signal
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +12,7 @@ from tests.models import node, save_model
 from tests.video.programs import ROOT, run, started
 from tests.video.test_downloads import FOLDER, archive
 from trtrun.demo import resnet
-from trtrun.vision import VideoSource, load_image, networks, save_image
+from trtrun.vision import VideoOutput, VideoSource, load_image, networks, save_image, video_output
 
 SEGNET = "segnet --model seg.onnx --labels rgb.txt --size 48x64 --backend cpu"
 DETECTNET = "detectnet --model det.onnx --labels ssd.txt --backend cpu"
@@ -104,6 +107,7 @@ def test_the_log_says_what_was_recognised_unless_silenced(run_cli, scene):
         (f"{DETECTNET} photo.png ./photo.png", "also an input"),
         (f"{DETECTNET} photo.png --log-file ssd.txt", "also an input"),
         (f"{DETECTNET} a.png photo.png c.png", "glob in quotes"),
+        (f"{DETECTNET} photo.png --output-blob boxes", "On the command line: --output-blob, "),
         (f"{SEGNET} photo.png --legend photo.png", "also an input"),
         (f"{SEGNET} photo.png --visualize both", "overlay,mask"),
         (f"{SEGNET} photo.png --size big", "HEIGHTxWIDTH"),
@@ -119,6 +123,56 @@ def test_a_mistake_is_named_and_harms_nothing(run_cli, scene, line, cause):
     assert (code, out) == (2, "")
     assert cause in err
     assert {path: path.read_bytes() for path in scene.glob("*.*")} == before
+
+
+@pytest.mark.parametrize(
+    "first, second", [("a.png", "b.jpg"), ("a.avi", "b.avi"), ("a/x.png", "b/x.png")]
+)
+def test_an_unquoted_glob_of_two_files_keeps_the_second(run_cli, frames, scene, first, second):
+    for name in (first, second):
+        with VideoOutput(name) as output:
+            output.render(load_image("photo.png"))
+    original, line = (scene / second).read_bytes(), f"{DETECTNET} {first} {second}"
+
+    def assert_refused():
+        code, _, err = run_cli(*line.split())
+        assert code == 2 and "glob in quotes" in err and "--overwrite" in err
+        assert (scene / second).read_bytes() == original
+
+    assert_refused()
+    assert run_cli(*line.split(), "--overwrite", "--labels=missing.txt")[0] == 2
+    assert_refused()  # a run that wrote nothing does not make the file ours
+    frames(f"{line} --overwrite")
+    drawn = (scene / second).read_bytes()
+    frames(f"{line} --overlay=none")  # our own result needs no flag
+    assert original != drawn != (scene / second).read_bytes()
+    (scene / second).write_bytes(original)
+    os.utime(second, (0, 0))
+    assert_refused()
+
+
+def test_a_quoted_glob_needs_an_output_for_each_image(run_cli, frames, scene):
+    save_image("photo2.png", load_image("photo.png"))
+    code, _, err = run_cli(*DETECTNET.split(), "photo*.png", "out.png")
+    assert code == 2 and "out_%i.png" in err and not (scene / "out.png").exists()
+    assert len(frames(f"{DETECTNET} photo*.png out_%i.png")) == 2
+
+
+def test_flags_that_cannot_change_the_result_only_warn(run_cli, scene):
+    code, out, err = run_cli(
+        *DETECTNET.split(), "photo.png", "--input-codec=h264", "--batch_size=1"
+    )
+    assert code == 0 and "1 object" in out
+    assert "--input-codec has no effect" in err and "--batch-size has no effect" in err
+
+
+def test_closing_the_window_ends_the_loop(frames, monkeypatch):
+    window = mock.Mock(**{"show.side_effect": [True, True, False]})
+    monkeypatch.setattr(video_output, "why_no_window", lambda: None)
+    monkeypatch.setattr(video_output, "Window", lambda: window)
+    assert len(frames(f"{DETECTNET} photo.png --input-loop=-1")) == 3
+    assert re.fullmatch(r"DetectNet \| \d+ FPS", window.show.call_args[0][1])
+    assert window.close.call_count == 1
 
 
 @pytest.mark.parametrize("name, label", [("YOLOX_Nano", "person"), ("yunet", "face")])
@@ -168,10 +222,13 @@ def test_each_sample_does_what_its_command_does(frames, line):
 
 def test_json_keeps_what_c_libraries_print_off_stdout(scene):
     noisy = (
-        "import ctypes, sys; from trtrun.cli import imagenet; from trtrun.cli.vision_report import "
-        "run_sample; sys.exit(run_sample(imagenet, lambda *_: ctypes.CDLL(None).puts(b'ARGUS')))"
+        "import ctypes; from trtrun.cli import imagenet, vision_camera\n"
+        "def run(args):\n"
+        "    with vision_camera.Camera(args): ctypes.CDLL(None).puts(b'ARGUS')\n"
+        "raise SystemExit(vision_camera.run_sample(imagenet, run))"
     )
-    assert run(sys.executable, "-c", noisy, "--json") == (0, "", "ARGUS\n")
+    words = ["photo.png", "--json", "--headless"]
+    assert run(sys.executable, "-c", noisy, *words) == (0, "", "ARGUS\n")
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

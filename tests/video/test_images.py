@@ -1,4 +1,5 @@
 import struct
+import zlib
 
 import cv2
 import numpy as np
@@ -29,6 +30,38 @@ def test_exif_rotation_is_followed(tmp_path, orientation, turns):
     segment = b"\xff\xe1" + struct.pack(">H", len(block) + 2) + block
     (tmp_path / "a.jpg").write_bytes(jpeg[:2] + segment + jpeg[2:])
     assert np.array_equal(load_image(tmp_path / "a.jpg") > 127, np.rot90(stored, turns) > 127)
+
+
+def png_with_exif(pixels, block):
+    png = cv2.imencode(".png", pixels)[1].tobytes()
+    chunk = b"eXIf" + block
+    chunk = struct.pack(">I", len(block)) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    return png[:33] + chunk + png[33:]  # after the header chunk
+
+
+def webp_with_exif(pixels, block):
+    height, width = pixels.shape[:2]
+    lossless = cv2.imencode(".webp", pixels, [cv2.IMWRITE_WEBP_QUALITY, 101])[1].tobytes()
+    canvas = (width - 1).to_bytes(3, "little") + (height - 1).to_bytes(3, "little")
+    body = b"WEBPVP8X" + struct.pack("<II", 10, 8) + canvas + lossless[12:]
+    body += b"EXIF" + struct.pack("<I", len(block)) + block
+    return b"RIFF" + struct.pack("<I", len(body)) + body
+
+
+@pytest.mark.parametrize(
+    "encode, channels", [(png_with_exif, 3), (png_with_exif, 4), (webp_with_exif, 3)]
+)
+def test_exif_rotation_of_other_formats(tmp_path, encode, channels):
+    opaque = np.dstack([RGB[..., ::-1], np.full((6, 8), 255, np.uint8)])[..., :channels]
+    turned = [np.rot90(RGB, turns) for turns in range(4)]
+    mirrored = [np.fliplr(picture) for picture in turned]
+    by_orientation = [RGB, RGB, mirrored[0], turned[2], mirrored[2]]
+    by_orientation += [mirrored[3], turned[3], mirrored[1], turned[1]]
+    for orientation, expected in enumerate(by_orientation):
+        (tmp_path / "a").write_bytes(encode(opaque, exif(orientation)))
+        assert np.array_equal(load_image(tmp_path / "a"), expected), orientation
+    (tmp_path / "a").write_bytes(encode(opaque, exif(6)[:12]))
+    assert np.array_equal(load_image(tmp_path / "a"), RGB)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])

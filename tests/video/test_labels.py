@@ -87,6 +87,8 @@ def test_a_missing_file_is_named(tmp_path):
         "0,0,0\r\n255, 128, 1, 60\r\n\r\n",
         "0\t0\t0\t\n255.0\t128.0\t1.0\t60.0".encode("utf-16"),
         "(0, 0, 0),\n[255; 128; 1; 60]",
+        "0.000e+00 0.000e+00 0.000e+00\n2.550e+02 1.280e+02 1.000e+00 6.000e+01",
+        "0,0,0,\n255,128,1,60",
         "#000000\n#FF80013c",
     ],
 )
@@ -94,7 +96,9 @@ def test_colors_read_the_same_however_they_were_saved(saved, content):
     assert read_colors(saved(content)) == [(0, 0, 0, None), (255, 128, 1, 60)]
 
 
-@pytest.mark.parametrize("line", ["1 2", "1 2 3 4 5", "0 0 256", "-1 0 0", "0.5 0 1", "red", ""])
+@pytest.mark.parametrize(
+    "line", ["1 2", "1 2 3 4 5", "0 0 256", "-1 0 0", "0.5 0 1", "1,,3,255", "nan 0 0", "red", ""]
+)
 def test_a_bad_color_names_its_line(saved, line):
     with pytest.raises(InputError, match="Line 2 "):
         read_colors(saved(f"9 9 9\n{line}\n9 9 9"))

@@ -10,6 +10,7 @@ import pytest
 from tests.video.programs import run_code
 from trtrun.errors import InputError
 from trtrun.vision import opencv, video_source
+from trtrun.vision.containers import is_cut_short
 from trtrun.vision.images import load_image, save_image
 from trtrun.vision.video_inputs import Input, VideoError
 from trtrun.vision.video_output import VideoOutput
@@ -98,12 +99,53 @@ def test_a_video_takes_its_sources_rate_and_frames_of_any_size(tmp_path):
     assert (levels(result), result.rate) == ([5, 10, 15], 7)
 
 
-def test_a_video_cut_short_is_reported(tmp_path, caplog):
-    path = write_video(tmp_path / "a.avi", 20)
-    data = path.read_bytes()
-    path.write_bytes(data[: (data.index(b"movi") + data.index(b"idx1")) // 2])
-    assert len(list(VideoSource(path))) < 20
-    assert "of 20 frames: is it cut short?" in caplog.text
+def noisy_video(path):
+    """Its 20 frames are large enough to be damaged one by one."""
+    with VideoOutput(path) as output:
+        for seed in range(20):
+            output.render(np.random.RandomState(seed).randint(0, 256, (48, 64, 3), np.uint8))
+    assert len(list(VideoSource(path))) == 20
+    return path
+
+
+def frames_before_the_error(path, cause):
+    frames = []
+    with pytest.raises(VideoError, match=cause) as failure:
+        for frame in VideoSource(path):
+            frames.append(frame)
+    assert f"only {len(frames)} of its" in str(failure.value)
+    return len(frames)
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv"])
+def test_a_video_cut_short_is_an_error_after_its_last_frame(tmp_path, name):
+    path = noisy_video(tmp_path / name)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    assert 5 < frames_before_the_error(path, "cut short") < 20
+
+
+def test_an_mp4_that_lacks_its_end_or_its_middle(tmp_path, shared):
+    data, path = (shared / "models/walk.mp4").read_bytes(), tmp_path / "a.mp4"
+    path.write_bytes(data[:-1000])
+    assert 70 < frames_before_the_error(path, "cut short") < 80
+    path.write_bytes(data[:100000] + bytes(20000) + data[120000:])
+    assert 70 < frames_before_the_error(path, "damaged from frame") < 80
+
+
+def test_a_whole_video_that_announces_too_many_frames_is_no_error(tmp_path, caplog):
+    data = bytearray(noisy_video(tmp_path / "a.avi").read_bytes())
+    data[data.index(b"vids") + 32] = 40  # the stream's length
+    (tmp_path / "a.avi").write_bytes(data)
+    assert len(list(VideoSource(tmp_path / "a.avi"))) == 20
+    assert "ended after 20 frames, but its header gives 40" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.mp4", "a.mov", "a.webm"])
+def test_one_missing_byte_shows_in_each_container(tmp_path, name):
+    path = write_video(tmp_path / name, 2)
+    assert not is_cut_short(path)
+    path.write_bytes(path.read_bytes()[:-1])
+    assert is_cut_short(path)
 
 
 def test_a_video_plays_even_if_never_closed(tmp_path):
@@ -242,16 +284,6 @@ def test_a_bad_output_is_refused_before_any_frame(photos, monkeypatch, uri, opti
     monkeypatch.chdir(photos)
     with pytest.raises(InputError, match=cause):
         VideoOutput(uri, VideoSource("."), **options)
-
-
-def test_an_earlier_result_is_replaced_but_a_cameras_photo_is_not(photos):
-    with VideoOutput(photos / "2.jpg", VideoSource(photos / "1.jpg")) as output:
-        output.render(red(90))
-    assert levels(VideoSource(photos / "2.jpg")) == [9]
-    jpeg = (photos / "2.jpg").read_bytes()
-    (photos / "2.jpg").write_bytes(jpeg[:2] + b"\xff\xe1\0\x08Exif\0\0" + jpeg[2:])
-    with pytest.raises(InputError, match="glob in quotes"):
-        VideoOutput(photos / "2.jpg", VideoSource(photos / "1.jpg"))
 
 
 def test_with_no_display_frames_go_nowhere(caplog):

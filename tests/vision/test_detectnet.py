@@ -282,6 +282,8 @@ def test_overlay(tmp_path):
     assert (image == (10, 20, 30)).all()
     assert picture[70, [70, 145, 220]].tolist() == [[255, 0, 0], [10, 20, 30], [8, 67, 24]]
     assert picture[:20, :60, 2].max() > 200  # white text
+    low = net.overlay(image, [Detection(0, "a", 0.9, 0, 60, 50, 100)], show="labels")
+    assert (low[:60] != image[:60]).any() and (low[60:] == image[60:]).all()
     lines = net.overlay(image, found, show="Lines")
     assert lines[10, [0, 30]].tolist() == [[255, 0, 0], [10, 20, 30]]
     assert np.array_equal(net.overlay(image, found, show="none"), image)

@@ -9,6 +9,7 @@ import pytest
 
 import trtrun
 from tests.conftest import Backend
+from tests.models import node, save_model
 from tests.vision.helpers import RAW, brightest, noise, open_net, planted, stripes, with_metadata
 from trtrun import board
 from trtrun.vision import DetectNet, ImageNet, SegNet
@@ -51,6 +52,14 @@ def test_a_fixed_batch_is_filled_up(backend, tmp_path):
     net = open_net(SegNet, brightest(tmp_path, (3, 3, 24, 48)), backend, **RAW)
     assert_segments(net, [stripes(20, 60, order) for order in ORDERS[:4]])
     assert calls(net) == {(3, 3, 24, 48): 2}
+
+
+def test_an_output_that_does_not_follow_the_batch_gets_one_image_a_run(backend, tmp_path):
+    nodes, dims = [node("ReduceMax", ["x"], ["y"], axes=[0])], [3, 6, 9]
+    model = save_model(tmp_path / "m.onnx", nodes, {"x": ["N", *dims]}, {"y": [1, *dims]})
+    net = open_net(SegNet, model, backend, max_batch=2, **RAW)
+    assert_segments(net, [stripes(6, 9, order) for order in ORDERS[:2]])
+    assert calls(net) == {(1, *dims): 2}
 
 
 def test_where_sizes_come_from(tmp_path):

@@ -191,6 +191,8 @@ def test_what_does_not_fit_is_named(tmp_path):
         segmenter(tmp_path, SCORES, labels=list("abcde"), ignore_class="sky")
     with pytest.raises(trtrun.InputError, match="runner-up"):
         segmenter(tmp_path, IDS, ignore_class=0)
+    void = segmenter(tmp_path, IDS, labels=["void", *"bcde"], ignore_class="void")
+    assert np.array_equal(void.segment(FRAME).classes, nearest(IDS[0]))
     with pytest.raises(trtrun.ModelError, match="'y' 1x10 float32"):
         segmenter(tmp_path, np.zeros((1, 10), "f"))
     two = planted(tmp_path, SIZE, {"a": SCORES, "b": -SCORES})

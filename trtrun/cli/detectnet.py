@@ -1,14 +1,14 @@
 """Detect objects in images, video or a camera."""
 
 import argparse
+import functools
 from typing import Any, Dict
 
 from trtrun.cli import vision_flags
 from trtrun.cli.output import as_typed
-from trtrun.cli.vision_flags import output_options, source_options
-from trtrun.cli.vision_report import Report, run_loop
+from trtrun.cli.vision_camera import Camera
 from trtrun.errors import InputError
-from trtrun.vision import DetectNet, VideoOutput, VideoSource
+from trtrun.vision import DetectNet
 from trtrun.vision.detectnet import overlay_parts
 from trtrun.vision.networks import DETECTOR_NAMES
 from trtrun.vision.recognition import DECODERS
@@ -51,20 +51,9 @@ def network_options(args: argparse.Namespace) -> Dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> int:
-    return run_loop(_loop, args)
-
-
-def _loop(args: argparse.Namespace, report: Report) -> None:
-    source = VideoSource(args.input, **source_options(args))
-    output = VideoOutput(args.output, source, **output_options(args))
-    with source, output, DetectNet(**network_options(args)) as net:
-        for image in source:
-            detections = net.detect(image)
-            if output.wants_frames:
-                output.render(net.overlay(image, detections, args.overlay, args.alpha))
-            report.detections(source, net, detections)
-            if not output.is_open:
-                break
+    with Camera(args) as camera, DetectNet(**network_options(args)) as net:
+        draw = functools.partial(net.overlay, show=args.overlay, alpha=args.alpha)
+        return camera.run(net, net.detect, draw)
 
 
 def _overlay(text: str) -> str:

@@ -9,9 +9,8 @@ import numpy as np
 
 from trtrun.cli import vision_flags
 from trtrun.cli.output import as_typed
-from trtrun.cli.vision_flags import output_options, source_options
-from trtrun.cli.vision_report import Report, run_loop
-from trtrun.vision import Segmentation, SegNet, VideoOutput, VideoSource, drawing, save_image
+from trtrun.cli.vision_camera import Camera
+from trtrun.vision import Segmentation, SegNet, VideoSource, drawing, save_image
 from trtrun.vision.networks import SEGMENTER_NAMES
 from trtrun.vision.video_files import refuse_to_overwrite
 
@@ -70,22 +69,10 @@ def save_legend(path: str, net: SegNet, source: VideoSource) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return run_loop(_loop, args)
-
-
-def _loop(args: argparse.Namespace, report: Report) -> None:
-    source = VideoSource(args.input, **source_options(args))
-    output = VideoOutput(args.output, source, **output_options(args))
-    with source, output, SegNet(**network_options(args)) as net:
+    with Camera(args) as camera, SegNet(**network_options(args)) as net:
         if args.legend:
-            save_legend(args.legend, net, source)
-        for image in source:
-            result = net.segment(image)
-            if output.wants_frames:
-                output.render(draw(result, args))
-            report.segmentation(source, net, result)
-            if not output.is_open:
-                break
+            save_legend(args.legend, net, camera.source)
+        return camera.run(net, net.segment, lambda _, result: draw(result, args))
 
 
 def _views(text: str) -> Set[str]:

@@ -10,23 +10,31 @@ from trtrun.cli import model_flags
 from trtrun.cli.output import add_json_flag, as_typed
 from trtrun.errors import InputError
 from trtrun.vision import networks
+from trtrun.vision.orientation import FLIPS
+from trtrun.vision.preprocessing import Preprocessing
 from trtrun.vision.video_files import CODECS
-from trtrun.vision.video_source import FLIPS
 
 LOG_LEVELS = {
     "silent": 100, "error": 40, "warning": 30, "success": 20, "info": 20, "verbose": 20, "debug": 10
 }  # fmt: skip
 
-# jetson-inference's flags that have no meaning here. To ignore one would hide that.
-_REFUSALS = {
+# Flags that go to the constructor under their own names.
+_PLAIN_OPTIONS = ("labels", *Preprocessing._fields, "sizes", "profiles")
+
+# jetson-inference's flags that cannot change the result here. Each gets a warning.
+IDLE_FLAGS = {
     "--batch-size": "frames run one at a time",
-    "--clustering": "boxes are suppressed, not merged: use --nms-iou",
-    "--input-codec": "the codec is found from the stream. To force one, use gst://PIPELINE",
-    "--input-decoder": "a Jetson's hardware decoder is used. For another, use gst://PIPELINE",
-    "--input-save": "the input is not recorded. Put a tee in a gst://PIPELINE",
-    "--mean-pixel": "use --mean and --std",
+    "--input-codec": "the codec is found from the stream",
+    "--input-decoder": "a Jetson's hardware decoder is used where it can be",
     "--num-buffers": "a live source keeps only its newest frame",
     "--output-encoder": "a Jetson's hardware encoder is used where there is one",
+}
+
+# Those that ask for something that is missing here. To ignore one would hide that.
+_REFUSALS = {
+    "--clustering": "boxes are suppressed, not merged: use --nms-iou",
+    "--input-save": "the input is not recorded. Put a tee in a gst://PIPELINE",
+    "--mean-pixel": "use --mean and --std",
     "--output-save": "give the file as OUTPUT; the window opens beside it",
     "--prototxt": "Caffe models cannot be loaded. Export the model to ONNX",
     "--smoothing": "each frame is classified on its own",
@@ -99,6 +107,9 @@ def add_video_flags(parser: argparse.ArgumentParser) -> None:
     add("--output-codec", type=str.lower, choices=list(CODECS))
     add("--bitrate", type=int, metavar="BITS", help="per second, for a Jetson's encoder (4000000)")
     add("--headless", "--no-display", action="store_true", help="open no window")
+    add("--overwrite", action="store_true", help="replace any file at OUTPUT")
+    for flag in IDLE_FLAGS:
+        add(flag, dest=flag, help=argparse.SUPPRESS)
     add_json_flag(parser)
     add = parser.add_argument_group("reporting").add_argument
     add("--profile", action="store_true", help="print the time of each stage")
@@ -122,30 +133,14 @@ def prepare_argv(parser: argparse.ArgumentParser, argv: List[str]) -> List[str]:
     return words
 
 
-def network_options(
-    args: argparse.Namespace,
-    names: Sequence[str],
-    find: Callable[[str], networks.Network] = networks.find_network,
-    **own: Any,
-) -> Dict[str, Any]:
+def network_options(args: argparse.Namespace, names: Sequence[str], **own: Any) -> Dict[str, Any]:
     """Keyword arguments for a network's constructor. Flags override a named network's options."""
     if args.model is not None and args.network is not None:
         raise InputError("both --model and --network are given. Give one.")
     if args.model == "":
         raise InputError("--model is empty, but it takes an ONNX file or a plan.")
-    shared = (
-        "labels",
-        "mean",
-        "std",
-        "channels",
-        "resize",
-        "letterbox",
-        "pad",
-        "sizes",
-        "profiles",
-    )
     given = {
-        **{name: getattr(args, name) for name in shared},
+        **{name: getattr(args, name) for name in _PLAIN_OPTIONS},
         "input_name": args.input_blob,
         "output_names": args.output_blob,
         **model_flags.engine_options(args),
@@ -155,17 +150,8 @@ def network_options(
     if args.model is not None or os.path.splitext(name)[1]:  # --network may be a file too
         model, options = networks.Network(Path(args.model or name), {})
     else:
-        model, options = find(_one_of(name, names))
+        model, options = networks.find_network(_one_of(name, names))
     return {"model": model, **options, **{k: v for k, v in given.items() if v is not None}}
-
-
-def source_options(args: argparse.Namespace) -> Dict[str, Any]:
-    names = ("width", "height", "rate", "flip", "loop", "latency", "timeout")
-    return {name: getattr(args, f"input_{name}") for name in names}
-
-
-def output_options(args: argparse.Namespace) -> Dict[str, Any]:
-    return {"headless": args.headless, "codec": args.output_codec, "bitrate": args.bitrate}
 
 
 def numbers(text: str) -> List[float]:
@@ -189,10 +175,9 @@ def _size(text: str) -> Tuple[int, int]:
 
 
 def _one_of(name: str, names: Sequence[str]) -> str:
-    wanted = re.sub("[-_]", "", (networks.full_name(name) or name).lower())
-    for known in names:
-        if known.replace("-", "") == wanted:
-            return known
+    known = networks.full_name(name)
+    if known is not None and known in names:
+        return known
     raise InputError(
         f"--network is '{name}', but this command takes {', '.join(names)}, or --model FILE. "
         "jetson-inference's Caffe, UFF and TAO networks have no ONNX file."

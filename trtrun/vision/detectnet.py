@@ -144,7 +144,7 @@ class DetectNet(Network):
             words = {"labels": found.label, "conf": f"{found.score:.0%}"}
             text = " ".join(word for part, word in words.items() if part in parts)
             if text:
-                drawing.caption(picture, text, round(found.left), round(found.top))
+                drawing.caption(picture, text, round(found.left), round(found.top), above=True)
         return picture
 
     def _fit_labels(self, count: Optional[int]) -> None:

@@ -33,8 +33,8 @@ def outline(picture: np.ndarray, box: Box, rgb: Sequence[int]) -> None:
     opencv.load().rectangle(picture, box[:2], (box[2] - 1, box[3] - 1), tuple(rgb[:3]), thickness)
 
 
-def caption(picture: np.ndarray, text: str, left: int, top: int) -> int:
-    """Write white on dark, moved if need be to stay in the picture. Returns its bottom edge."""
+def caption(picture: np.ndarray, text: str, left: int, top: int, above: bool = False) -> int:
+    """Write white on dark, below or `above` a point, and in the picture. Returns its bottom."""
     cv2 = opencv.load()
     font, scale = cv2.FONT_HERSHEY_SIMPLEX, max(0.45, min(picture.shape[:2]) / 900)
     thickness = max(1, round(1.5 * scale))
@@ -43,7 +43,7 @@ def caption(picture: np.ndarray, text: str, left: int, top: int) -> int:
     margin = round(6 * scale)
     width, full_height = width + 2 * margin, height + baseline + 2 * margin
     left = max(0, min(left, picture.shape[1] - width))
-    top = max(0, min(top, picture.shape[0] - full_height))
+    top = max(0, min(top - above * full_height, picture.shape[0] - full_height))
     fill(picture, (left, top, left + width, top + full_height), (0, 0, 0, 160))
     origin = (left + margin, top + margin + height)
     cv2.putText(picture, text, origin, font, scale, (255, 255, 255), thickness, cv2.LINE_AA)

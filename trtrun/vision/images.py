@@ -9,6 +9,7 @@ import numpy as np
 from trtrun.errors import InputError
 from trtrun.files import write_atomically
 from trtrun.vision import opencv
+from trtrun.vision.orientation import upright
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
@@ -17,19 +18,16 @@ def load_image(path: Union[str, "os.PathLike[str]"]) -> np.ndarray:
     """Read a photo as a viewer shows it: upright, 8 bits, and on white where it is transparent."""
     cv2 = opencv.load()
     try:
-        data = np.frombuffer(Path(path).expanduser().read_bytes(), np.uint8)
+        data = Path(path).expanduser().read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read the image {path}: {error.strerror}.") from error
-    # Only IMREAD_UNCHANGED keeps alpha, and only the other modes follow the EXIF rotation.
-    is_jpeg = data[:2].tobytes() == b"\xff\xd8"
-    if is_jpeg and _is_cut_short(data.tobytes()):
+    is_jpeg = data.startswith(b"\xff\xd8")
+    if is_jpeg and _is_cut_short(data):
         raise InputError(f"The image {path} is cut short: its JPEG data has no end.")
+    # Only IMREAD_UNCHANGED keeps alpha, and only the other modes turn a JPEG upright.
     image = _decode(data, cv2.IMREAD_COLOR if is_jpeg else cv2.IMREAD_UNCHANGED, path)
-    has_alpha = image.ndim == 3 and image.shape[2] == 4
-    if not is_jpeg and not has_alpha:
-        image = _decode(data, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH, path)
-    image = _to_8_bits(image, path)
-    if has_alpha:
+    image = _to_8_bits(upright(image, data), path)
+    if image.shape[2:] == (4,):
         opacity = image[..., 3:] / np.float32(255)
         image = np.rint(image[..., :3] * opacity + 255 * (1 - opacity)).astype(np.uint8)
     return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB)
@@ -78,10 +76,10 @@ def _is_cut_short(jpeg: bytes) -> bool:
     return False  # the decoder will judge
 
 
-def _decode(data: np.ndarray, mode: int, path: object) -> np.ndarray:
+def _decode(data: bytes, mode: int, path: object) -> np.ndarray:
     cv2 = opencv.load()
     try:
-        image = cv2.imdecode(data, mode)
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), mode)
     except cv2.error:
         image = None
     if image is None:

@@ -44,7 +44,7 @@ def read_colors(path: Union[str, "os.PathLike[str]"]) -> List[Color]:
     colors = []
     for number, line in enumerate(_read_lines(path, "colour"), start=1):
         values = _channel_values(line)
-        if len(values) not in (3, 4) or max(values) > 255:
+        if len(values) not in (3, 4):
             raise InputError(
                 f"Line {number} of the colour file {path} is {line[:60]!r}, but each line takes "
                 "R G B or R G B A, as whole numbers from 0 to 255, or #rrggbb."
@@ -58,10 +58,13 @@ def read_colors(path: Union[str, "os.PathLike[str]"]) -> List[Color]:
 def _channel_values(line: str) -> List[int]:
     if re.fullmatch(r"#([0-9a-fA-F]{2}){3,4}", line):
         return list(bytes.fromhex(line[1:]))
-    fields = re.findall(r"[^\s,;()\[\]\"]+", line)
-    if all(re.fullmatch(r"\d{1,3}(\.0*)?", field) for field in fields):
-        return [int(float(field)) for field in fields]
-    return []
+    # An empty cell is kept, or the values after it would move up a channel.
+    fields = re.split(r"\s*[,;]\s*|\s+", re.sub(r'[()\[\]"]', "", line).rstrip(",;").strip())
+    try:
+        values = [float(field) for field in fields]  # numpy.savetxt writes 2.55e+02
+    except ValueError:
+        return []
+    return [int(value) for value in values] if all(value in range(256) for value in values) else []
 
 
 def _without_numbers(lines: List[str], path: object) -> List[str]:

@@ -218,14 +218,17 @@ class Network(ABC):
 
     def _outputs_at(self, size: Size) -> Dict[str, TensorInfo]:
         """The chosen outputs for one image at this size."""
-        count = self._sizes.count_for(size, 1)
-        shapes = self.engine.output_shapes({self._image.name: self._image.shape(count, size)})
-        dtypes = {output.name: output.dtype for output in self._source.plan.outputs}
-        outputs = {
-            name: TensorInfo(name, dtypes[name], shapes[name]) for name in self._output_names
-        }
+        count, larger = (self._sizes.count_for(size, frames) for frames in (1, 2))
+        outputs = self._outputs_for(count, size)
         if all(output.shape[:1] == (count,) for output in outputs.values()):
-            return {name: x._replace(shape=(1, *x.shape[1:])) for name, x in outputs.items()}
+            one = {name: x._replace(shape=(1, *x.shape[1:])) for name, x in outputs.items()}
+            # A leading 1 need not be the batch, and the kernels would read on past the output.
+            if larger > count and any(
+                x.shape != (larger, *one[name].shape[1:])
+                for name, x in self._outputs_for(larger, size).items()
+            ):
+                self._sizes.never_batch()
+            return one
         if count > 1:
             raise ModelError(
                 f"the model takes {count} images at once, but its outputs do not each begin with "
@@ -233,6 +236,11 @@ class Network(ABC):
             )
         self._sizes.never_batch()
         return outputs
+
+    def _outputs_for(self, count: int, size: Size) -> Dict[str, TensorInfo]:
+        shapes = self.engine.output_shapes({self._image.name: self._image.shape(count, size)})
+        dtypes = {output.name: output.dtype for output in self._source.plan.outputs}
+        return {name: TensorInfo(name, dtypes[name], shapes[name]) for name in self._output_names}
 
     def _set_preprocessing(self, given: Mapping[str, Any], family: Mapping[str, Any]) -> None:
         model, dtype = self._source.model, self.engine.inputs[0].dtype

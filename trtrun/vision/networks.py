@@ -11,6 +11,7 @@ import zlib
 from pathlib import Path, PurePosixPath
 from typing import Any, Dict, List, NamedTuple, Optional
 
+from trtrun.demo import resnet
 from trtrun.downloads import DownloadError, download
 from trtrun.errors import InputError
 from trtrun.files import cache_root
@@ -100,14 +101,18 @@ _DETECTORS = {
 
 SEGMENTER_NAMES = tuple(_SEGMENTERS)
 DETECTOR_NAMES = tuple(_DETECTORS)
+CLASSIFIER_NAMES = ("resnet-18",)
+_NAMES = SEGMENTER_NAMES + DETECTOR_NAMES + CLASSIFIER_NAMES
 
 
 def find_network(name: str) -> Network:
     """Find a named network on this machine, or download it into the cache."""
     known = full_name(name)
     if known is None:
-        names = ", ".join(SEGMENTER_NAMES + DETECTOR_NAMES)
-        raise InputError(f"There is no network named {name!r}. The names are {names}.")
+        raise InputError(f"There is no network named {name!r}. The names are {', '.join(_NAMES)}.")
+    if known in CLASSIFIER_NAMES:
+        options = {"labels": resnet.fetch_labels(), "sizes": [(224, 224)]}
+        return Network(resnet.fetch_model(), options)
     if known in _SEGMENTERS:
         folder = _find_folder(_SEGMENTERS[known])
         model, labels, colors = (folder / file for file in _ARCHIVE_FILES)
@@ -126,9 +131,9 @@ def find_network(name: str) -> Network:
 
 def full_name(name: str) -> Optional[str]:
     """The table's name for any of jetson-inference's spellings."""
-    wanted = name.lower().replace("_", "-").replace("pascal-voc", "voc")
-    for known in SEGMENTER_NAMES + DETECTOR_NAMES:
-        if wanted in (known, re.sub(r"-\d+x\d+$", "", known)):
+    wanted = re.sub("[-_]", "", str(name).lower()).replace("pascalvoc", "voc")
+    for known in _NAMES:
+        if wanted in (form.replace("-", "") for form in (known, re.sub(r"-\d+x\d+$", "", known))):
             return known
     return None
 

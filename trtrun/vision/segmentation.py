@@ -1,6 +1,6 @@
 """SegNet's result."""
 
-from typing import Dict, Sequence
+from typing import Dict, List, Sequence
 
 import numpy as np
 
@@ -38,11 +38,11 @@ class Segmentation:
     @property
     def shares(self) -> Dict[str, float]:
         """The share of the pixels that each class has, by label, the largest first."""
-        counts = np.bincount(self._ids("linear").ravel())
+        counts = count_pixels(self._ids("linear"), len(self._labels))
         totals: Dict[str, int] = {}
-        for class_id in np.flatnonzero(counts).tolist():
-            label = self._labels[class_id]
-            totals[label] = totals.get(label, 0) + int(counts[class_id])
+        for label, count in zip(self._labels, counts):
+            if count:
+                totals[label] = totals.get(label, 0) + count
         ranked = sorted(totals.items(), key=lambda item: -item[1])
         return {label: count / self.classes.size for label, count in ranked}
 
@@ -72,3 +72,10 @@ class Segmentation:
     def __repr__(self) -> str:
         shares = ", ".join(f"{label} {share:.1%}" for label, share in self.shares.items())
         return f"<Segmentation {format_shape(self.classes.shape)}: {shares}>"
+
+
+def count_pixels(classes: np.ndarray, class_count: int) -> List[int]:
+    """By runs of one class, which are few: `bincount` alone first widens every id to 8 bytes."""
+    ids = classes.ravel()
+    edges = np.concatenate([[0], np.flatnonzero(ids[1:] != ids[:-1]) + 1, [len(ids)]])
+    return np.bincount(ids[edges[:-1]], np.diff(edges), class_count).astype(np.int64).tolist()

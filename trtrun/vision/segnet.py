@@ -159,7 +159,8 @@ class SegNet(Network):
 
     def _find_class(self, wanted: Union[str, int, None], scores: ScoreMap) -> int:
         names = [label.lower() for label in self.labels]
-        if wanted is None or (wanted == "void" and wanted not in names):  # jetson-inference's usual
+        # "void" is the commands' default, as in jetson-inference, so it must suit any model.
+        if wanted is None or (wanted == "void" and (wanted not in names or scores.channels == 1)):
             return -1
         if scores.channels == 1:
             raise InputError(

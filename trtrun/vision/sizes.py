@@ -34,7 +34,8 @@ class Sizes:
             self._batches[size] = [(max(r.min[0], 1), r.max[0]) for r in holding]
 
     def never_batch(self) -> None:
-        self._batches = {size: [(1, 1)] for size in self.all}
+        least = {size: self.count_for(size, 1) for size in self.all}
+        self._batches = {size: [(count, count)] for size, count in least.items()}
 
     def count_for(self, size: Size, frames: int) -> int:
         """The least batch that has room for so many frames, else the largest that there is."""

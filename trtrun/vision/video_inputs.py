@@ -6,23 +6,24 @@ import os
 import re
 import threading
 from pathlib import Path
-from typing import Any, Generator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Generator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from trtrun import board
 from trtrun.errors import Error, InputError
-from trtrun.vision import gstreamer, opencv
+from trtrun.vision import containers, gstreamer, opencv
 from trtrun.vision.images import IMAGE_SUFFIXES, load_image
 
 logger = logging.getLogger(__name__)
 
-Frames = Generator[Tuple[np.ndarray, str], None, None]  # RGB, and where it came from
+Frames = Generator[Tuple[np.ndarray, str], None, Any]  # RGB, and where it came from
 
 _FORMS = (
     "an image, a folder, a quoted glob, a video file, /dev/videoN, csi://N, rtsp://... or "
     "gst://PIPELINE"
 )
+_MOST_BAD_FRAMES = 1000  # in a row
 
 
 class VideoError(Error):
@@ -108,9 +109,7 @@ def _open_video_file(path: Path, request: Request) -> Input:
     capture = _open_capture(str(path), attempts, hint, request.timeout)
     if capture.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter_fourcc(*"ansi"):  # FFmpeg plays text
         raise InputError(f"{path} is text, but the input takes {_FORMS}.")
-    announced = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
-    frames = _read(capture, str(path), announced)
-    return Input(str(path), frames, rate=_rate_of(capture), files=[path])
+    return Input(str(path), _read_file(capture, path), rate=_rate_of(capture), files=[path])
 
 
 def _open_v4l2(device: str, request: Request) -> Input:
@@ -217,12 +216,13 @@ def _rate_of(capture: Any) -> float:
     return rate if 0 < rate <= 1000 else 0.0  # a stream may give its 90 kHz clock here
 
 
-def _read(capture: Any, name: str, announced: int = 0) -> Frames:
+def _read(capture: Any, name: str, recover: Callable[[int], bool] = lambda count: False) -> Frames:
+    """Returns how many frames came. `recover` is told so too, and may grab one after a failure."""
     cv2 = opencv.load()
     count = 0
     try:
-        while True:
-            arrived, frame = capture.read()
+        while capture.grab() or recover(count):
+            arrived, frame = capture.retrieve()
             if not arrived:
                 break
             count += 1
@@ -233,5 +233,30 @@ def _read(capture: Any, name: str, announced: int = 0) -> Frames:
         capture.release()
     if not count:
         raise VideoError(f"{name} opened, but gave no frame.")
-    if count < 0.95 * announced - 1:  # only a warning, since many containers give an estimate
-        logger.warning("%s ended after %d of %d frames: is it cut short?", name, count, announced)
+    return count
+
+
+def _read_file(capture: Any, path: Path) -> Frames:
+    """Every frame that can be decoded, and then an error if some could not."""
+    announced = int(capture.get(opencv.load().CAP_PROP_FRAME_COUNT))
+    can_recover = capture.getBackendName() == "FFMPEG"  # GStreamer's pipeline stops at an error
+    gaps = []
+
+    def recover(count: int) -> bool:
+        tries = min(announced - count, _MOST_BAD_FRAMES) if can_recover else 0
+        found = any(capture.grab() for _ in range(tries))
+        if found:
+            gaps.append(count)
+        return found
+
+    count = yield from _read(capture, str(path), recover)
+    if count >= announced:
+        return
+    shortfall = f"only {count} of its {announced} frames could be read"
+    if containers.is_cut_short(path):
+        raise VideoError(f"{path} is cut short: {shortfall}.")
+    if gaps:
+        raise VideoError(f"{path} is damaged from frame {gaps[0]}: {shortfall}.")
+    # A sound file announces too many if its rate varies, or if it was trimmed between key frames.
+    if count < 0.95 * announced - 1:
+        logger.warning("%s ended after %d frames, but its header gives %d.", path, count, announced)

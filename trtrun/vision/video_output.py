@@ -58,7 +58,6 @@ class VideoOutput:
             self._files = ImageFiles(path, inputs)
             if not self._files.is_numbered:
                 _refuse_several_frames(path, sources)
-                _refuse_a_photo(path)
         if path:
             _make_folder(path)
 
@@ -127,15 +126,6 @@ def _refuse_several_frames(path: Path, sources: Sequence[VideoSource]) -> None:
                 f"{source.name} has several frames, but {path} would keep only the last. "
                 f"Number them: {path.with_name(path.stem + '_%i' + path.suffix)}"
             )
-
-
-def _refuse_a_photo(path: Path) -> None:
-    """The shell turns an unquoted glob of two photos into an input and an output."""
-    if os.path.isfile(path) and b"Exif\0\0" in path.read_bytes()[:4096]:  # ours have no EXIF
-        raise InputError(
-            f"The output {path} would replace a camera's photo. If it is meant as an input, "
-            'put the glob in quotes, as in "photos/*.jpg". Otherwise remove it first.'
-        )
 
 
 def _make_folder(path: Path) -> None:

@@ -5,24 +5,14 @@ import numbers
 import os
 import threading
 import weakref
-from typing import Any, Callable, Deque, Dict, Iterator, Optional, Tuple, Union
+from typing import Any, Callable, Deque, Iterator, Optional, Tuple, Union
 
 import numpy as np
 
 from trtrun.errors import InputError
 from trtrun.vision import opencv
+from trtrun.vision.orientation import FLIPS
 from trtrun.vision.video_inputs import Frames, Input, Request, VideoError, open_input
-
-FLIPS: Dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "none": lambda frame: frame,
-    "clockwise": lambda frame: np.rot90(frame, -1),
-    "counterclockwise": np.rot90,
-    "rotate-180": lambda frame: frame[::-1, ::-1],
-    "horizontal": lambda frame: frame[:, ::-1],
-    "vertical": lambda frame: frame[::-1],
-    "upper-left-diagonal": lambda frame: frame.swapaxes(0, 1),
-    "upper-right-diagonal": lambda frame: frame[::-1, ::-1].swapaxes(0, 1),
-}
 
 _READ_AHEAD = 4  # frames of a file
 _DEFAULT_RATE = 30.0
