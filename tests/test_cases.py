@@ -123,6 +123,9 @@ def test_through_the_commands(name, backend, shared, run_cli, tmp_path):
         case.check(feed, dict(results), backend)
     if backend.is_real_gpu:
         return
+    if name != "colon_name":  # its largest corner takes seconds
+        code, out, err = run_cli("verify", *model, "-i", tmp_path / "in.npz")
+        assert code == 0, out + err
     for invalid in case.spec.get("invalid_calls", [])[:1]:
         np.savez(str(tmp_path / "in.npz"), **make_feed(invalid["inputs"], 0))
         assert run_cli("run", *model, tmp_path / "in.npz", "-o", tmp_path / "no.npz")[0] == 2

@@ -5,9 +5,9 @@ import fcntl
 import os
 import shutil
 from pathlib import Path
-from typing import Callable, Iterator, Optional, Union
+from typing import Callable, Iterator, Optional, Sequence, Union
 
-from trtrun.errors import Error
+from trtrun.errors import Error, InputError
 
 PathLike = Union[str, "os.PathLike[str]"]
 
@@ -24,13 +24,36 @@ def cache_root() -> Path:
     return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")) / "trtrun"
 
 
-def write_atomically(path: PathLike, data: bytes) -> None:
-    """Leave either the old file or all of `data`, whenever the process or the power stops."""
+def check_target(path: PathLike) -> None:
+    """Find out now, not after minutes of work, that `path` cannot be written."""
+    full = os.path.expanduser(path)
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            Path(path).write_bytes(data)  # a pipe or a device must not be replaced by a file
+        folder = os.path.dirname(os.path.realpath(full))
+        is_special = os.path.exists(full) and not os.path.isfile(full)
+        if os.path.isdir(full) or not os.path.basename(full):
+            fault = "it is a folder. Add a file name"
+        elif not os.path.isdir(folder):
+            fault = f"there is no folder {folder}"
+        elif os.path.exists(full) and not os.access(full, os.W_OK):
+            fault = "it is read-only"
+        elif not is_special and not os.access(folder, os.W_OK):
+            fault = "its folder is read-only"
         else:
-            _replace(Path(os.path.realpath(path)), data)
+            return
+    except ValueError as error:
+        fault = str(error)
+    raise InputError(f"cannot write '{os.fspath(path)}': {fault}.")
+
+
+def write_atomically(path: PathLike, *pieces: bytes) -> None:
+    """Leave either the old file or all of `pieces`, whenever the process or the power stops."""
+    full = os.path.expanduser(path)
+    try:
+        if os.path.exists(full) and not os.path.isfile(full):
+            with open(full, "wb") as file:  # a pipe or a device must not be replaced by a file
+                file.writelines(pieces)
+        else:
+            _replace(Path(os.path.realpath(full)), pieces)
     except OSError as error:
         raise WriteError(f"cannot write {os.fspath(path)}: {error.strerror or error}.") from None
 
@@ -39,13 +62,14 @@ def write_atomically(path: PathLike, data: bytes) -> None:
 def claim(path: Path, on_wait: Optional[Callable[[], None]] = None) -> Iterator[int]:
     """Create `path`, hold it against other processes and threads, and remove it afterwards.
 
-    Gives its descriptor. `on_wait` is called before waiting for another holder, and may raise.
+    Gives its descriptor. `on_wait` is called once before waiting for others, and may raise.
     The claim of a killed process ends with it, and the next one takes its file over.
     """
     while True:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         try:
-            _lock(descriptor, on_wait)
+            if _lock(descriptor, on_wait):
+                on_wait = None
             if _is_at(descriptor, path):  # else the holder before us removed or renamed it
                 try:
                     yield descriptor
@@ -60,27 +84,30 @@ def claim(path: Path, on_wait: Optional[Callable[[], None]] = None) -> Iterator[
             os.close(descriptor)
 
 
-def _replace(target: Path, data: bytes) -> None:
+def _replace(target: Path, pieces: Sequence[bytes]) -> None:
     partial = target.with_name(f".{target.name[:60]}.part")
     with claim(partial) as descriptor:
         with open(descriptor, "wb", closefd=False) as file:
             file.truncate()
-            file.write(data)
+            file.writelines(pieces)
         with contextlib.suppress(OSError):
             shutil.copymode(str(target), str(partial))
         os.fsync(descriptor)
         os.replace(partial, target)
 
 
-def _lock(descriptor: int, on_wait: Optional[Callable[[], None]]) -> None:
+def _lock(descriptor: int, on_wait: Optional[Callable[[], None]]) -> bool:
+    """Returns whether it had to wait."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         if on_wait:
             on_wait()
         fcntl.flock(descriptor, fcntl.LOCK_EX)
+        return True
     except OSError:
         pass  # some network file systems have no locks; a lone writer needs none
+    return False
 
 
 def _is_at(descriptor: int, path: Path) -> bool:

@@ -6,13 +6,13 @@ from typing import Any, Dict, NamedTuple, Optional, Sequence, Tuple
 import numpy as np
 
 from trtrun.backends.tensorrt.loading import looks_like_plan, split_prefix
-from trtrun.building.onnx_model import Model, read_if_onnx
+from trtrun.building.onnx_model import Model, read_file, read_if_onnx
+from trtrun.building.onnx_sniff import HEAD_BYTES
 from trtrun.building.planning import choose_profiles
 from trtrun.building.source import open_source
 from trtrun.errors import Error, ShapeError
 from trtrun.profiles import Profile, Shape, TensorInfo
 
-_HEAD_BYTES = 1 << 20  # room for Ultralytics' metadata before the plan's header
 _VERSION_BYTES = slice(24, 28)
 _LIBRARIES = {b"ftrt": "TensorRT", b"vtrt": "TensorRT-RTX"}
 
@@ -67,8 +67,7 @@ def _describe_model(model: Model) -> Description:
 
 
 def _describe_plan(path: str, load_options: Dict[str, Any]) -> Description:
-    with open(os.path.expanduser(path), "rb") as file:
-        head, size = file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size
+    head, size = read_file(path, HEAD_BYTES), os.path.getsize(os.path.expanduser(path))
     metadata, header = split_prefix(head)
     found = Description("plan", size, {"built_by": _builder_of(header)}, metadata)
     try:

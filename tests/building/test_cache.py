@@ -1,9 +1,12 @@
 """The cache: its entries, its keys, and what a bad disk costs."""
 
+import contextlib
 import errno
+import fcntl
 import json
 import os
 import threading
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -12,21 +15,21 @@ import pytest
 import trtrun
 from tests import models
 from tests.building.common import RANGE, SMALL, WIDE, noise
+from tests.conftest import ROOT
 from trtrun import files
 from trtrun.building import cache
 
 pytestmark = pytest.mark.usefixtures("jobs")
 
 
-def test_a_version_1_entry_opens(cache_folder):
+def test_version_1_is_read_and_written(cache_folder):
+    (frozen,) = (ROOT / "tests" / "frozen").glob("plan-*.trtrun")
     cache_folder.mkdir()
-    (cache_folder / "plan-2c70e12b7a0646f92279f427c7b38e73.trtrun").write_bytes(
-        b"trtrun-cache 1 7f41174cdfc1200f3c453afd8ab39ac637c52311dbcdecf13f43a25a73a4f2ad\n"
-        b'{"name": "plan-2c70e12b7a0646f92279f427c7b38e73.trtrun", "note": "old"}\n'
-        b"da\nta"
-    )
+    (cache_folder / frozen.name).write_bytes(frozen.read_bytes())
     assert cache.read("plan", "key") == b"da\nta"
-    assert [(entry.kind, entry.note) for entry in cache.entries()] == [("plan", "old")]
+    assert [(entry.kind, entry.note) for entry in cache.clear()] == [("plan", "old")]
+    cache.write("plan", "key", b"da\nta", "old")
+    assert (cache_folder / frozen.name).read_bytes() == frozen.read_bytes()
 
 
 def test_any_changed_or_missing_byte_is_noticed(cache_folder, caplog):
@@ -158,6 +161,27 @@ def test_writers_do_not_mix(tmp_path):
     for thread in threads:
         thread.join()
     assert seen and seen <= {bytes([byte]) * 1000 * byte for byte in (1, 2, 3)}
+
+
+def test_a_wait_behind_several_holders_is_announced_once(tmp_path):
+    lock, waits = tmp_path / "lock", []
+    with contextlib.ExitStack() as first, contextlib.ExitStack() as second:
+        first.enter_context(files.claim(lock))
+        real_flock = fcntl.flock
+
+        def flock(descriptor, how):
+            if how == fcntl.LOCK_EX:  # in place of the wait, the holder hands over
+                second.close()
+                if len(waits) == 1:
+                    first.close()
+                    second.enter_context(files.claim(lock))
+                waits.append("waited")
+            real_flock(descriptor, how)
+
+        with mock.patch.object(fcntl, "flock", flock), files.claim(
+            lock, lambda: waits.append("said")
+        ):
+            assert waits == ["said", "waited", "waited"]
 
 
 def test_leftovers_go_unless_someone_holds_them(cache_folder):

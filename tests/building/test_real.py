@@ -1,17 +1,15 @@
 """Real TensorRT: TensorRT-RTX builds anywhere, and the rest needs a GPU."""
 
-import json
-
 import numpy as np
 import pytest
 
 import trtrun
 from tests import models
 from tests.building.common import RANGE, SMALL, WIDE, finish, noise, start_python
-from tests.conftest import SHARED
+from tests.models_and_profiles.test_odd_exporters import ODDITIES, PROFILE
+from tests.test_cases import CASES, Case
 from trtrun.building import recipe
 
-CASES = json.loads((SHARED / "cases" / "cases.json").read_text()) if SHARED.is_dir() else {}
 SECOND_START = """
 import sys, numpy, trtrun, trtrun.building.recipe
 if sys.argv[2] == "second":
@@ -21,10 +19,6 @@ with trtrun.Engine(sys.argv[1], shapes=[(1, 1, 4, 6), (1, 1, 6, 4)]) as engine:
     engine.infer(numpy.ones((1, 1, 4, 6)))
 assert sys.argv[2] == "first" or not {"onnx", "onnxruntime"} & set(sys.modules)
 """
-
-
-def _profiles(name):
-    return [trtrun.Profile(CASES[name]["profile"], CASES[name].get("profile_values"))]
 
 
 def test_rtx_builds_several_profiles_and_tells_their_dims(
@@ -47,31 +41,38 @@ def test_rtx_refusals_name_the_node(real_rtx, jobs, tmp_path):
     model = models.save_model(tmp_path / "m.onnx", nodes, {"x": [2]}, {"y": [2]})
     with pytest.raises(trtrun.BuildError, match=r"operator Odd \(node 'mine'\)"):
         trtrun.build(model)
-    shapes = [{"a": (2, 4), "b": (3, 2)}]
-    nodes = [models.node("Concat", ["a", "b"], ["y"], name="join", axis=1)]
+    nodes = [
+        models.node("Transpose", ["a"], ["turned"]),  # so that only the parser sees the mismatch
+        models.node("Concat", ["turned", "b"], ["y"], name="join", axis=1),
+    ]
     model = models.save_model(
-        tmp_path / "j.onnx", nodes, {"a": ["A", 4], "b": ["B", 2]}, {"y": ["A", 6]}
+        tmp_path / "j.onnx", nodes, {"a": [4, "A"], "b": ["B", 2]}, {"y": ["A", 6]}
     )
-    with pytest.raises(trtrun.BuildError, match=r"(?s)a:2x4, b:3x2.*node 'join'") as caught:
-        trtrun.build(model, shapes=shapes)
+    with pytest.raises(trtrun.BuildError, match=r"(?s)a:4x2, b:3x2.*node 'join'") as caught:
+        trtrun.build(model, shapes=[{"a": (4, 2), "b": (3, 2)}])
     assert str(caught.value).count("dimensions mismatched") == 1
 
 
-@pytest.mark.parametrize("name", [n for n in CASES if CASES[n]["tensorrt_rtx_1_4"] == "builds"])
-def test_rtx_builds_each_case_in_fp16(real_rtx, jobs, shared, monkeypatch, name):
+@pytest.fixture
+def builder_only(real_rtx, jobs, monkeypatch):
     monkeypatch.setattr("trtrun.building.build._device", lambda: None)  # so nothing is compiled
-    model = shared / "cases" / f"{name}.onnx"
-    assert trtrun.build(model, profiles=_profiles(name), precision="fp16")[1:4] == b"trt"
 
 
-def test_rtx_builds_deeplab_smaller_in_fp16(real_rtx, jobs, shared, monkeypatch):
-    monkeypatch.setattr("trtrun.building.build._device", lambda: None)
-    model = shared / "models" / "deeplabv3_voc.onnx"
-    full, half = (
-        trtrun.build(model, shapes=[(1, 3, 513, 513)], precision=precision)
-        for precision in ("fp32", "fp16")
-    )
-    assert len(half) < 0.9 * len(full)
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("name", CASES)
+def test_rtx_builds_each_case_that_it_can(builder_only, shared, name, precision):
+    case = Case(shared, name)
+    options = {"profiles": [case.profile], "precision": precision}
+    if case.spec["tensorrt_rtx_1_4"] == "builds":
+        assert trtrun.build(case.path, **options)[1:4] == b"trt"
+        return
+    with pytest.raises(trtrun.BuildError, match="node 'NonZero_1'"):
+        trtrun.build(case.path, **options)
+
+
+@pytest.mark.parametrize("name", [name for name in ODDITIES if not name.startswith("dims")])
+def test_rtx_builds_each_oddity(builder_only, name):
+    assert trtrun.build(ODDITIES[name], profiles=[PROFILE])[1:4] == b"trt"
 
 
 def test_deeplab_in_fp16_agrees_with_fp32(gpu, shared, capsys):

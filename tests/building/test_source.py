@@ -1,7 +1,9 @@
 """What an Engine can be opened from."""
 
 import json
+import logging
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import trtrun
 from tests import models
 from tests.building.common import RANGE, SMALL, WIDE, noise
 from tests.models import node, save_model
+from trtrun import board
 
 pytestmark = pytest.mark.usefixtures("jobs")
 
@@ -111,3 +114,50 @@ def test_an_unused_input_is_still_taken(standin, tmp_path):
         assert [info.name for info in engine.inputs] == ["spare", "x"]
         assert engine.infer({"spare": np.ones(2), "x": np.ones(2)})["y"].tolist() == [-1, -1]
         assert trtrun.verify(engine, model).ok
+
+
+def test_an_open_engine_does_not_hold_the_files_bytes(use_standin, tmp_path):
+    use_standin("10.3")
+    model = models.conv(tmp_path).read_bytes()
+    before = sys.getrefcount(model)
+    trtrun.build(model, shapes=[SMALL])
+    with trtrun.Engine(model, shapes=[SMALL]):
+        assert sys.getrefcount(model) == before
+
+
+def test_a_profile_beyond_the_machines_memory_is_refused_at_once(tmp_path, monkeypatch, jobs):
+    monkeypatch.setattr(board, "total_memory", lambda: 1 << 20)
+    model, huge = models.conv(tmp_path), (1, 1, 1024, 1024)
+    for start in (trtrun.build, trtrun.Engine):
+        with pytest.raises(trtrun.ShapeError, match=r"take 4\.0 MiB .* has 1\.0 MiB"):
+            start(model, shapes=[huge])
+    with trtrun.Engine(model, profiles=[{"x": (SMALL, SMALL, huge)}], backend="cpu") as engine:
+        assert engine.infer(noise(SMALL))["y"].shape == (1, 2, 4, 6)
+
+
+def test_dims_are_checked_at_min_where_opt_is_too_much_for_the_cpu(
+    use_standin, tmp_path, monkeypatch, caplog
+):
+    use_standin("8.2", wrong_output_dims=True)
+    caplog.set_level(logging.INFO)
+    model = models.conv(tmp_path)
+    monkeypatch.setattr(board, "available_memory", lambda: 2000)
+    with pytest.raises(trtrun.BuildError, match="at x:1x1x2x2, but the ONNX graph computes"):
+        trtrun.build(model, profiles=[RANGE])
+    monkeypatch.setattr(board, "available_memory", lambda: 0)
+    trtrun.build(model, profiles=[RANGE])
+    assert "are not checked: the CPU may lack the memory" in caplog.text
+
+
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_without_onnx_runtime_dims_are_held_against_the_files_own(
+    use_standin, tmp_path, monkeypatch, caplog, is_wrong
+):
+    def missing(model):
+        raise trtrun.DeviceError("no ONNX Runtime")
+
+    use_standin("8.2", wrong_output_dims=is_wrong)
+    monkeypatch.setattr("trtrun.backends.cpu.open_session", missing)
+    nodes = [node("Neg", ["x"], ["y"])]
+    trtrun.build(save_model(tmp_path / "m.onnx", nodes, {"x": [2, 3]}, {"y": [2, 3]}))
+    assert ("but the file declares 2x3" in caplog.text) == is_wrong

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 import trtrun
@@ -77,6 +78,28 @@ def test_integers_scalars_shape_tensors_and_late_outputs(use_standin, tmp_path):
     ]:
         with trtrun.Engine(model, **options) as engine:
             assert {row.status for row in trtrun.verify(engine, model).comparisons} == {"ok"}
+
+
+def test_the_tolerance_fits_what_the_file_itself_computes_in(tmp_path):
+    weights = {"scale": np.float32(0.1), "zero": np.int8(0)}
+    half = [node("Cast", ["x"], ["low"], to=10), node("Cast", ["low"], ["y"], to=1)]
+    quantized = [
+        node("QuantizeLinear", ["x", *weights], ["low"]),
+        node("DequantizeLinear", ["low", *weights], ["y"]),
+    ]
+    for nodes, tolerance in (([node("Neg", ["x"], ["y"])], 0.01), (half, 0.05), (quantized, 0.2)):
+        model = save_model(tmp_path / "m.onnx", nodes, {"x": [4]}, {"y": [4]}, weights)
+        with trtrun.Engine(model, backend="cpu") as engine:
+            assert trtrun.verify(engine, model).tolerance == tolerance
+
+
+def test_the_first_overflow_is_the_first_to_run(use_standin, tmp_path):
+    use_standin("8.2")
+    proto = onnx.load(str(normalizer(tmp_path)))
+    proto.graph.node.reverse()
+    model, x = proto.SerializeToString(), noise((3, 4), 300, 1000)
+    with trtrun.Engine(model, shapes=[x.shape], precision="fp16") as engine:
+        assert trtrun.verify(engine, model, x).keep_fp32 == ("square", "average", "root")
 
 
 def _with(array, value):

@@ -1,6 +1,7 @@
 import argparse
 import inspect
 import json
+import os
 import random
 import re
 from pathlib import Path
@@ -90,7 +91,7 @@ def test_both_grammars_and_the_file_mean_the_same(saved):
         (f"--shape {LOW} -o relu.onnx", "would replace relu.onnx"),
         (f"--shape {LOW} -o p.json", "another of the outputs"),
         (f"--shape {LOW} -o absent/plan", "there is no folder"),
-        (f"--shape {LOW} -o .", "not a folder's"),
+        (f"--shape {LOW} -o .", "it is a folder"),
     ],
 )
 def test_build_names_a_mistake_and_writes_nothing(flags, message, folder, run_cli, no_tensorrt):
@@ -148,3 +149,30 @@ def test_build_flags_reach_tensorrt(use_standin, folder, run_cli):
     assert json.loads(out)["bytes"] == (folder / "plan").stat().st_size
     assert standin.builds[-1]["workspace"] == 64 << 20
     assert "FP16" in standin.builds[-1]["flags"]
+
+
+def test_flags_that_can_have_no_effect_are_named(folder, run_cli, no_tensorrt):
+    line = f"build relu.onnx --shapes={LOW} --save-profiles p.json"
+    assert run_cli(*line.split())[2] == ""
+    code, _, err = run_cli(*line.split(), "--useCudaGraph", "--fp16", "--warmUp=200")
+    assert code == 0
+    assert "ignores --useCudaGraph --warmUp=200." in err
+    assert "no effect: precision." in err
+
+
+def test_a_tilde_after_an_equals_sign_is_home(use_standin, folder, run_cli, monkeypatch):
+    """No shell expands it there, and that is how trtexec's flags are typed."""
+    use_standin("8.2")
+    monkeypatch.setenv("HOME", str(folder))
+    line = f"build --onnx=~/relu.onnx --shapes={LOW} --saveEngine=~/plan --save-profiles=~/p.json"
+    assert run_cli(*line.split())[0] == 0
+    assert run_cli("inspect", "--loadEngine=~/plan")[0] == 0
+    assert len(read_profiles(folder / "p.json")) == 1
+
+
+def test_a_read_only_folder_is_named_before_the_build(folder, run_cli, no_tensorrt, monkeypatch):
+    monkeypatch.setattr(
+        os, "access", lambda path, mode: path != str(folder)
+    )  # root may write anywhere
+    code, _, err = run_cli("build", "relu.onnx", "--shape", LOW, "-o", "plan")
+    assert (code, "its folder is read-only" in err) == (2, True)

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.conftest import ROOT
 from trtrun.building import limits
 from trtrun.building.profile_file import read_profiles, write_profiles
 from trtrun.building.shape_grammar import expand_wildcards, format_spec, parse_spec
@@ -24,16 +25,8 @@ NAMES = [
     "min",
 ]
 
-VERSION_1 = """{
-  "format": "trtrun-profiles",
-  "version": 1,
-  "profiles": [
-    {"shapes": {"Data": [1, 3, 8, 8]}},
-    {"shapes": {"Data": {"min": [1, 3, 4, 4], "opt": [1, 3, 8, 8], "max": [2, 3, 9, 9]}}, \
-"values": {"k": [-1]}}
-  ]
-}
-"""
+FROZEN = ROOT / "tests" / "frozen"
+VERSION_1 = (FROZEN / "profiles-1-written.json").read_text()
 EXPECTED = [
     Profile({"Data": [(1, 3, 8, 8)] * 3}),
     Profile({"Data": ((1, 3, 4, 4), (1, 3, 8, 8), (2, 3, 9, 9))}, {"k": [(-1,)] * 3}),
@@ -75,6 +68,7 @@ def test_the_grammar(text, expected):
         ("", "is empty"),
         ("a:1x3,", "comma is left over"),
         ("a:1,3,224,224", "comma in a shape"),
+        ("a:[1,3,224,224]", "comma in a shape"),
         ("1,3", "comma in a shape"),
         ("a:1,a:2", "names 'a' twice"),
         ("a:1xx3", "'' is no size"),
@@ -138,12 +132,12 @@ def test_key_case_does_not_matter_but_the_case_of_a_name_does(tmp_path):
     assert read(tmp_path, VERSION_1.replace("Data", "data")) != EXPECTED
 
 
-@pytest.mark.parametrize(
-    "text", ['"1..2..4x3"', "[[1.0, 3], [2e0, 3], [4, 3]]", "[[1, 3], [2, 3], [4, 3]]"]
-)
-def test_shorter_ways_to_type_a_range(tmp_path, text):
-    profile = read(tmp_path, VERSION_1.replace("[1, 3, 8, 8]}}", text + "}}"))[0]
-    assert profile == Profile({"Data": ((1, 3), (2, 3), (4, 3))})
+def test_every_way_to_type_version_1_is_read():
+    rows = ((1, 3), (2, 3), (4, 3))
+    assert read_profiles(FROZEN / "profiles-1-typed.json") == [
+        Profile({"text": rows, "lists": rows, "gain": [()] * 3}),
+        Profile({"caf\xe9:0": rows}, {"k": (1, 8, 8)}),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -160,6 +154,7 @@ def test_shorter_ways_to_type_a_range(tmp_path, text):
         ("[1, 3, 4, 4]", "[2, 3, 4, 4]", "min is above opt"),
         ("[1, 3, 4, 4]", "[1, 3, NaN, 4]", "whole numbers"),
         ("[2, 3, 9, 9]", "[2, 3, 99999, 99999]", "more elements than fit"),
+        ("[1, 3, 8, 8]}}", "[null, 3]}}", r"json: input 'Data' is \[None, 3\]"),
         ("[1, 3, 4, 4]", "[1, 3, 4.5, 4]", "whole numbers"),
         ('"version": 1,', '"version": 1, // mine', "line 3 .* at '// mine'"),
         ("[-1]}}", "[-1]}},", "line [67] column"),

@@ -8,6 +8,8 @@ from onnx import helper
 import trtrun
 from tests.models_and_profiles import graphs
 from tests.models_and_profiles.graphs import encoded, node, value
+from trtrun.building.onnx_edit import prepare_for_parser
+from trtrun.building.onnx_model import read_model
 
 WEIGHTS = {"w": np.float32([1, 2, 3])}
 SHAPES = [(1, 2, 3), (4, 5, 3), (1, 2, 3)]
@@ -30,6 +32,26 @@ def all_named(name):
     return [helper.make_node(n.op_type, n.input, n.output, name=name) for n in NODES]
 
 
+def edited(edit):
+    proto = onnx.load_from_string(odd())
+    edit(proto)
+    return proto.SerializeToString()
+
+
+def stale_branches():
+    """Both branches declare the one shape that the exporter traced."""
+    body = helper.make_graph([node("Neg", "sum", "b")], "body", [], [value("b", [1, 2, 3])])
+    nodes = [
+        NODES[0],
+        node("Size", "x", "size"),
+        node("Cast", "size", "c", to=graphs.BOOL),
+        node("If", "c", "y", then_branch=body, else_branch=body),
+    ]
+    return odd(nodes=nodes)
+
+
+CUT_OFF = [node("NonZero", "y", "where"), node("Decode", "where anchors", "boxes", domain="acme")]
+ZEROS = onnx.numpy_helper.from_array(np.zeros(3, np.float32), "w")
 ODDITIES = {
     **{
         f"dims {dim!r}": odd([value("x", [dim, dim, 3])], [value("y", [dim, dim, 3])])
@@ -44,6 +66,16 @@ ODDITIES = {
     "stale inner shapes": odd(value_info=[value("sum", [1, 2, 3]), value("minus", [9])]),
     "listed twice": odd([X, X], [Y, Y]),
     "one name for all nodes": odd(nodes=all_named("node")),
+    "output of the wrong type": odd(outputs=[value("y", ["n", "m", 3], graphs.INT64)]),
+    "nodes out of order": odd(nodes=NODES[::-1]),
+    "a head that was cut off": odd(nodes=NODES + CUT_OFF),
+    "stale shapes in branches": stale_branches(),
+    "weights as inputs of another shape": odd([value("w", [5]), X], ir_version=3, opset=8),
+    "a weight stored twice": edited(lambda proto: proto.graph.initializer.insert(0, ZEROS)),
+    "a format version from the future": odd(ir_version=99),
+    "an opset that nothing uses": edited(
+        lambda proto: proto.opset_import.add(domain="ai.onnx.ml", version=99)
+    ),
 }
 
 
@@ -56,7 +88,7 @@ def check(path, data, option):
         for seed, shape in enumerate(SHAPES):
             x = np.random.RandomState(seed).rand(*shape).astype(np.float32)
             y = engine.infer(x)["y"]
-            assert y.shape == shape
+            assert (y.shape, y.dtype) == (shape, np.float32)
             np.testing.assert_allclose(y, -(x + WEIGHTS["w"]), rtol=1e-5)
     assert path.read_bytes() == data
 
@@ -66,7 +98,7 @@ def test_each_oddity_on_the_cpu(name, tmp_path):
     check(tmp_path / "odd.onnx", ODDITIES[name], "cpu")
 
 
-@pytest.mark.parametrize("name", ["no rank", "weights as inputs, IR 3", "output with no type"])
+@pytest.mark.parametrize("name", ["no rank", "weights as inputs, IR 3"])
 def test_oddities_that_change_what_a_parser_is_told(name, use_standin, tmp_path):
     use_standin("8.2")
     check(tmp_path / "odd.onnx", ODDITIES[name], "tensorrt")
@@ -75,7 +107,8 @@ def test_oddities_that_change_what_a_parser_is_told(name, use_standin, tmp_path)
 def test_many_oddities_at_once(backend, tmp_path):
     x = value("x", [0, "?", 3])
     stale = [value("sum", [1, 2, 3])]
-    data = odd([W, x, x], [value("y", [1, 7])] * 2, all_named("node"), value_info=stale)
+    outputs, nodes = [value("y", [1, 7], graphs.INT64)] * 2, CUT_OFF + all_named("node")[::-1]
+    data = odd([W, x, x], outputs, nodes, value_info=stale, ir_version=99)
     check(tmp_path / "odd.onnx", data, backend.option)
 
 
@@ -98,6 +131,16 @@ def test_the_files_own_names_and_order_with_an_unused_and_a_passed_input(backend
                 ("in/x:0", x.tolist()),
                 ("z caf\xe9", (-x).tolist()),
             ]
+
+
+def test_a_local_function_keeps_the_opsets_that_only_it_uses():
+    inner = [node("Gelu", "a", "b", domain="com.microsoft")]
+    opsets = [helper.make_opsetid(domain, 1) for domain in ("com.microsoft", "mine")]
+    proto = graphs.model([node("F", "x", "y", domain="mine")], [X], [Y], ir_version=8)
+    proto.functions.append(helper.make_function("mine", "F", ["a"], ["b"], inner, opsets[:1]))
+    proto.opset_import.extend(opsets)
+    prepared = onnx.load_from_string(prepare_for_parser(read_model(proto.SerializeToString()), []))
+    assert list(prepared.opset_import) == list(proto.opset_import)
 
 
 def test_external_weights_from_another_folder_and_after_a_change(

@@ -11,7 +11,8 @@ from onnx import TensorProto, helper
 from tests.models_and_profiles import graphs
 from tests.models_and_profiles.graphs import BOOL, INT64, encoded, node, value
 from trtrun.building.onnx_edit import prepare_for_parser
-from trtrun.building.onnx_model import is_onnx, read_model
+from trtrun.building.onnx_model import read_model
+from trtrun.building.onnx_sniff import is_onnx
 from trtrun.building.onnx_wire import read_fields, write_field
 from trtrun.building.planning import choose_profiles
 from trtrun.errors import ModelError
@@ -156,9 +157,35 @@ def test_shape_tensors_and_late_outputs(name):
         ([node("MaxPool", "x", "p y")], "int64"),
     ],
 )
-def test_an_output_added_by_name_alone_gets_its_type(nodes, dtype):
-    data = encoded(nodes, [value("x", [2])], [onnx.ValueInfoProto(name="y")])
-    assert read_model(data).outputs[0].dtype == dtype
+def test_an_output_with_no_type_or_a_wrong_one_gets_the_computed_type(nodes, dtype):
+    for output in (onnx.ValueInfoProto(name="y"), value("y", [2], TensorProto.INT32)):
+        assert read_model(encoded(nodes, [value("x", [2])], [output])).outputs[0].dtype == dtype
+
+
+@pytest.mark.parametrize("op_type", ["EfficientNMS_TRT", "MatMulInteger", "Multinomial"])
+def test_a_declared_type_stays_where_the_graph_does_not_settle_it(op_type):
+    nodes = [node(op_type, "x", "count"), node("Identity", "count", "y")]
+    data = encoded(nodes, [value("x", [2])], [value("y", [2], TensorProto.INT32)])
+    assert read_model(data).outputs[0].dtype == "int32"
+
+
+def test_nodes_are_those_needed_in_running_order_and_named_by_their_place_in_the_file():
+    inner = branch(node("Relu", "late", "local"), node("Neg", "local", "b"))
+    nodes = [
+        node("Abs", "x", "first"),
+        node("If", "first", "y", then_branch=inner, else_branch=inner),
+        node("Tile", "x k", "local"),
+        node("Neg", "x", "late"),
+    ]
+    model = read_model(encoded(nodes, [value("x", [1]), K], [value("y", [1])]))
+    assert [n.name for n in model.nodes] == ["Abs_0", "Neg_3", "If_1"]
+    assert not model.shape_inputs
+
+
+def test_a_long_chain_written_backwards():
+    nodes = [node("Neg", f"t{index}", f"t{index + 1}") for index in range(3000)]
+    model = read_model(encoded(nodes[::-1], [value("t0", [1])], [value("t3000", [1])]))
+    assert [n.inputs for n in model.nodes] == [list(n.input) for n in nodes]
 
 
 def sequence_output():
@@ -187,6 +214,15 @@ REFUSED = {
     "input 'x'.* has type string": identity([value("x", [1], TensorProto.STRING)], [Y]),
     "declares output 'z', but no node": identity([X], [value("z", [1])]),
     "node 'copy'.* reads 'x'": identity([value("renamed", [1])], [Y]),
+    "node 'Neg_0'.* depends on its own result": encoded(
+        [node("Neg", "a", "y"), node("Add", "x y", "a")], [X], [Y]
+    ),
+    "'y'.* both from node 'Neg_0' and from node 'Relu_1'": encoded(
+        [node("Neg", "x", "y"), node("Relu", "y", "y")], [X], [Y]
+    ),
+    "'x'.* both from node 'Neg_0' and from an input": encoded(
+        [node("Neg", "x", "x"), node("Relu", "x", "y")], [X], [Y]
+    ),
     "has no outputs": identity([X], []),
 }
 
@@ -202,7 +238,7 @@ def test_what_is_no_usable_model_is_named(message, tmp_path):
 def test_a_missing_file_a_folder_and_a_wrong_type(tmp_path):
     for source, message in (
         (tmp_path / "no.onnx", "No such"),
-        (tmp_path, "not a file"),
+        (tmp_path, "is a folder"),
         (3, "int"),
     ):
         with pytest.raises(ModelError, match=message):

@@ -2,13 +2,13 @@
 
 import numbers
 import os
-from pathlib import Path
 from typing import Any, Optional
 
 from trtrun import cuda, files
 from trtrun.backends.tensorrt import library
-from trtrun.building import planning
-from trtrun.building.onnx_model import Model, is_onnx, read_model
+from trtrun.building import limits, planning
+from trtrun.building.onnx_model import Model, read_file, read_model
+from trtrun.building.onnx_sniff import HEAD_BYTES, is_onnx
 from trtrun.building.options import read_build_options
 from trtrun.building.plans import obtain_plan
 from trtrun.building.recipe import Recipe
@@ -36,14 +36,16 @@ def build(
         raise InputError(f"streams is {streams!r:.100}, but it takes a whole number from 1.")
     onnx = read_model(model)
     chosen = planning.choose_profiles(onnx, shapes, profiles, max_batch)
-    target = None if output is None else _check_output(output, onnx)
+    limits.check_memory(onnx.inputs, chosen)
+    if output is not None:
+        _check_output(output, onnx)
     with Recipe(onnx, chosen, streams, settings, _device()) as recipe:
         data, loaded = obtain_plan(recipe)
     if loaded:
         loaded.save_kernels()
         loaded.close()
-    if target:
-        files.write_atomically(target, data)
+    if output is not None:
+        files.write_atomically(output, data)
     return data
 
 
@@ -61,28 +63,16 @@ def _device() -> Optional[Device]:
     return None
 
 
-def _check_output(output: Any, model: Model) -> Path:
-    """Find out now, not after minutes of building, that the plan cannot go there."""
+def _check_output(output: Any, model: Model) -> None:
     if not isinstance(output, (str, os.PathLike)):
         raise InputError(f"the output is {output!r:.100}, but it takes a path for the plan.")
-    path = Path(os.path.expanduser(output))
-    try:
-        if path.is_dir() or os.fspath(output).endswith("/"):
-            fault = "it is a folder. Add a file name, such as model.engine"
-        elif path.is_file() and _is_model(path, model):
-            fault = "that would overwrite a model. Choose another name, such as model.engine"
-        elif not path.parent.is_dir():
-            fault = f"there is no folder {path.parent}"
-        elif not os.access(path if path.exists() else path.parent, os.W_OK):
-            fault = "it is read-only"
-        else:
-            return path
-    except (OSError, ValueError) as error:
-        fault = str(getattr(error, "strerror", error))
-    raise InputError(f"the plan cannot be written to {os.fspath(output)}: {fault}.")
-
-
-def _is_model(path: Path, model: Model) -> bool:
-    own = [*model.external_files, *([model.path] if model.path else [])]
-    with path.open("rb") as file:
-        return any(map(path.samefile, own)) or is_onnx(file.read(1 << 20))
+    files.check_target(output)
+    path = os.path.expanduser(output)
+    if os.path.isfile(path) and (
+        any(weights.samefile(path) for weights in model.external_files)
+        or is_onnx(read_file(path, HEAD_BYTES))
+    ):
+        raise InputError(
+            f"cannot write '{os.fspath(output)}': that would overwrite a model. Choose another "
+            "name, such as model.engine."
+        )

@@ -56,7 +56,7 @@ def write(kind: str, key: str, data: bytes, note: str = "") -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove_leftovers()
-        files.write_atomically(path, b"".join((_first_line(second, data), second, data)))
+        files.write_atomically(path, _first_line(second, data), second, data)
     except OSError as error:
         logger.warning(
             "The %s entry is not cached, so the next start makes it again. Set TRTRUN_CACHE to "

@@ -4,19 +4,22 @@ import contextlib
 import logging
 from typing import Dict, List, Mapping, Optional, Sequence, Tuple
 
+from trtrun import board
 from trtrun.backends.cpu import CpuPlan
 from trtrun.backends.interface import Plan
-from trtrun.building import planning
+from trtrun.building import limits, planning
 from trtrun.building.onnx_edit import output_aliases, prepare_for_parser
 from trtrun.building.onnx_model import Model
 from trtrun.errors import BuildError, DeviceError, ModelError, ShapeError
-from trtrun.profiles import Profile, Shape, TensorInfo, format_shape, volume
+from trtrun.profiles import Profile, Range, Shape, TensorInfo, format_shape, volume
 
 _log = logging.getLogger(__name__)
 
 Dims = Dict[str, Shape]
 
 _CHEAP_ELEMENTS = 1 << 20
+# A network's inner tensors can take this many times the memory of its inputs.
+_GROWTH = 64
 
 
 def open_cpu_plan(model: Model, profiles: Sequence[Profile]) -> CpuPlan:
@@ -38,7 +41,8 @@ def cpu_outputs(plan: CpuPlan) -> Tuple[TensorInfo, ...]:
     for index, profile in enumerate(plan.profiles):
         is_cheap = sum(volume(r.max) for r in profile.shapes.values()) <= _CHEAP_ELEMENTS
         saw_all_corners &= is_cheap or profile.is_exact
-        for corner in ("min", "opt", "max") if is_cheap else ("min", "opt"):
+        corners = Range._fields if is_cheap else ("min", _affordable_corner(plan, profile))
+        for corner in corners:
             try:
                 found.append(_dims_at(plan, index, profile, corner))
             except ShapeError:
@@ -59,39 +63,68 @@ def cpu_outputs(plan: CpuPlan) -> Tuple[TensorInfo, ...]:
 def check_output_dims(
     model: Model, profiles: Sequence[Profile], parsed: Mapping[Profile, Dims], plan: Optional[Plan]
 ) -> None:
-    """Compare a new plan with ONNX Runtime at each profile's opt. `profiles` are as built."""
+    """Compare a new plan with ONNX Runtime in each profile. `profiles` are as built."""
     distinct = list(dict.fromkeys(profiles))
     try:
         reference = open_cpu_plan(model, distinct)
     except (DeviceError, ModelError) as error:
         _log.info("The plan's output dims are not checked: %s", error)
+        _compare_with_declared(model, parsed[distinct[0]])
         return
     with contextlib.closing(reference):
         for profile in distinct:
+            corner = _affordable_corner(reference, profile)
             try:
-                expected = _dims_at(reference, 0, profile, "opt")
+                if not _is_affordable(reference, profile, corner):
+                    raise MemoryError("the CPU may lack the memory to run it.")
+                expected = _dims_at(reference, 0, profile, corner)
             except (ShapeError, MemoryError) as error:
                 _log.info("The plan's output dims at %s are not checked: %s", profile, error)
                 continue
-            known = parsed[profile]
-            _compare(model, profile, known, expected)
+            known = parsed[profile] if corner == "opt" else {}
+            _compare(model, profile, corner, known, expected)
             is_decided = all(
                 -1 not in known.get(name, (-1,)) or name in model.late_outputs for name in expected
             )
             if plan is not None and not (plan.compiles_kernels and is_decided):
-                _check_context(model, plan, profiles.index(profile), profile, expected)
+                index = min(profiles.index(profile), len(plan.profiles) - 1)  # static: just one
+                got = _dims_of_new_plan(model, plan, index, profile, corner)
+                _compare(model, profile, corner, got, expected)
 
 
-def _check_context(model: Model, plan: Plan, index: int, profile: Profile, expected: Dims) -> None:
-    index = min(index, len(plan.profiles) - 1)  # a static network keeps one profile
+def _is_affordable(plan: Plan, profile: Profile, corner: str) -> bool:
+    """Linux would rather kill a process that runs out of memory than give it an error."""
+    return _GROWTH * limits.input_bytes(plan.inputs, profile, corner) <= board.available_memory()
+
+
+def _affordable_corner(plan: Plan, profile: Profile) -> str:
+    return "opt" if _is_affordable(plan, profile, "opt") else "min"
+
+
+def _compare_with_declared(model: Model, parsed: Dims) -> None:
+    """Only a warning, since the file's own word on its outputs may be stale."""
+    if any(-1 in info.shape for info in model.inputs):
+        return
+    for name, _, declared in model.outputs:
+        if name not in model.unranked and _differ(parsed.get(name, declared), declared):
+            _log.warning(
+                "TensorRT gives output '%s' of %s the shape %s, but the file declares %s. One of "
+                "the two is wrong: run `trtrun verify` where ONNX Runtime is installed.",
+                name,
+                model.label,
+                format_shape(parsed[name]),
+                format_shape(declared),
+            )
+
+
+def _dims_of_new_plan(model: Model, plan: Plan, index: int, profile: Profile, corner: str) -> Dims:
     try:
-        got = _dims_at(plan, index, profile, "opt")
+        return _dims_at(plan, index, profile, corner)
     except ShapeError as error:
         raise BuildError(
-            f"the plan built from {model.label} cannot run the opt shapes of {profile}, which "
-            f"ONNX Runtime can: {error}"
+            f"the plan built from {model.label} cannot run the {corner} shapes of {profile}, "
+            f"which ONNX Runtime can: {error}"
         ) from None
-    _compare(model, profile, got, expected)
 
 
 def _dims_at(plan: Plan, index: int, profile: Profile, corner: str) -> Dims:
@@ -105,13 +138,17 @@ def _dims_at(plan: Plan, index: int, profile: Profile, corner: str) -> Dims:
             return context.set_shapes(shapes, values)
 
 
-def _compare(model: Model, profile: Profile, got: Dims, expected: Dims) -> None:
+def _differ(first: Shape, second: Shape) -> bool:
+    pairs = zip(first, second)
+    return len(first) != len(second) or any(a != b and -1 not in (a, b) for a, b in pairs)
+
+
+def _compare(model: Model, profile: Profile, corner: str, got: Dims, expected: Dims) -> None:
     for name, shape in got.items():
         wanted = expected.get(name, shape)
-        if len(shape) != len(wanted) or any(
-            a != b and -1 not in (a, b) for a, b in zip(shape, wanted)
-        ):
-            at = ", ".join(f"{n}:{format_shape(r.opt)}" for n, r in profile.shapes.items())
+        if _differ(shape, wanted):
+            ranges = profile.shapes.items()
+            at = ", ".join(f"{n}:{format_shape(getattr(r, corner))}" for n, r in ranges)
             raise BuildError(
                 f"TensorRT gives output '{name}' of {model.label} the shape {format_shape(shape)} "
                 f"at {at}, but the ONNX graph computes {format_shape(wanted)}. Its parser has "

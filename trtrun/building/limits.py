@@ -1,8 +1,11 @@
 """Limits far above real use, so that a slip of the finger is refused before it costs anything."""
 
+from typing import Sequence
+
+from trtrun import board
 from trtrun.errors import ShapeError
-from trtrun.profiles import Profile, format_shape, volume
-from trtrun.units import MIB
+from trtrun.profiles import Profile, TensorInfo, format_shape, volume
+from trtrun.units import MIB, format_bytes
 
 MAX_PROFILES = 1024
 MAX_ELEMENTS = 2**31 - 1  # in one tensor, which is TensorRT's own limit; also the largest value
@@ -36,4 +39,23 @@ def check_profile_size(profile: Profile) -> None:
                 f"input '{name}' at {format_shape(corners.max)} has more elements than fit in "
                 f"memory: the limit for one tensor is {MAX_ELEMENTS}. Give the largest size that "
                 "it will really have."
+            )
+
+
+def input_bytes(inputs: Sequence[TensorInfo], profile: Profile, corner: str) -> int:
+    return sum(
+        volume(getattr(profile.shapes[name], corner)) * dtype.itemsize for name, dtype, _ in inputs
+    )
+
+
+def check_memory(inputs: Sequence[TensorInfo], profiles: Sequence[Profile]) -> None:
+    """A build runs the network at opt. A larger max costs nothing until a call comes near it."""
+    memory = board.total_memory()
+    for profile in profiles:
+        size = input_bytes(inputs, profile, "opt")
+        if size > memory:
+            raise ShapeError(
+                f"the inputs of the profile {profile} take {format_bytes(size)} at its opt shape, "
+                f"but this machine has {format_bytes(memory)} of memory. Give the sizes that they "
+                "will really have."
             )

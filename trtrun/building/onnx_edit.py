@@ -2,19 +2,20 @@
 
 import re
 from collections import defaultdict
-from typing import Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
+from typing import Callable, Dict, Iterable, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 from trtrun.building import onnx_graph as onnx
 from trtrun.building.onnx_model import ELEMENT_TYPES, Model
-from trtrun.building.onnx_wire import Bytes, Field, block_header, read_fields, write_field
+from trtrun.building.onnx_wire import Bytes, block_header, read_fields, write_field
 from trtrun.errors import ModelError
 from trtrun.profiles import Profile, TensorInfo
 
 _TYPE_NUMBERS = {dtype: number for number, dtype in ELEMENT_TYPES.items()}
 # What exporters write for "any size". Two dims with such a name have nothing to do with each other.
 _PLACEHOLDER = re.compile(r"[\W\d_]*|none|null|unk|unknown|any|dyn|dynamic|dim", re.IGNORECASE)
-# From this version of the format, a weight that is listed as an input counts as one.
-_IR_WITH_OVERRIDABLE_WEIGHTS = 4
+# Before version 4 of the format, weights had to be listed as inputs. Exporters also stamp the
+# newest version that they know, which an older ONNX Runtime refuses, on graphs that 8 covers.
+_LEAST_IR_VERSION, _COMMON_IR_VERSION, _LAST_OPSET_OF_COMMON_IR = 4, 8, 18
 
 
 def prepare_for_parser(
@@ -26,16 +27,17 @@ def prepare_for_parser(
     of outputs and inner tensors go, since stale ones get folded into wrong constants.
     `inline_weights` takes external weights in, for a reader that is given bytes and no path.
     """
-    pieces: List[Bytes] = []
+    pieces: List[Bytes] = [write_field(onnx.MODEL_IR_VERSION, _ir_version(model))]
     for field in read_fields(model.data):
         if field.number == onnx.MODEL_GRAPH:
             graph = list(_mend_graph(model, field.block, profiles))
             if inline_weights and model.external_files:
-                graph = [_inline_weights(model, "graph", b"".join(graph))]
+                inline = {"tensor": lambda tensor: _inline_tensor(model, tensor)}
+                graph = [_edit(b"".join(graph), "graph", inline)]
             pieces += [block_header(field.number, sum(map(len, graph))), *graph]
-        else:
+        elif field.number not in (onnx.MODEL_IR_VERSION, onnx.MODEL_OPSET):
             pieces.append(field.encoded)
-    return b"".join(pieces)
+    return b"".join([*pieces, *_opsets_in_use(model)])
 
 
 def output_aliases(model: Model) -> Dict[str, str]:
@@ -53,22 +55,39 @@ def output_aliases(model: Model) -> Dict[str, str]:
     return aliases
 
 
+def _ir_version(model: Model) -> int:
+    version = max(model.ir_version, _LEAST_IR_VERSION)
+    return min(version, _COMMON_IR_VERSION) if model.opset <= _LAST_OPSET_OF_COMMON_IR else version
+
+
+def _opsets_in_use(model: Model) -> Iterator[bytes]:
+    """ONNX Runtime refuses a version that is too new even of a domain that no node is from."""
+    used = {""} | {node.domain for graph in model.graph.walk() for node in graph.nodes}
+    for domain, version in model.opsets.items():
+        if domain in used or model.has_functions:
+            opset = write_field(onnx.OPSET_DOMAIN, domain)
+            yield write_field(onnx.MODEL_OPSET, opset + write_field(onnx.OPSET_VERSION, version))
+
+
 def _mend_graph(model: Model, graph: Bytes, profiles: Sequence[Profile]) -> Iterator[Bytes]:
-    nodes = iter(model.nodes)
+    nodes: List[Bytes] = []
+    weights: Dict[str, Bytes] = {}  # of two with one name, the last counts, as in ONNX Runtime
     for field in read_fields(graph):
         if field.number == onnx.GRAPH_NODE:
-            kept = [
-                part.encoded for part in read_fields(field.block) if part.number != onnx.NODE_NAME
-            ]
-            kept.append(memoryview(write_field(onnx.NODE_NAME, next(nodes).name)))
-            yield block_header(field.number, sum(map(len, kept)))
-            yield from kept
-        elif field.number == onnx.GRAPH_INPUT:
-            is_weight = onnx.read_value(field.block).name in model.initializers
-            if is_weight and model.ir_version < _IR_WITH_OVERRIDABLE_WEIGHTS:
-                yield field.encoded
-        elif field.number not in (onnx.GRAPH_OUTPUT, onnx.GRAPH_VALUE_INFO):
+            nodes.append(field.block)
+        elif field.number == onnx.GRAPH_INITIALIZER:
+            weights[onnx.read_tensor(field.block).name] = field.encoded
+        elif field.number not in (onnx.GRAPH_INPUT, onnx.GRAPH_OUTPUT, onnx.GRAPH_VALUE_INFO):
             yield field.encoded
+    yield from weights.values()
+    for node in model.nodes:
+        message = nodes[node.position]
+        if _has_only_branches(node):
+            message = _edit(message, "node", {"tensor type": _drop_shape})
+        kept: List[Bytes] = [f.encoded for f in read_fields(message) if f.number != onnx.NODE_NAME]
+        kept.append(write_field(onnx.NODE_NAME, node.name))
+        yield block_header(onnx.GRAPH_NODE, sum(map(len, kept)))
+        yield from kept
 
     dims = _input_dims(model, profiles)
     for info in model.inputs:
@@ -80,6 +99,12 @@ def _mend_graph(model: Model, graph: Bytes, profiles: Sequence[Profile]) -> Iter
     for info in model.outputs:
         renamed = info._replace(name=aliases.get(info.name, info.name))
         yield write_field(onnx.GRAPH_OUTPUT, _declaration(renamed, None))
+
+
+def _has_only_branches(node: onnx.Node) -> bool:
+    """A loop that runs no turn takes its results' shapes from its body, so those must stay."""
+    inner = [other for body in node.graphs for graph in body.walk() for other in graph.nodes]
+    return node.op_type == "If" and all(other.op_type == "If" for other in inner if other.graphs)
 
 
 def _input_dims(model: Model, profiles: Sequence[Profile]) -> Dict[str, List[onnx.Dim]]:
@@ -125,28 +150,39 @@ def _declaration(info: TensorInfo, dims: Optional[Iterable[onnx.Dim]]) -> bytes:
     )
 
 
-# For each kind of message, the fields that lead to a tensor, and the kind that each holds.
-_PATHS_TO_TENSORS = {
-    "graph": {onnx.GRAPH_NODE: "node", onnx.GRAPH_INITIALIZER: "tensor"},
+# For each kind of message, the fields that an edit may need to reach, and the kind that each holds.
+_NESTING = {
+    "graph": {
+        onnx.GRAPH_NODE: "node",
+        onnx.GRAPH_INITIALIZER: "tensor",
+        onnx.GRAPH_OUTPUT: "value",
+        onnx.GRAPH_VALUE_INFO: "value",
+    },
     "node": {onnx.NODE_ATTRIBUTE: "attribute"},
     "attribute": {
         **dict.fromkeys(onnx.ATTRIBUTE_TENSORS, "tensor"),
         **dict.fromkeys(onnx.ATTRIBUTE_GRAPHS, "graph"),
     },
+    "value": {onnx.VALUE_TYPE: "type"},
+    "type": {onnx.TYPE_TENSOR: "tensor type"},
 }
 
 
-def _inline_weights(model: Model, kind: str, message: Bytes) -> Bytes:
-    if kind == "tensor":
-        return _inline_tensor(model, message)
-    paths = _PATHS_TO_TENSORS[kind]
+def _edit(message: Bytes, kind: str, edits: Mapping[str, Callable[[Bytes], Bytes]]) -> Bytes:
+    """`message` with every message of a kind in `edits` rewritten, at any depth."""
+    if kind in edits:
+        return edits[kind](message)
+    nested = _NESTING.get(kind, {})
+    return b"".join(
+        write_field(field.number, _edit(field.block, nested[field.number], edits))
+        if field.number in nested
+        else field.encoded
+        for field in read_fields(message)
+    )
 
-    def rewrite(field: Field) -> Bytes:
-        if field.number not in paths:
-            return field.encoded
-        return write_field(field.number, _inline_weights(model, paths[field.number], field.block))
 
-    return b"".join(map(rewrite, read_fields(message)))
+def _drop_shape(tensor_type: Bytes) -> bytes:
+    return b"".join(f.encoded for f in read_fields(tensor_type) if f.number != onnx.TYPE_SHAPE)
 
 
 def _inline_tensor(model: Model, tensor: Bytes) -> Bytes:

@@ -10,7 +10,7 @@ def op_types(names: str) -> AbstractSet[str]:
     return frozenset(names.split())
 
 
-_REDUCTIONS = op_types(
+REDUCTIONS = op_types(
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
     "ReduceSum ReduceSumSquare"
 )
@@ -21,7 +21,7 @@ _SHAPE_OPERANDS: Dict[str, Tuple[int, ...]] = {
         op_types("Reshape Expand Tile Upsample TopK Split Squeeze Unsqueeze OneHot CenterCropPad"),
         (1,),
     ),
-    **dict.fromkeys(_REDUCTIONS | op_types("AffineGrid SplitToSequence"), (1,)),
+    **dict.fromkeys(REDUCTIONS | op_types("AffineGrid SplitToSequence"), (1,)),
     **dict.fromkeys(op_types("Slice DynamicSlice"), (1, 2, 3, 4)),
     **dict.fromkeys(op_types("Col2Im DFT"), (1, 2)),
     **dict.fromkeys(op_types("Pad STFT"), (1, 3)),
@@ -40,7 +40,7 @@ _RANDOM = op_types(
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli"
 )
 # What TensorRT can evaluate on the host while it works out shapes.
-_SHAPE_ARITHMETIC = _REDUCTIONS | op_types(
+_SHAPE_ARITHMETIC = REDUCTIONS | op_types(
     "Identity Cast CastLike Concat Gather Slice Split Squeeze Unsqueeze Reshape Flatten Transpose "
     "Expand Tile Pad Add Sub Mul Div Mod Pow Neg Abs Min Max Sum Clip Floor Ceil Round Sqrt "
     "Reciprocal Where Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor Not"
@@ -119,37 +119,3 @@ def find_late_tensors(graph: Graph, data_inputs: AbstractSet[str]) -> Set[str]:
                     late.add(name)
                 pending += consumers[name]
     return late
-
-
-_INT64, _BOOL = 7, 9
-_GIVES_INT64 = op_types("Shape Size ArgMax ArgMin NonZero NonMaxSuppression")
-_GIVES_BOOL = op_types("Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor Not IsNaN IsInf")
-_SECOND_RESULT_IS_INT64 = op_types("TopK MaxPool Unique")
-_TYPE_OPERAND = {"Where": 1, "CastLike": 1, "DequantizeLinear": 1, "QuantizeLinear": 2, "OneHot": 2}
-
-
-def find_element_type(graph: Graph, name: str) -> int:
-    """The ONNX type of a tensor that declares none, as hand-added outputs do; 0 if unknown."""
-    known = {value.name: value.element_type for value in graph.inputs}
-    known.update((tensor.name, tensor.element_type) for tensor in graph.initializers)
-    producers = {output: node for node in graph.nodes for output in node.outputs}
-    while name not in known and name in producers:
-        node = producers.pop(name)
-        is_first = name == node.outputs[0]
-        if node.domain or node.graphs:
-            return 0
-        if node.op_type == "Cast":
-            return node.integers.get("to", 0)
-        if node.tensors:
-            return node.tensors[0].element_type
-        if node.op_type in _GIVES_BOOL or (node.op_type == "Dropout" and not is_first):
-            return _BOOL
-        if node.op_type in _GIVES_INT64 or (
-            node.op_type in _SECOND_RESULT_IS_INT64 and not is_first
-        ):
-            return _INT64
-        position = _TYPE_OPERAND.get(node.op_type, 0)
-        if position >= len(node.inputs) or node.op_type == "ConstantOfShape":
-            return 0
-        name = node.inputs[position]
-    return known.get(name, 0)

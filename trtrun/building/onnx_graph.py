@@ -6,6 +6,7 @@ from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple, Union
 from trtrun.building.onnx_wire import Bytes, WireError, read_fields
 
 MODEL_IR_VERSION, MODEL_PRODUCER, MODEL_GRAPH, MODEL_OPSET, MODEL_METADATA = 1, 2, 7, 8, 14
+MODEL_FUNCTION, OPSET_DOMAIN, OPSET_VERSION = 25, 1, 2
 GRAPH_NODE, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_OUTPUT = 1, 5, 11, 12
 GRAPH_VALUE_INFO, GRAPH_SPARSE_INITIALIZER = 13, 15
 NODE_INPUT, NODE_OUTPUT, NODE_NAME, NODE_OP_TYPE, NODE_ATTRIBUTE, NODE_DOMAIN = 1, 2, 3, 4, 5, 7
@@ -45,7 +46,8 @@ class Tensor(NamedTuple):
 
 
 class Node:
-    def __init__(self, message: Bytes, depth: int) -> None:
+    def __init__(self, message: Bytes, position: int, depth: int) -> None:
+        self.position = position  # among its graph's nodes in the file
         self.name = self.op_type = self.domain = ""
         self.inputs: List[str] = []  # "" marks an optional input that is left out
         self.outputs: List[str] = []
@@ -91,7 +93,7 @@ class Graph:
         self.initializers: List[Tensor] = []
         for field in read_fields(message):
             if field.number == GRAPH_NODE:
-                self.nodes.append(Node(field.block, depth))
+                self.nodes.append(Node(field.block, len(self.nodes), depth))
             elif field.number == GRAPH_INPUT:
                 self.inputs.append(read_value(field.block))
             elif field.number == GRAPH_OUTPUT:

@@ -1,5 +1,6 @@
 """An ONNX model's inputs, outputs and nodes, read with NumPy alone."""
 
+import copy
 import hashlib
 import os
 from pathlib import Path
@@ -9,12 +10,12 @@ import numpy as np
 
 from trtrun.building import onnx_flow, onnx_graph
 from trtrun.building.onnx_graph import Graph, Value
-from trtrun.building.onnx_sniff import identify, is_onnx
+from trtrun.building.onnx_order import needed_nodes
+from trtrun.building.onnx_sniff import HEAD_BYTES, identify, is_onnx
+from trtrun.building.onnx_types import find_element_types
 from trtrun.building.onnx_wire import WireError, read_fields
 from trtrun.errors import ModelError
 from trtrun.profiles import TensorInfo
-
-__all__ = ["ELEMENT_TYPES", "Model", "is_onnx", "read_if_onnx", "read_model"]
 
 ELEMENT_TYPES = {
     number: np.dtype(name)
@@ -25,7 +26,6 @@ ELEMENT_TYPES = {
 }  # fmt: skip
 _OTHER_TYPES = {8: "string", 14: "complex64", 15: "complex128", 16: "bfloat16"}
 _MAX_FILE_BYTES = 2**31  # Protocol Buffers' own limit; larger models keep their weights outside
-_SNIFFED_BYTES = 1 << 20
 _MAX_SHAPE_TENSOR_SIZE = 64  # TensorRT's limit
 
 
@@ -33,12 +33,14 @@ class Model:
     """What trtrun knows of one ONNX model. `read_model` makes it.
 
     inputs, outputs: as declared, in the file's order, without initializers or repeats.
-        Declared output shapes are often wrong: treat them as hints.
+        Declared output shapes are often wrong: treat them as hints. Types are as computed.
     dim_names: for each of those, a name per axis; "" where it is fixed or has none.
     unranked: those that declare no shape at all. Theirs reads (-1,); a profile gives the rank.
     shape_inputs: the inputs whose values decide the shape of some tensor.
     late_outputs: the outputs whose shape may depend on the data.
-    nodes: the main graph's, each with a name of its own, which `prepare_for_parser` keeps.
+    nodes: those of the main graph that the outputs need, in running order, each with a name of
+        its own. `prepare_for_parser` writes just these.
+    element_types: ONNX's number for the type of each tensor of the main graph; 0 if unknown.
     """
 
     def __init__(self, data: bytes, path: Optional[Path], label: str) -> None:
@@ -47,15 +49,20 @@ class Model:
         self.producer = ""
         self.metadata: Dict[str, str] = {}
         self.opsets: Dict[str, int] = {}
+        self.has_functions = False
         self.graph = self._read_header()
         self.opset = self.opsets.get("", 0)
-        self.nodes = tuple(self.graph.nodes)
         self.initializers = frozenset(tensor.name for tensor in self.graph.initializers)
         self._name_nodes()
 
         inputs = _distinct(v for v in self.graph.inputs if v.name not in self.initializers)
         outputs = _distinct(self.graph.outputs)
-        self._check_connections(inputs, outputs)
+        for role, values in (("inputs", inputs), ("outputs", outputs)):
+            if not values:
+                raise ModelError(f"{label} has no {role}. Export it again with at least one.")
+        self.graph.nodes = needed_nodes(self.graph, label)
+        self.nodes = tuple(self.graph.nodes)
+        self.element_types = find_element_types(self.graph)
         self.inputs = tuple(self._describe("input", value) for value in inputs)
         self.outputs = tuple(self._describe("output", value) for value in outputs)
         declared = _distinct(inputs + outputs)
@@ -84,6 +91,12 @@ class Model:
                 raise ModelError(f"cannot read the weights in {path}: {error.strerror}.") from None
         return hasher.hexdigest()
 
+    def without_data(self) -> "Model":
+        """A copy to keep beside a plan. On a small board the file's bytes are worth freeing."""
+        light = copy.copy(self)
+        del light.data
+        return light
+
     def _read_header(self) -> Graph:
         graphs = []
         for field in read_fields(self.data):
@@ -93,12 +106,14 @@ class Model:
                 self.producer = field.text
             elif field.number == onnx_graph.MODEL_GRAPH:
                 graphs.append(field.block)
+            elif field.number == onnx_graph.MODEL_FUNCTION:
+                self.has_functions = True
             elif field.number == onnx_graph.MODEL_METADATA:
                 self.metadata.update([onnx_graph.read_pair(field.block)])
             elif field.number == onnx_graph.MODEL_OPSET:
                 parts = list(read_fields(field.block))
-                domain = "".join(part.text for part in parts if part.number == 1)
-                version = sum(part.integer for part in parts if part.number == 2)
+                domain = "".join(p.text for p in parts if p.number == onnx_graph.OPSET_DOMAIN)
+                version = sum(p.integer for p in parts if p.number == onnx_graph.OPSET_VERSION)
                 self.opsets["" if domain == "ai.onnx" else domain] = version
         if len(graphs) != 1:
             raise WireError(f"it holds {len(graphs)} main graphs")
@@ -108,33 +123,13 @@ class Model:
 
     def _name_nodes(self) -> None:
         """ONNX Runtime refuses repeated names, and messages and keep_fp32 need one for each."""
-        in_file, given = {node.name for node in self.nodes}, {""}
-        for index, node in enumerate(self.nodes):
+        in_file, given = {node.name for node in self.graph.nodes}, {""}
+        for node in self.graph.nodes:
             if node.name in given:
-                node.name = f"{node.name or node.op_type}_{index}"
+                node.name = f"{node.name or node.op_type}_{node.position}"
                 while node.name in in_file or node.name in given:
                     node.name += "_"
             given.add(node.name)
-
-    def _check_connections(self, inputs: List[Value], outputs: List[Value]) -> None:
-        for role, values in (("inputs", inputs), ("outputs", outputs)):
-            if not values:
-                raise ModelError(f"{self.label} has no {role}. Export it again with at least one.")
-        known = {name for node in self.nodes for name in node.outputs}
-        known.update(self.initializers, (value.name for value in inputs))
-        for value in outputs:
-            if value.name not in known:
-                raise ModelError(
-                    f"{self.label} declares output '{value.name}', but no node gives it. "
-                    "If the output was renamed, rename it in the node too."
-                )
-        for node in self.nodes:
-            for name in node.inputs:
-                if name and name not in known:
-                    raise ModelError(
-                        f"node '{node.name}' of {self.label} reads '{name}', which is no input, "
-                        "weight or result. If an input was renamed, rename it in the node too."
-                    )
 
     def _describe(self, role: str, value: Value) -> TensorInfo:
         what = f"{role} '{value.name}' of {self.label}"
@@ -148,7 +143,7 @@ class Model:
                 f"{what} is a {value.kind}, but TensorRT takes tensors only. Export the model "
                 "with plain tensors there (for scikit-learn, with zipmap off)."
             )
-        number = value.element_type or onnx_flow.find_element_type(self.graph, value.name)
+        number = self.element_types[value.name] or value.element_type
         if not number:
             raise ModelError(f"{what} declares no type. Export the model again, or give it one.")
         if number not in ELEMENT_TYPES:
@@ -202,7 +197,14 @@ def read_model(source: Any) -> Model:
         label = os.fsdecode(source)
         # Links stay as they are: the weights lie beside the link, as in Hugging Face's cache.
         path = Path(os.path.expanduser(label)).absolute()
-        data = _read_file(path, label)
+        data = read_file(label, HEAD_BYTES)
+        if is_onnx(data):
+            if path.stat().st_size > _MAX_FILE_BYTES:
+                raise ModelError(
+                    f"{label} is larger than an ONNX file can be (2 GiB). Export the model with "
+                    "its weights as external data."
+                )
+            data = read_file(label)
     else:
         raise ModelError(f"a model is a path or bytes, not {type(source).__name__}.")
     if not is_onnx(data):
@@ -218,28 +220,20 @@ def read_model(source: Any) -> Model:
 
 def read_if_onnx(path: str) -> Optional[Model]:
     """The model in the file at `path`; None where that may be a plan, which is left unread."""
-    full = os.path.expanduser(path)
-    if os.path.isfile(full) and os.access(full, os.R_OK):
-        with open(full, "rb") as file:
-            if not is_onnx(file.read(_SNIFFED_BYTES)):
-                return None
-    return read_model(path)  # which says what is wrong with a file that cannot be read
+    return read_model(path) if is_onnx(read_file(path, HEAD_BYTES)) else None
 
 
-def _read_file(path: Path, label: str) -> bytes:
+def read_file(label: str, limit: int = -1) -> bytes:
+    """The bytes of a model's or a plan's file, up to `limit`."""
+    path = Path(os.path.expanduser(label))
     try:
-        size = path.stat().st_size
-        if not path.is_file():
-            raise ModelError(f"{label} is not a file. Pass the path of the .onnx file itself.")
-        if size > _MAX_FILE_BYTES:
-            raise ModelError(
-                f"{label} is larger than an ONNX file can be (2 GiB). Export the model with its "
-                "weights as external data."
-            )
-        return path.read_bytes()
+        if path.exists() and not path.is_file():
+            kind = "a folder" if path.is_dir() else "not a file"
+            raise ModelError(f"{label} is {kind}. Pass the .onnx or .engine file itself.")
+        with path.open("rb") as file:
+            return file.read(limit)
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise ModelError(f"cannot read the model {label}: {reason}.") from None
+        raise ModelError(f"cannot read {label}: {getattr(error, 'strerror', error)}.") from None
 
 
 def _distinct(values: Iterable[Value]) -> List[Value]:

@@ -5,6 +5,8 @@ from typing import Optional
 from trtrun.building.onnx_graph import MODEL_GRAPH
 from trtrun.building.onnx_wire import BLOCK, VARINT, Bytes, WireError, read_varint
 
+HEAD_BYTES = 1 << 20  # enough to tell by, with room for Ultralytics' metadata before a plan
+
 _MODEL_NUMBERS = (1, 5)  # ir_version and model_version; every other field is a block
 _MODEL_BLOCKS = (2, 3, 4, 6, 8, 14, 20, 25, 26)
 

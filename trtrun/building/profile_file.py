@@ -6,7 +6,7 @@ from typing import Any, Dict, List, Mapping, Sequence
 from trtrun.building import json_file, limits
 from trtrun.building.shape_grammar import parse_dims
 from trtrun.errors import InputError, ShapeError
-from trtrun.profiles import Profile, Range
+from trtrun.profiles import Profile, Range, read_shape
 
 
 def read_profiles(path: Any) -> List[Profile]:
@@ -56,4 +56,4 @@ def _decode_range(name: str, corners: Any) -> Sequence[Any]:
                 raise InputError(f"input '{name}' has no \"{field}\": it needs min, opt and max.")
         return [corners[field] for field in Range._fields]
     is_triple = isinstance(corners, list) and corners and isinstance(corners[0], list)
-    return corners if is_triple else [corners] * 3
+    return corners if is_triple else [read_shape(corners, f"input '{name}'")] * 3

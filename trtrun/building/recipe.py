@@ -11,7 +11,7 @@ from typing import List, Optional, Sequence, Tuple
 
 from trtrun import board
 from trtrun.backends.tensorrt import library as tensorrt_library
-from trtrun.backends.tensorrt.job import Built, Job, Node, RetryableError
+from trtrun.backends.tensorrt.job import Built, Job, Node, RetryableError, may_need_libraries
 from trtrun.backends.tensorrt.precision import is_strongly_typed
 from trtrun.building import cache, planning
 from trtrun.building.calibration import CalibrationData
@@ -70,7 +70,7 @@ class Recipe(contextlib.AbstractContextManager):
         job = self._job()
         is_small = board.total_memory() <= _SMALL_BOARD
         built = None
-        if is_small and self.options.tactic_sources is None:
+        if is_small and self.options.tactic_sources is None and not may_need_libraries(job):
             try:
                 lean = job._replace(tactic_sources=WITHOUT_LIBRARIES)
                 built = build_in_child(lean, self._samples or ())

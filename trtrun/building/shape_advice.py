@@ -37,7 +37,8 @@ def suggest_shapes(model: Model) -> Dict[str, Shape]:
             return int(name)
         if "chan" in name.lower() or name.lower() == "c":
             return 3
-        return 1 if axis == 0 or "batch" in name.lower() else 256
+        is_batch = axis == 0 and name.lower() not in ("height", "width")
+        return 1 if is_batch or "batch" in name.lower() else 256
 
     example = {}
     for info in open_inputs(model.inputs, model.shape_inputs):

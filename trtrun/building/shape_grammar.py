@@ -38,7 +38,7 @@ def format_dims(corners: Range) -> str:
 def parse_spec(text: str) -> Dict[str, Range]:
     """`a:1x3,b:1..4` by name. A lone shape with no name is filed under UNNAMED."""
     _check_length(text)
-    ranges: Dict[str, Range] = {}
+    ranges: Dict[str, str] = {}
     for part in _split_at_commas(text):
         name, dims = _split_name(part.strip())
         if name in ranges or UNNAMED in ranges or (ranges and name == UNNAMED):
@@ -47,8 +47,8 @@ def parse_spec(text: str) -> Dict[str, Range]:
                 f"{text!r:.200} {fault}. {_EXAMPLE}; commas separate inputs, and each further "
                 "shape takes a flag of its own."
             )
-        ranges[name] = parse_dims(dims)
-    return ranges
+        ranges[name] = dims
+    return {name: parse_dims(dims) for name, dims in ranges.items()}
 
 
 def format_spec(ranges: Dict[str, Range]) -> str:

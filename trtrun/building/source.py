@@ -3,16 +3,15 @@
 import contextlib
 import logging
 import os
-from pathlib import Path
 from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple
 
 from trtrun.backends.interface import Plan
 from trtrun.backends.selection import choose_device
 from trtrun.backends.tensorrt import loading
-from trtrun.building import dims, planning
+from trtrun.building import dims, limits, planning
 from trtrun.building.onnx_edit import output_aliases
-from trtrun.building.onnx_model import Model, is_onnx, read_model
-from trtrun.building.onnx_sniff import identify
+from trtrun.building.onnx_model import Model, read_file, read_model
+from trtrun.building.onnx_sniff import HEAD_BYTES, identify, is_onnx
 from trtrun.building.options import given_options, read_build_options, read_options
 from trtrun.building.plans import LoadedPlan, obtain_plan
 from trtrun.building.recipe import Recipe
@@ -23,7 +22,6 @@ _log = logging.getLogger(__name__)
 
 _OPTIONS_FOR_LOADING = ("plugins", "dla_core")
 _PLAN_SUFFIXES = (".engine", ".plan", ".trt")
-_HEAD_BYTES = 1 << 20
 
 
 class Source(NamedTuple):
@@ -57,6 +55,7 @@ def open_source(
     options = read_build_options(given)
     model = read_model(source)
     chosen = planning.choose_profiles(model, shapes, profiles, max_batch)
+    limits.check_memory(model.inputs, chosen)
     device = choose_device(backend)
     if device is None:
         unmet = [f"{name}=" for name in given if name != "precision"]
@@ -82,7 +81,7 @@ def read_plan(source: Any) -> Tuple[str, Optional[bytes]]:
         label = "the plan" if loading.looks_like_plan(data) else "the source"
     elif isinstance(source, (str, os.PathLike)):
         label = os.fsdecode(source)
-        data = _read_file(label, _HEAD_BYTES)
+        data = read_file(label, HEAD_BYTES)
         if is_onnx(data):
             return label, None
     else:
@@ -99,19 +98,7 @@ def read_plan(source: Any) -> Tuple[str, Optional[bytes]]:
             + (f": it is {kind}." if kind else ".")
             + way_out
         )
-    return label, _read_file(label) if isinstance(source, (str, os.PathLike)) else data
-
-
-def _read_file(label: str, limit: int = -1) -> bytes:
-    path = Path(os.path.expanduser(label))
-    try:
-        if path.exists() and not path.is_file():
-            kind = "a folder" if path.is_dir() else "not a file"
-            raise ModelError(f"{label} is {kind}. Pass the .onnx or .engine file itself.")
-        with path.open("rb") as file:
-            return file.read(limit)
-    except (OSError, ValueError) as error:
-        raise ModelError(f"cannot read {label}: {getattr(error, 'strerror', error)}.") from None
+    return label, read_file(label) if isinstance(source, (str, os.PathLike)) else data
 
 
 def _describe(
@@ -132,7 +119,7 @@ def _describe(
         outputs=tuple(TensorInfo(n, o.dtype, shapes[n]) for n, o in zip(names, model.outputs)),
         common=tuple(profile for profile in profiles if profile.is_exact),
         metadata=dict(model.metadata),
-        model=model,
+        model=model.without_data(),
         precision=precision,
         save_kernels=save_kernels,
     )

@@ -3,19 +3,22 @@
 import logging
 import math
 import numbers
+import os
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
 from trtrun import board
 from trtrun.backends.cpu import open_session
+from trtrun.building import limits
 from trtrun.building.onnx_edit import output_aliases, prepare_for_parser
 from trtrun.building.onnx_model import Model, read_model
+from trtrun.building.onnx_types import FLOAT16
 from trtrun.building.overflow import Overflow, find_overflow
 from trtrun.building.report import FAILED, OK, SKIPPED, Comparison, Report, compare
 from trtrun.building.samples import name_arrays
 from trtrun.errors import Error, InputError, OutOfMemoryError
-from trtrun.profiles import Profile, Range, Shape, TensorInfo, format_shape, volume
+from trtrun.profiles import Profile, Range, Shape, TensorInfo, format_shape
 from trtrun.units import MIB, format_bytes
 
 _log = logging.getLogger(__name__)
@@ -53,8 +56,10 @@ def verify(
     if tolerance is not None and not (_is_number(tolerance) and tolerance >= 0):
         raise InputError(f"tolerance is {tolerance!r:.100}, but it takes a number such as 0.01.")
     bounds = _USUAL_RANGE if input_range is None else _read_range(input_range)
-    tolerance = _TOLERANCES[engine.precision] if tolerance is None else float(tolerance)
-    trial = _Trial(engine, read_model(model), tolerance)
+    onnx = read_model(model)
+    if tolerance is None:
+        tolerance = max(_TOLERANCES[engine.precision], _TOLERANCES[_own_precision(onnx)])
+    trial = _Trial(engine, onnx, float(tolerance))
     for call in trial.given_calls(inputs):
         trial.run(call)
     trial.run_corners(bounds)
@@ -87,7 +92,7 @@ def verify(
         )
     ok, summary = trial.verdict()
     nodes = tuple(overflow.nodes) if overflow else ()
-    return Report(ok, summary, tolerance, tuple(trial.rows), tuple(notes), nodes)
+    return Report(ok, summary, trial.tolerance, tuple(trial.rows), tuple(notes), nodes)
 
 
 class _Trial:
@@ -110,7 +115,7 @@ class _Trial:
         items = [] if inputs is None else inputs if isinstance(inputs, (list, tuple)) else [inputs]
         taken = [info for info in self.model.inputs if info.name in self._taken]
         for index, item in enumerate(items):
-            what = item if isinstance(item, str) else f"inputs[{index}]"
+            what = os.fspath(item) if isinstance(item, (str, os.PathLike)) else f"inputs[{index}]"
             feed = {**self._unused_inputs(), **name_arrays(item, taken, what)}
             shapes = ", ".join(f"{name}:{format_shape(feed[name].shape)}" for name in self._taken)
             yield _Call(f"{what}: {shapes}", feed, is_generated=False)
@@ -132,10 +137,7 @@ class _Trial:
                     continue
                 seen.add(str(shapes))
                 label = f"profile {index} {corner}: {shapes}"
-                size = sum(
-                    volume(shapes.shapes[name].opt) * dtype.itemsize
-                    for name, dtype, _ in self.engine.inputs
-                )
+                size = limits.input_bytes(self.engine.inputs, profile, corner)
                 if size > limit:
                     remark = f"{format_bytes(size)} of inputs is too much to make up"
                     self.rows += self._for_all(label, SKIPPED, remark)
@@ -228,6 +230,13 @@ class _Trial:
             return np.asarray(self._random.uniform(*bounds, size=shape), info.dtype)
         end = 256 if info.dtype == np.uint8 else 2  # other integers are mostly indices
         return np.asarray(self._random.randint(end, size=shape, dtype=np.uint8), info.dtype)
+
+
+def _own_precision(model: Model) -> str:
+    """What the file itself computes in. TensorRT keeps to it, and ONNX Runtime often widens it."""
+    if any(node.op_type == "DequantizeLinear" for node in model.nodes):
+        return "int8"
+    return "fp16" if FLOAT16 in model.element_types.values() else "fp32"
 
 
 def _corner(profile: Profile, corner: str) -> Profile:

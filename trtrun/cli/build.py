@@ -1,6 +1,8 @@
 """trtrun build: an ONNX model to a TensorRT plan, a profile file, or both."""
 
 import argparse
+import logging
+from typing import List
 
 from trtrun.building.build import build
 from trtrun.building.onnx_model import read_model
@@ -9,6 +11,17 @@ from trtrun.building.profile_file import encode_profile, write_profiles
 from trtrun.cli import model_flags, output
 from trtrun.cli.shape_flags import add_shape_flags
 from trtrun.units import format_bytes
+
+_log = logging.getLogger(__name__)
+
+# A pasted trtexec line often carries these, which only steer the timed run after its build.
+_TIMING_FLAGS = (
+    "--avgRuns", "--dumpOutput", "--dumpProfile", "--duration", "--exportOutput", "--exportProfile",
+    "--exportTimes", "--idleTime", "--iterations", "--loadInputs", "--noDataTransfers",
+    "--percentile", "--separateProfileRun", "--sleepTime", "--threads", "--useCudaGraph",
+    "--useManagedMemory", "--useProfile", "--useSpinWait", "--warmUp",
+)  # fmt: skip
+_SHAPE_OPTIONS = ("shapes", "profiles", "max_batch")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,9 +45,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_flags.add_build_flags(parser)
 
 
+def prepare_argv(parser: argparse.ArgumentParser, argv: List[str]) -> List[str]:
+    """trtexec joins every value to its flag with '=', so each of these is one word."""
+    timing = [word for word in argv if word.split("=")[0] in _TIMING_FLAGS]
+    parser.set_defaults(timing_flags=timing)
+    return [word for word in argv if word not in timing]
+
+
 def run(args: argparse.Namespace) -> int:
     path = model_flags.source(args)
     options = model_flags.engine_options(args)
+    if args.timing_flags:
+        unused = " ".join(args.timing_flags)
+        _log.warning("build times nothing, so it ignores %s. See `trtrun bench`.", unused)
     model = read_model(path)
     sources = [path, *model.external_files, args.calibration, *(args.plugins or ())]
     output.check_targets([args.output, args.save_profiles], sources)
@@ -47,6 +70,12 @@ def run(args: argparse.Namespace) -> int:
     size = None
     if args.output is not None or args.save_profiles is None:
         size = len(build(path, args.output, **options))
+    elif options.keys() - _SHAPE_OPTIONS:
+        _log.warning(
+            "A profile file holds only shapes, and without -o nothing is built, so this has no "
+            "effect: %s. Give it again where the file is used.",
+            ", ".join(sorted(options.keys() - _SHAPE_OPTIONS)),
+        )
     if args.save_profiles is not None:
         write_profiles(args.save_profiles, profiles)
 

@@ -166,6 +166,6 @@ def _add_verbosity(parser: argparse.ArgumentParser) -> None:
 
 
 def _suggest(word: str, choices: Sequence[str]) -> str:
-    by_lower = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower()[:100], by_lower, n=1)
+    by_lower = {choice.lower().lstrip("-"): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower().lstrip("-")[:100], by_lower, n=1, cutoff=0.7)
     return f" Did you mean {by_lower[close[0]]}?" if close else ""

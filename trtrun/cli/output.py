@@ -9,6 +9,7 @@ import os
 import sys
 from typing import Any, Iterator, List, Optional, Sequence, Tuple, Union
 
+from trtrun import files
 from trtrun.building.shape_grammar import format_spec
 from trtrun.errors import InputError
 from trtrun.profiles import Profile
@@ -44,11 +45,7 @@ def check_targets(targets: Sequence[Optional[str]], sources: Sequence[Any]) -> N
     for target in targets:
         if target is None:
             continue
-        if not os.path.basename(target) or os.path.isdir(target):
-            raise InputError(f"cannot write '{target}': it takes a file's name, not a folder's.")
-        folder = os.path.dirname(os.path.abspath(target))
-        if not os.path.isdir(folder):
-            raise InputError(f"cannot write {target}: there is no folder {folder}.")
+        files.check_target(target)
         if _identity(target) in taken:
             raise InputError(
                 f"writing {target} would replace {taken[_identity(target)]}. Choose another name."
