@@ -91,6 +91,16 @@ def test_a_jetsons_camera_encoder_and_decoder(tmp_path):
     assert "bitrate=500000" in pipelines[1]
 
 
+def test_a_jetsons_decoder_reports_a_video_cut_short(tmp_path, shared):
+    (tmp_path / "a.mp4").write_bytes((shared / "models/walk.mp4").read_bytes()[:50000])
+    error, pipelines = result_of(
+        "result = until_it_stops(VideoSource(sys.argv[1])), pipelines",
+        tmp_path / "a.mp4",
+        setup=AS_A_JETSON,
+    )
+    assert "is cut short" in error and "of its 80 frames" in error and len(pipelines) == 1
+
+
 def test_a_jetson_with_no_hardware_codecs_uses_the_cpu(tmp_path):
     colors = result_of(
         """

@@ -107,9 +107,12 @@ def _open_video_file(path: Path, request: Request) -> Input:
         attempts.append((file_name, cv2.CAP_GSTREAMER))
     hint = "It is damaged, or not a video that OpenCV reads."
     capture = _open_capture(str(path), attempts, hint, request.timeout)
-    if capture.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter_fourcc(*"ansi"):  # FFmpeg plays text
+    # A GStreamer pipeline tells neither the codec nor the length.
+    header = capture if _is_ffmpeg(capture) else cv2.VideoCapture(file_name, cv2.CAP_FFMPEG)
+    if header.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter_fourcc(*"ansi"):  # FFmpeg plays text
         raise InputError(f"{path} is text, but the input takes {_FORMS}.")
-    return Input(str(path), _read_file(capture, path), rate=_rate_of(capture), files=[path])
+    frames = _read_file(capture, path, int(header.get(cv2.CAP_PROP_FRAME_COUNT)))
+    return Input(str(path), frames, rate=_rate_of(capture), files=[path])
 
 
 def _open_v4l2(device: str, request: Request) -> Input:
@@ -211,6 +214,10 @@ def _from_capture(name: str, capture: Any, live: bool) -> Input:
     return Input(name, _read(capture, name), live, _rate_of(capture))
 
 
+def _is_ffmpeg(capture: Any) -> bool:
+    return capture.getBackendName() == "FFMPEG"
+
+
 def _rate_of(capture: Any) -> float:
     rate = capture.get(opencv.load().CAP_PROP_FPS)
     return rate if 0 < rate <= 1000 else 0.0  # a stream may give its 90 kHz clock here
@@ -236,10 +243,9 @@ def _read(capture: Any, name: str, recover: Callable[[int], bool] = lambda count
     return count
 
 
-def _read_file(capture: Any, path: Path) -> Frames:
+def _read_file(capture: Any, path: Path, announced: int) -> Frames:
     """Every frame that can be decoded, and then an error if some could not."""
-    announced = int(capture.get(opencv.load().CAP_PROP_FRAME_COUNT))
-    can_recover = capture.getBackendName() == "FFMPEG"  # GStreamer's pipeline stops at an error
+    can_recover = _is_ffmpeg(capture)  # GStreamer's pipeline stops at an error
     gaps = []
 
     def recover(count: int) -> bool:
@@ -250,9 +256,10 @@ def _read_file(capture: Any, path: Path) -> Frames:
         return found
 
     count = yield from _read(capture, str(path), recover)
-    if count >= announced:
+    if count >= announced > 0:
         return
-    shortfall = f"only {count} of its {announced} frames could be read"
+    total = f"{announced} frames" if announced > 0 else "frames"
+    shortfall = f"only {count} of its {total} could be read"
     if containers.is_cut_short(path):
         raise VideoError(f"{path} is cut short: {shortfall}.")
     if gaps:
