@@ -48,7 +48,8 @@ def test_each_shape_then_the_shapes_mixed(backend, bench, model):
         ("mixed", 6),
     ]
     assert 0 < mixed["median_ms"] <= mixed["p90_ms"] <= mixed["p99_ms"] <= mixed["worst_ms"]
-    assert all(second[key] >= 0 for _, key in report.STAGES) and second["host_copy_ms"] > 0
+    for row in (second, mixed):
+        assert all(row[key] >= 0 for _, key in report.STAGES) and row["host_copy_ms"] > 0
     assert board.is_jetson() or (found["board"] is None and "watts" not in first)
     assert run["memory"]["pool_bytes"] >= first["context_bytes"] + second["context_bytes"] > 0
     timed = [way["way"] for way in run["compare"] if "median_ms" in way]
@@ -75,9 +76,37 @@ def test_a_start_is_cold_only_if_it_built_the_plan(standin, bench, model, tmp_pa
 def test_sweeps_of_batch_and_precision(standin, bench, model):
     runs = bench(model, *SHAPES[:2], "--batches=1,4", "--precisions", "FP32, fp16")["runs"]
     assert [run["precision"] for run in runs] == ["fp32", "fp16"]
-    one, four, _ = runs[1]["shapes"]
+    one, four, mixed = runs[1]["shapes"]
     assert (one["shapes"], four["shapes"]) == ("input:1x1x16x32", "input:4x1x16x32")
     assert four["items_per_second"] == 4 * four["per_second"]
+    assert mixed["items_per_second"] == 2.5 * mixed["per_second"]
+
+
+def test_the_cpu_is_timed_once_in_a_sweep_of_precisions(bench, model):
+    (run,) = bench(model, *SHAPES[:2], "--backend=cpu", "--precisions=fp32,fp16")["runs"]
+    assert "no precision sweep" in run["warnings"][-1]
+
+
+def test_a_late_failure_keeps_the_timings(use_standin, bench, model, monkeypatch):
+    def run_out(*arguments):
+        raise trtrun.DeviceError("out of memory")
+
+    use_standin("8.2")
+    monkeypatch.setattr(measure.stages, "time_layers", run_out)
+    (run,) = bench(model, *SHAPES[:2], "--layers")["runs"]
+    assert run["shapes"][0]["calls"] == 3
+    assert "Timing the layers failed: out of memory" in run["warnings"]
+
+
+def test_a_closed_pipe_does_not_cost_the_csv(run_cli, bench, model, tmp_path, monkeypatch):
+    def hang_up(report):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("trtrun.cli.output.print_json", hang_up)
+    flags = ("--backend=cpu", "--json", "--compare", "--csv", tmp_path / "out.csv")
+    assert run_cli("bench", model, *BRIEF, *SHAPES[:2], *flags)[0] == 141
+    rows = [(row["way"], row["shapes"]) for row in read_csv(tmp_path / "out.csv")]
+    assert rows == [("", "input:1x1x16x32"), ("the pool", "input:1x1x16x32")]
 
 
 def test_a_sweep_keeps_its_other_results_when_one_fails(standin, bench, model):
@@ -86,14 +115,15 @@ def test_a_sweep_keeps_its_other_results_when_one_fails(standin, bench, model):
     assert found["failures"][0].startswith("conv.onnx in int8: ")
 
 
-def test_ctrl_c_in_a_sweep_keeps_what_is_done(bench, model, monkeypatch):
+def test_ctrl_c_in_a_sweep_keeps_what_is_done(use_standin, bench, model, monkeypatch):
     def interrupt_the_second(source, options):
         if options["precision"] == "fp16":
             raise KeyboardInterrupt
         return startup.Start(1.0, [], 0, {})
 
+    use_standin("8.2")
     monkeypatch.setattr(startup, "start_new_process", interrupt_the_second)
-    found = bench(model, *SHAPES, "--backend=cpu", "--precisions=fp32,fp16", code=130)
+    found = bench(model, *SHAPES[:2], "--precisions=fp32,fp16", code=130)
     assert [run["start"]["warm_seconds"] for run in found["runs"]] == [1.0]
 
 
@@ -194,7 +224,8 @@ def test_drifting_timings_are_warned_of(bench, model, monkeypatch, last_quarter,
         (["--precisions=fp32", "--fp16"], "Keep one"),
         (["--plot=chart.txt"], ".png, .svg or .pdf"),
         (["--csv=no/such/folder/out.csv"], "cannot write"),
-        (["--csv={model}"], "the model itself"),
+        (["--csv={model}"], "which is being read"),
+        (["--csv=same.svg", "--plot=same.svg"], "another of the outputs"),
         (["--jetson-inference"], "brings its own models"),
     ],
 )

@@ -29,8 +29,8 @@ LINES = {
     "AGX Orin": (
         "05-02-2025 09:30:00 RAM 6100/30536MB (lfb 290x4MB) CPU [11%@2201,1%@729] "
         "GR3D_FREQ 67%@[1300,1300] gpu@52.3C VDD_GPU_SOC 9000mW/8100mW VDD_CPU_CV 1500mW/1400mW "
-        "NC 400mW/400mW",
-        Reading(67, 1300, 2201, 52.3, 10.5),
+        "VIN_SYS_5V0 4000mW/3900mW NC 400mW/400mW VDDQ_VDD2_1V8AO 900mW/800mW",
+        Reading(67, 1300, 2201, 52.3, 14.5),
     ),
     "Orin with its GPU powered down": (
         "RAM 900/7620MB (lfb 9x4MB) CPU [0%@729] GR3D_FREQ 0% GPU@-256C VDD_IN 4400mW/4400mW",
@@ -42,8 +42,10 @@ LINES = {
         Reading(30, 1300, 2201, 48.2, 6.2),
     ),
     "Thor, which gives no load": (
-        "RAM 4000/125772MB (lfb 4x4MB) CPU [2%@972] GR3D_FREQ @[1574,1574,1574] gpu@40C",
-        Reading(None, 1574, 972, 40, None),
+        "RAM 4000/125772MB (lfb 4x4MB) CPU [2%@972] GR3D_FREQ @[1574,1574,1574] gpu@40C "
+        "VDD_GPU 3000mW/2900mW VDD_CPU_SOC_MSS 7000mW/6900mW VIN_SYS_5V0 5000mW/4900mW "
+        "VIN 21000mW/20000mW",
+        Reading(None, 1574, 972, 40, 21.0),
     ),
     "no telemetry": ("Unknown command: --interval", Reading()),
 }

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from typing import Any, Callable, Dict, List, NamedTuple, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
@@ -53,49 +53,37 @@ def measure(
             "precision": engine.precision,
             "backend": engine.backend,
             "description": engine.description,
-            "shapes": [],
-            "warnings": [],
         }
-        monitor = stack.enter_context(contextlib.closing(Monitor()))
-        for index, entry in enumerate(shapes):
-            tell(f"timing {entry} ({index + 1} of {len(shapes)})")
-            alone = [feeds_[index : index + 1] for feeds_ in inputs]
-            row = _time_calls(engine, alone, settings, monitor)
-            split = stages.time_stages(
-                engine, entry, alone[0][0], min(row["calls"], _MOST_STAGE_RUNS)
-            )
-            row.update({f"{stage}_ms": ms for stage, ms in split._asdict().items()})
-            if batches:
-                row.update(
-                    batch=batches[entry], items_per_second=row["per_second"] * batches[entry]
-                )
-            run["shapes"].append({"shapes": str(entry), **row, **_served_by(engine)})
-        if len(shapes) > 1:
-            tell("timing the shapes in turn")
-            run["shapes"].append(
-                {"shapes": MIXED, **_time_calls(engine, inputs, settings, monitor)}
-            )
-        monitor.close()
+        run["shapes"] = _time_shapes(engine, shapes, inputs, batches, settings, tell)
         run["memory"] = {
             "pool_bytes": engine.stats().device_bytes,
             "host_bytes": memory.host_bytes(),
             "gpu_bytes": memory.own_device_bytes() if engine.backend != "cpu" else None,
         }
-        run["warnings"] += _unsteady(run["shapes"])
+        run["warnings"] = _unsteady(run["shapes"])
         if settings.compare:
             tell("comparing with simpler ways")
-            run["compare"] = _compare(engine, source, options, shapes, inputs, settings)
+            with _optional(run, "The comparison"):
+                run["compare"] = _compare(engine, source, options, shapes, inputs, settings)
         if settings.layers:
             tell("timing the layers")
-            _add_layers(run, engine, shapes, inputs[0], settings.layers)
+            with _optional(run, "Timing the layers"):
+                _add_layers(run, engine, shapes, inputs[0], settings.layers)
         was_cold = "plan" in first.stored if source_of(engine).model else bool(first.stored)
     tell("starting again in a new process")
     run["start"] = {"cold_seconds": first.seconds if was_cold else None, "warm_seconds": None}
-    try:
+    with _optional(run, "The warm start"):
         run["start"]["warm_seconds"] = startup.start_new_process(source, options).seconds
-    except Error as error:
-        run["warnings"].append(f"The warm start was not timed: {error}")
     return run
+
+
+@contextlib.contextmanager
+def _optional(run: Run, step: str) -> Iterator[None]:
+    """A small board can run out of memory late, which must not cost the figures it has."""
+    try:
+        yield
+    except Error as error:
+        run["warnings"].append(f"{step} failed: {error}")
 
 
 def _declare_batches(
@@ -121,7 +109,34 @@ def _contender(engine: Engine, inputs: Inputs, settings: Settings) -> timing.Con
     return timing.Contender(engine.infer, inputs, settings.iterations, settings.duration)
 
 
-def _time_calls(engine: Engine, inputs: Inputs, settings: Settings, monitor: Monitor) -> Run:
+def _time_shapes(
+    engine: Engine,
+    shapes: Sequence[Profile],
+    inputs: Inputs,
+    batches: Dict[Profile, int],
+    settings: Settings,
+    tell: Callable[[str], None],
+) -> List[Run]:
+    rows = []
+    with contextlib.closing(Monitor()) as monitor:
+        for index, entry in enumerate(shapes):
+            tell(f"timing {entry} ({index + 1} of {len(shapes)})")
+            alone = [round_[index : index + 1] for round_ in inputs]
+            row = _time_calls(engine, [entry], alone, settings, monitor)
+            rows.append({"shapes": str(entry), **row, **_served_by(engine)})
+        if len(shapes) > 1:
+            tell("timing the shapes in turn")
+            rows.append({"shapes": MIXED, **_time_calls(engine, shapes, inputs, settings, monitor)})
+    if batches:
+        sizes = list(batches.values())
+        for row, size in zip(rows, [*sizes, sum(sizes) / len(sizes)]):
+            row.update(batch=size, items_per_second=row["per_second"] * size)
+    return rows
+
+
+def _time_calls(
+    engine: Engine, shapes: Sequence[Profile], inputs: Inputs, settings: Settings, monitor: Monitor
+) -> Run:
     contender = _contender(engine, inputs, settings)
     start = time.monotonic()
     seconds = timing.race({"": contender})[""]
@@ -132,6 +147,9 @@ def _time_calls(engine: Engine, inputs: Inputs, settings: Settings, monitor: Mon
     row.update({name: value for name, value in board._asdict().items() if value is not None})
     if board.watts is not None:
         row["millijoules"] = board.watts * 1e3 / row["per_second"]
+    rounds = min(len(seconds), _MOST_STAGE_RUNS)
+    split = stages.time_stages(engine, dict(zip(shapes, inputs[0])), rounds)
+    row.update({f"{stage}_ms": ms for stage, ms in split._asdict().items()})
     return row
 
 
@@ -171,8 +189,10 @@ def _compare(
     reasons = {}
     if len(shapes) == 1:
         reasons["one rebound context"] = "one shape needs no rebinding"
-    if engine.backend == "cpu":
-        reasons["the pool without graphs"] = "the CPU has no graphs"
+    elif not source_of(engine).model and any(profile.is_exact for profile in engine.profiles):
+        reasons["one rebound context"] = "a plan's exact profiles never rebind; give its ONNX file"
+    if not any(row.graph for row in engine.stats().shapes):
+        reasons["the pool without graphs"] = "this run has no graphs"
     contenders = {}
     with contextlib.ExitStack() as stack:
         for name in (name for name in ways if name not in reasons):

@@ -39,7 +39,7 @@ def draw(runs: Sequence[Run], board: Optional[Board], path: Path) -> bytes:
     panels = figure.subplots(len(heights), squeeze=False, gridspec_kw={"height_ratios": heights})
 
     def label(axes: Any, rows: Sequence[Any], key: str) -> None:
-        names = [row[key] if len(runs) == 1 else f"{title(run)}\n{row[key]}" for run, row in rows]
+        names = [_row_name(runs, run, row[key]) for run, row in rows]
         axes.set_yticks(range(len(rows)))
         axes.set_yticklabels([_literal(name) for name in names], fontsize=8)
         axes.set_ylim(len(rows) - 0.4, -0.6)
@@ -52,14 +52,25 @@ def draw(runs: Sequence[Run], board: Optional[Board], path: Path) -> bytes:
     if ways:
         _draw_ways(panels[1, 0], [way for _, way in ways])
         label(panels[1, 0], ways, "way")
-    heading = (
-        [title(runs[0])] * (len(runs) == 1) + [runs[0]["description"]] + [str(board)] * bool(board)
-    )
-    panels[0, 0].set_title(_literal("\n".join(heading)), fontsize=10)
+    heading = [_shared_name(runs), runs[0]["description"], board and str(board)]
+    panels[0, 0].set_title(_literal("\n".join(filter(None, heading))), fontsize=10)
     figure.tight_layout()
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix[1:].lower(), dpi=130, bbox_inches="tight")
     return picture.getvalue()
+
+
+def _shared_name(runs: Sequence[Run]) -> Optional[str]:
+    if len(runs) == 1:
+        return title(runs[0])
+    return runs[0]["model"] if len({run["model"] for run in runs}) == 1 else None
+
+
+def _row_name(runs: Sequence[Run], run: Run, name: str) -> str:
+    """With whatever the heading leaves unsaid."""
+    if len(runs) == 1:
+        return name
+    return f"{run['precision']}  {name}" if _shared_name(runs) else f"{title(run)}\n{name}"
 
 
 def _draw_shapes(axes: Any, rows: Sequence[Run]) -> None:

@@ -75,7 +75,7 @@ def as_csv(runs: Sequence[Run], board: Optional[Board]) -> bytes:
             writer.writerow(_rounded({**common, **figures, **row, "shapes": shapes}))
         for row in run.get("compare", ()):
             if "median_ms" in row:
-                writer.writerow(_rounded({**common, **row, "shapes": MIXED}))
+                writer.writerow(_rounded({**common, **row, "shapes": shapes}))  # the last: all
     return text.getvalue().encode("utf-8-sig", "backslashreplace")  # Excel needs the BOM
 
 

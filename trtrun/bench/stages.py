@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import time
 from typing import Any, Dict, List, NamedTuple, Sequence, Tuple
 
@@ -36,16 +37,18 @@ class _HostEvent:
         pass
 
 
-def time_stages(engine: Engine, shapes: Profile, feed: Dict[str, np.ndarray], runs: int) -> Stages:
+def time_stages(engine: Engine, feeds: Dict[Profile, Dict[str, np.ndarray]], rounds: int) -> Stages:
+    """The medians over `rounds` calls at each of these shapes, in turn."""
     make_event: Any = _HostEvent if engine.backend == "cpu" else libcuda.Event
 
-    def work(context: Any) -> List[Sequence[float]]:
-        arrays = [feed[name] for name in context.inputs]
+    def work(feed: Dict[str, np.ndarray], context: Any) -> Sequence[float]:
         with contextlib.ExitStack() as stack:
             events = [stack.enter_context(contextlib.closing(make_event())) for _ in range(4)]
-            return [_one_call(context, arrays, events) for _ in range(runs)]
+            return _one_call(context, [feed[name] for name in context.inputs], events)
 
-    return Stages(*(float(ms) for ms in np.median(run_bound(engine, shapes, work), axis=0)))
+    calls = list(feeds.items()) * rounds
+    times = [run_bound(engine, shapes, functools.partial(work, feed)) for shapes, feed in calls]
+    return Stages(*(float(ms) for ms in np.median(times, axis=0)))
 
 
 def _one_call(context: Any, arrays: List[np.ndarray], events: List[Any]) -> Sequence[float]:

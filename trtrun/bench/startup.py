@@ -1,6 +1,7 @@
 """How long a new process takes to give its first answer."""
 
 import contextlib
+import logging
 import os
 import tempfile
 import time
@@ -44,7 +45,12 @@ def start_engine(source: Any, options: Dict[str, Any], feed: Any = None) -> Tupl
 
 
 def start_new_process(source: Any, options: Dict[str, Any], feed: Any = None) -> Start:
-    return in_fresh_processes([(_start_and_close, source, options, feed)])[0]
+    return in_fresh_processes([(_start_quietly, source, options, feed)])[0]
+
+
+def _start_quietly(source: Any, options: Dict[str, Any], feed: Any) -> Start:
+    logging.disable(logging.WARNING)  # the parent has opened the same Engine, and said the same
+    return _start_and_close(source, options, feed)
 
 
 def _start_and_close(source: Any, options: Dict[str, Any], feed: Any) -> Start:

@@ -15,7 +15,8 @@ from trtrun import board
 
 INTERVAL = 0.1  # seconds between readings
 
-_TOTAL_RAILS = ("POM_5V_IN", "VDD_IN")  # the other rails are parts of these
+_TOTAL_RAILS = ("POM_5V_IN", "VDD_IN", "VIN")  # the other rails are parts of these
+_UNCOUNTED_RAILS = ("NC", "VDDQ_VDD2_1V8AO")  # not connected; a part of AGX Orin's VIN_SYS_5V0
 _GPU = re.compile(r"\bGR3D(?:_FREQ)? (?:(\d+)%)?(?:@\[?(\d+))?")
 _CORES = re.compile(r"\bCPU \[([^\]]*)\]")
 _GPU_TEMPERATURE = re.compile(r"\bgpu@(-?\d+(?:\.\d+)?)C", re.IGNORECASE)
@@ -65,7 +66,7 @@ def _number(sibling: Path, name: str) -> float:
 
 def _total_watts(milliwatts: Dict[str, float]) -> Optional[float]:
     totals = [milliwatts[name] for name in _TOTAL_RAILS if name in milliwatts]
-    parts = [value for name, value in milliwatts.items() if name != "NC"]
+    parts = [value for name, value in milliwatts.items() if name not in _UNCOUNTED_RAILS]
     return sum(totals[:1] or parts) / 1e3 if parts else None
 
 

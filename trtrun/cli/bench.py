@@ -101,6 +101,9 @@ def run(args: argparse.Namespace) -> int:
                     raise
                 failures.append(f"{step.name}: {error}")
                 _tell(step.name, "failed")
+            if len(args.precisions) > 1 and runs and runs[-1]["backend"] == "cpu":
+                runs[-1]["warnings"].append("The CPU runs a model as it is: no precision sweep.")
+                break
     finally:  # Ctrl-C in a long sweep keeps what is done
         if runs:
             _report(args, runs, failures)
@@ -155,29 +158,27 @@ def _published_networks(args: argparse.Namespace) -> Iterator[Step]:
 
 def _check_outputs(args: argparse.Namespace) -> None:
     """Before the minutes are spent."""
+    read = [args.model, args.onnx, args.load_engine, args.profiles, args.calibration]
+    output.check_targets([args.csv, args.plot], read)
     if args.plot:
         plot.check(args.plot)
-    models = [path for path in (args.model, args.onnx, args.load_engine) if path]
-    for path in filter(None, (args.csv, args.plot)):
-        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-            raise InputError(f"cannot write {path}. Name a file in a folder that you can write to.")
-        if os.path.realpath(path) in map(os.path.realpath, models):
-            raise InputError(f"{path} is the model itself. Name another file.")
 
 
 def _report(args: argparse.Namespace, runs: List[Run], failures: List[str]) -> None:
     jetson = board.describe()
-    if args.json:
-        described = jetson._asdict() if jetson else None
-        output.print_json(
-            {"version": _REPORT_VERSION, "board": described, "runs": runs, "failures": failures}
-        )
-    else:
-        print(report.as_text(runs, jetson))
-    if args.csv:
-        files.write_atomically(args.csv, report.as_csv(runs, jetson))
-    if args.plot:
-        files.write_atomically(args.plot, plot.draw(runs, jetson, args.plot))
+    try:
+        if args.json:
+            described = jetson._asdict() if jetson else None
+            output.print_json(
+                {"version": _REPORT_VERSION, "board": described, "runs": runs, "failures": failures}
+            )
+        else:
+            print(report.as_text(runs, jetson))
+    finally:  # a closed pipe, as after `| head`, must not cost the files
+        if args.csv:
+            files.write_atomically(args.csv, report.as_csv(runs, jetson))
+        if args.plot:
+            files.write_atomically(args.plot, plot.draw(runs, jetson, args.plot))
 
 
 def _tell(name: str, news: str) -> None:
