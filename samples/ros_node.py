@@ -13,12 +13,13 @@ from typing import Any
 
 import ros_messages
 import rospy
+from rosgraph.names import is_legal_name
 from sensor_msgs.msg import Image
 from std_msgs.msg import String
 
 from trtrun.cli import detectnet, segnet
 from trtrun.cli.main import run_command
-from trtrun.errors import InputError
+from trtrun.errors import InputError, ShapeError
 from trtrun.vision import DetectNet, SegNet
 
 # With rospy's default of 64 KiB, frames queue up in the socket whatever queue_size says.
@@ -82,7 +83,7 @@ def serve(worker: Any, args: argparse.Namespace) -> int:
             topic, message = taken
             try:
                 worker.publish(message, *publishers[topic])
-            except InputError as error:  # one camera's bad frame must not stop the others
+            except (InputError, ShapeError) as error:  # one bad camera must not stop the others
                 rospy.logwarn_throttle(5, f"Skipping a frame of {topic}: {error}")
             except rospy.ROSException:
                 if not rospy.is_shutdown():  # else the topics closed during this frame
@@ -90,16 +91,27 @@ def serve(worker: Any, args: argparse.Namespace) -> int:
     return 0
 
 
+def topic_name(text: str) -> str:
+    """rospy would only log a bad name, and then wait for frames that cannot come."""
+    if not text.strip("/~") or not is_legal_name(text):
+        raise argparse.ArgumentTypeError(f"'{text}' is no ROS topic name, such as /front/image_raw")
+    return text
+
+
 def main() -> int:
     words = rospy.myargv()[1:]
     kinds: Any = {"segnet": Segmenter, "detectnet": Detector}
     if not words or words[0] not in kinds:
-        print("usage: ros_node.py {segnet,detectnet} TOPIC... [FLAGS | --help]", file=sys.stderr)
-        return 2
+        asked = words[:1] in (["-h"], ["--help"])
+        usage = f"usage: ros_node.py {{segnet,detectnet}} TOPIC... [FLAGS | --help]\n\n{__doc__}"
+        print(usage, file=sys.stdout if asked else sys.stderr)
+        return 0 if asked else 2
     kind = kinds[words[0]]
 
     def add_arguments(parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("topics", nargs="+", metavar="TOPIC", help="a sensor_msgs/Image topic")
+        parser.add_argument(
+            "topics", nargs="+", type=topic_name, metavar="TOPIC", help="a sensor_msgs/Image topic"
+        )
         kind.command.add_network_arguments(parser)
 
     node = SimpleNamespace(

@@ -59,6 +59,12 @@ def test_masks_for_three_cameras_of_different_sizes_and_encodings(ask_node, scen
         }
 
 
+def test_a_bad_topic_name_is_refused_before_the_model_is_opened():
+    code, _, err = run(system_python(), ROOT / "samples/ros_node.py", "segnet", "unet.onnx", "/a")
+    assert code == 2
+    assert "'unet.onnx' is no ROS topic name" in err
+
+
 def test_detections_in_each_cameras_own_pixels(ask_node):
     answers = ask_node("detectnet", "--model det.onnx --labels ssd.txt --overlay box", "detections")
     for name, (height, width) in SIZES.items():
