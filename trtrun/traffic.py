@@ -3,6 +3,7 @@
 import os
 from typing import Any, Dict, Iterable, Mapping, Optional, Sequence, Tuple
 
+from trtrun import files
 from trtrun.building import json_file
 from trtrun.building.profile_file import decode_profile, encode_profile
 from trtrun.errors import InputError
@@ -26,7 +27,7 @@ class Traffic:
         shape_inputs = set(shape_input_names)
         self.shape_input_names = tuple(name for name in input_names if name in shape_inputs)
         self.calls: Dict[Key, int] = {}
-        self.context_bytes: Dict[Key, int] = {}  # what a bound context cost, where one was made
+        self.context_bytes: Dict[Key, int] = {}  # what its context cost, where that is known
         self.shared_bytes = 0  # what the contexts need between them, such as the scratch block
         self.other_calls = 0
         self.other_bounds: Tuple[Key, ...] = ()  # the least and the greatest size on each axis
@@ -43,7 +44,7 @@ class Traffic:
         for part in (self, *others):
             for key, calls in part.calls.copy().items():
                 total.calls[key] = total.calls.get(key, 0) + calls
-            for key, size in part.context_bytes.items():
+            for key, size in part.context_bytes.copy().items():
                 total.context_bytes[key] = max(total.context_bytes.get(key, 0), size)
             total.shared_bytes = max(total.shared_bytes, part.shared_bytes)
             total.other_calls += part.other_calls
@@ -61,6 +62,10 @@ class Traffic:
     def save(
         self, path: Any, context_bytes: Optional[Mapping[Key, int]] = None, shared_bytes: int = 0
     ) -> None:
+        if not isinstance(path, (str, bytes, os.PathLike)):
+            raise InputError(f"the traffic file's path is {path!r:.100}, but it takes a file name.")
+        path = os.fsdecode(path)
+        files.check_target(path)
         sizes = {**self.context_bytes, **(context_bytes or {})}
         rows = []
         for key, calls in sorted(self.calls.copy().items(), key=lambda item: -item[1]):
@@ -82,6 +87,7 @@ class Traffic:
         self.other_bounds = bounds([*self.other_bounds, *dropped])
         self.other_calls += sum(min(calls, cut) for calls in self.calls.values())
         self.calls = {key: calls - cut for key, calls in self.calls.items() if calls > cut}
+        self.context_bytes = {k: size for k, size in self.context_bytes.items() if k in self.calls}
 
 
 def bounds(keys: Sequence[Key]) -> Tuple[Key, ...]:

@@ -45,6 +45,26 @@ def test_version_1_is_read_written_and_summed(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_record_saved_on_windows_reads_the_same(tmp_path, encoding):
+    (tmp_path / "t.json").write_bytes(VERSION_1.replace("\n", "\r\n").encode(encoding))
+    assert list(read_traffic([tmp_path / "t.json"]).calls.values()) == [90, 6]
+
+
+@pytest.mark.parametrize("path", [None, 3, "", "a\0", "no/such/folder/t.json"])
+def test_a_path_that_cannot_be_saved_to_is_refused(path):
+    with pytest.raises(InputError, match=r"takes a file name|cannot write"):
+        traffic_of({(1,): 1}).save(path)
+
+
+def test_costs_are_forgotten_with_their_shapes():
+    traffic = traffic_of({(0,): 9}, {(0,): 5})
+    for size in range(1, CAPACITY + 1):
+        traffic.context_bytes[((size,),)] = 7
+        traffic.count(((size,),))
+    assert traffic.context_bytes == {((0,),): 5}
+
+
 def test_records_of_different_models_or_of_no_calls_are_refused(tmp_path):
     traffic_of({(1, 2): 3}).save(tmp_path / "a.json")
     traffic_of({(1, 2, 3): 3}).save(tmp_path / "b.json")

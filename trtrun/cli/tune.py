@@ -53,8 +53,7 @@ def run(args: argparse.Namespace) -> int:
     print(f"Exact profiles serve {exact:.1%} of {calls} calls.")
     if memory:
         print(f"A context for each profile needs about {format_bytes(memory)} in all.")
-    if all(choice.profile.is_exact for choice in choices):
-        print("There is no range, so a shape that was not recorded will be refused.")
+    print("Any shape outside these profiles will be refused, even one that was served before.")
     if args.output is None:
         print("Add -o FILE to write these profiles.")
     else:
