@@ -69,7 +69,9 @@ class CpuPlan(Plan):
 
     def _probe(self, shapes: Tuple[Shape, ...], values: Tuple[Shape, ...]) -> Dict[str, Shape]:
         """Find the output shapes by running: declared shapes are too often missing or wrong."""
-        for make in (np.ones, np.zeros):  # one is a safe divisor, and zero a safe index
+        # One is a safe divisor and zero a safe index; a selection needs something to select.
+        makers: Any = (np.ones, np.zeros, _noise) if self.late_outputs else (np.ones, np.zeros)
+        for make in makers:
             feed = {
                 info.name: np.reshape(np.array(value, info.dtype), shape)
                 if info.name in self.shape_inputs
@@ -84,6 +86,8 @@ class CpuPlan(Plan):
                 return {
                     info.name: self._known_dims(info, results[info.name]) for info in self.outputs
                 }
+        if self.late_outputs:
+            reason += " (That was on made-up data, which may be what this model cannot take.)"
         raise ShapeError(reason)
 
     def _known_dims(self, info: TensorInfo, result: np.ndarray) -> Shape:
@@ -134,7 +138,7 @@ class _CpuContext(ExecutionContext):
             else:
                 raise ModelError(
                     f"output '{name}' came out as {result.shape} instead of {self._shapes[name]}: "
-                    "its shape depends on the data. Declare those dims as dynamic in the model."
+                    "its shape depends on the data in a way that the graph does not show."
                 )
 
     def late_output(self, name: str) -> Tuple[int, Shape]:
@@ -143,6 +147,12 @@ class _CpuContext(ExecutionContext):
     def close(self) -> None:
         self._arrays.clear()
         self._late.clear()
+
+
+def _noise(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    if dtype.kind != "f":
+        return np.asarray(np.random.RandomState(0).randint(2, size=shape), dtype)
+    return np.asarray(np.random.RandomState(0).uniform(-255, 255, shape), dtype)
 
 
 def _version() -> str:
