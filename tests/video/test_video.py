@@ -124,12 +124,15 @@ def test_a_video_cut_short_is_an_error_after_its_last_frame(tmp_path, name):
     assert 5 < frames_before_the_error(path, "cut short") < 20
 
 
-def test_an_mp4_that_lacks_its_end_or_its_middle(tmp_path, shared):
+def test_an_mp4_that_lacks_its_end_or_its_middle(tmp_path, shared, caplog):
     data, path = (shared / "models/walk.mp4").read_bytes(), tmp_path / "a.mp4"
     path.write_bytes(data[:-1000])
     assert 70 < frames_before_the_error(path, "cut short") < 80
     path.write_bytes(data[:100000] + bytes(20000) + data[120000:])
-    assert 70 < frames_before_the_error(path, "damaged from frame") < 80
+    if opencv.load().__version__.startswith("4.1."):  # it skips bad packets without a word
+        assert f"ended after {len(list(VideoSource(path)))} frames, but" in caplog.text
+    else:
+        assert 70 < frames_before_the_error(path, "damaged from frame") < 80
 
 
 def test_a_whole_video_that_announces_too_many_frames_is_no_error(tmp_path, caplog):

@@ -265,5 +265,5 @@ def _read_file(capture: Any, path: Path, announced: int) -> Frames:
     if gaps:
         raise VideoError(f"{path} is damaged from frame {gaps[0]}: {shortfall}.")
     # A sound file announces too many if its rate varies, or if it was trimmed between key frames.
-    if count < 0.95 * announced - 1:
+    if count < announced - 1:
         logger.warning("%s ended after %d frames, but its header gives %d.", path, count, announced)
