@@ -8,6 +8,7 @@ import pytest
 import trtrun
 from tests import models
 from tests.building.common import RANGE, SMALL, VERSIONS, WIDE, noise
+from tests.doctor.boards import fake_board
 from tests.models import node, save_model
 from trtrun import board
 from trtrun.backends.tensorrt import library
@@ -47,6 +48,15 @@ def test_workspace_is_a_quarter_of_memory_up_to_a_gib(use_standin, model, monkey
     trtrun.build(model, shapes=[SMALL], workspace="2GiB", tf32=False)
     assert [build["workspace"] for build in standin.builds] == [300 * MIB, GIB, 2 * GIB]
     assert standin.builds[-1]["flags"] == []
+
+
+def test_a_workspace_beyond_the_board_warns(use_standin, model, monkeypatch, tmp_path, caplog):
+    use_standin("8.2")
+    fake_board(monkeypatch, tmp_path, "32.7.1", ram=2048)
+    trtrun.build(model, shapes=[SMALL])
+    assert not caplog.text
+    trtrun.build(model, shapes=[SMALL], workspace="4GiB")
+    assert "workspace is 4.0 GiB, but this board has 1.0 GiB available" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -107,9 +117,15 @@ def test_plugins(use_standin, tmp_path):
 
 
 @pytest.mark.parametrize("operator, is_at_risk", [("Normalize_TRT", True), ("LReLU_TRT", False)])
-def test_leaving_out_what_a_plugin_needs_warns(use_standin, tmp_path, caplog, operator, is_at_risk):
-    use_standin("8.2").plugins.add(operator)
+def test_a_plugin_keeps_the_libraries_that_it_needs(
+    use_standin, tmp_path, monkeypatch, caplog, operator, is_at_risk
+):
+    standin = use_standin("8.2")
+    standin.plugins.add(operator)
+    monkeypatch.setattr(board, "total_memory", lambda: 2 * GIB)
     model = save_model(tmp_path / "m.onnx", [node(operator, ["x"], ["y"])], {"x": [2]}, {"y": [2]})
+    trtrun.build(model)
+    assert ("CUBLAS" in standin.builds[0]["tactic_sources"]) == is_at_risk
     trtrun.build(model, tactic_sources="-CUBLAS_LT")
     assert "handles" not in caplog.text
     trtrun.build(model, tactic_sources="none")

@@ -55,7 +55,7 @@ def test_a_sound_board_has_no_traps(examine, l4t):
         ("35.4.1", {"TensorRT": ABSENT}, {"hides_system_packages": True}, True, "Make it anew"),
         ("36.4.3", {"TensorRT": ABSENT}, {}, True, "install nvidia-jetpack"),
         ("32.7.1", NO_BINDING, {}, True, "--no-build-isolation 'pycuda<2022.2'"),
-        ("35.4.1", NO_BINDING, {}, True, "pip install 'cuda-python==11.*'"),
+        ("35.4.1", NO_BINDING, {}, True, "pip install 'cuda-python==11.8.2'"),
         ("36.4.3", NO_BINDING, {}, True, "pip install 'cuda-python==12.*'"),
         ("55.1.0", NO_BINDING, {}, True, "major version"),
         ("35.4.1", {"GPU": BROKEN, "pycuda": BROKEN}, {}, True, "video group"),

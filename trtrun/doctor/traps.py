@@ -9,7 +9,8 @@ from trtrun.doctor.machine import Machine
 from trtrun.units import GIB, format_bytes
 
 _JETPACK_PYTHONS = {32: (3, 6), 35: (3, 8), 36: (3, 10), 38: (3, 12), 39: (3, 12)}  # by L4T
-_JETPACK_CUDAS = {32: 10, 34: 11, 35: 11, 36: 12, 38: 13, 39: 13}
+# 11.8.2 is the last 11 for Python 3.8, and JetPack 5's pip does not look past the newest.
+_CUDA_PYTHONS = {35: "11.8.2", 36: "12.*", 38: "13.*", 39: "13.*"}
 
 
 class Trap(NamedTuple):
@@ -63,11 +64,10 @@ def _jetson(machine: Machine) -> Iterator[Trap]:
 
 
 def _install_a_binding(l4t: Tuple[int, ...]) -> str:
-    cuda = _JETPACK_CUDAS.get(l4t[0]) if l4t else None
-    if cuda is None:
+    if l4t and l4t[0] in _CUDA_PYTHONS:
+        return f"pip install 'cuda-python=={_CUDA_PYTHONS[l4t[0]]}'"
+    if not l4t or l4t[0] > 32:
         return "Install pycuda, or cuda-python at the major version of /usr/local/cuda."
-    if cuda > 10:
-        return f"pip install 'cuda-python=={cuda}.*'"
     return (
         "sudo apt-get install build-essential python3-dev && "
         "PATH=/usr/local/cuda/bin:$PATH pip install --no-build-isolation 'pycuda<2022.2'"

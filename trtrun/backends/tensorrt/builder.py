@@ -4,6 +4,7 @@ import contextlib
 import logging
 from typing import Any, Callable, Dict, List, Optional, Set
 
+from trtrun import board
 from trtrun.backends.tensorrt import library as tensorrt_library
 from trtrun.backends.tensorrt import precision, refusals
 from trtrun.backends.tensorrt.calibrator import NextSample, calibrating
@@ -12,6 +13,7 @@ from trtrun.backends.tensorrt.library import Library
 from trtrun.backends.tensorrt.networks import inputs_of, is_dynamic, make_profile, output_dims
 from trtrun.backends.tensorrt.plan import no_deprecation_warnings
 from trtrun.errors import BuildError
+from trtrun.units import format_bytes
 
 _log = logging.getLogger(__name__)
 
@@ -82,6 +84,12 @@ def _add_profiles(library: Library, builder: Any, network: Any, config: Any, job
 
 
 def _limit_workspace(library: Library, config: Any, size: int) -> None:
+    if board.is_jetson() and size > board.available_memory():
+        _log.warning(
+            "The workspace is %s, but this board has %s available, so the build may be killed.",
+            format_bytes(size),
+            format_bytes(board.available_memory()),
+        )
     if hasattr(config, "set_memory_pool_limit"):
         config.set_memory_pool_limit(library.trt.MemoryPoolType.WORKSPACE, size)
     else:
