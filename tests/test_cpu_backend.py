@@ -27,3 +27,8 @@ def test_an_error_says_when_made_up_data_may_be_its_cause(tmp_path):
     engine = trtrun.Engine(first_above(tmp_path, 1e6), shapes=[(4,)], backend="cpu")
     with engine, pytest.raises(trtrun.ShapeError, match="made-up data"):
         engine.warmup()
+
+
+def test_a_lone_shape_that_cannot_run_is_blamed(shared):
+    with pytest.raises(trtrun.Error, match="multiples of a stride"):
+        trtrun.Engine(shared / "cases/multiple_of_32.onnx", shapes=[(1, 3, 33, 33)], backend="cpu")

@@ -82,6 +82,12 @@ def test_sweeps_of_batch_and_precision(standin, bench, model):
     assert mixed["items_per_second"] == 2.5 * mixed["per_second"]
 
 
+def test_a_fixed_batch_cannot_be_swept(run_cli, tmp_path):
+    model = write_convolution(tmp_path / "fixed.onnx", batch=1, size=(8, 8))
+    code, _, error = run_cli("bench", model, "--batches=1,4")
+    assert code == 2 and "--batches needs a dynamic batch" in error
+
+
 def test_the_cpu_is_timed_once_in_a_sweep_of_precisions(bench, model):
     (run,) = bench(model, *SHAPES[:2], "--backend=cpu", "--precisions=fp32,fp16")["runs"]
     assert "no precision sweep" in run["warnings"][-1]

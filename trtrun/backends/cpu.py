@@ -14,6 +14,8 @@ from trtrun.profiles import Profile, Shape, TensorInfo, volume
 
 _LOG_FATAL_ONLY = 4  # failures come back as exceptions; it must not also print them
 _SHAPES_REMEMBERED = 256
+# A dim that is the same in every profile is pinned, so a size that cannot run fails at load.
+_SIZE_ADVICE = "\nCheck the shapes given: they may have to be multiples of a stride such as 32."
 
 
 def open_session(model: Any) -> Any:
@@ -30,7 +32,8 @@ def open_session(model: Any) -> Any:
     try:
         return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its exceptions have no common base
-        raise ModelError(f"ONNX Runtime cannot load the model: {error}") from None
+        advice = _SIZE_ADVICE if "ShapeInferenceError" in str(error) else ""
+        raise ModelError(f"ONNX Runtime cannot load the model: {error}{advice}") from None
 
 
 class CpuPlan(Plan):

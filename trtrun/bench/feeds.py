@@ -56,7 +56,12 @@ def batches_of_model(
     asked = choose_profiles(model, options.get("shapes"), options.get("profiles"), None)
     bases = [p for p in asked if p.is_exact] or [usual_shapes(p) for p in asked]
     # A range over two batch sizes shows which axis of each input is the batch.
-    widened = choose_profiles(model, bases[:1], None, 2)[-1]
+    try:
+        widened = choose_profiles(model, bases[:1], None, 2)[-1]
+    except ShapeError:
+        raise ShapeError(
+            "--batches needs a dynamic batch, but this model's is fixed. Export it with one."
+        ) from None
     axes = {
         name: axis
         for name, (low, _, high) in widened.shapes.items()
