@@ -16,6 +16,7 @@ import trtrun
 from tests import models
 from tests.building.common import RANGE, SMALL, WIDE, noise
 from tests.conftest import ROOT
+from tests.models_and_profiles import graphs
 from trtrun import files
 from trtrun.building import cache
 
@@ -84,6 +85,15 @@ def test_new_external_weights_give_a_new_plan(standin, tmp_path):
         assert not engine.infer(noise(SMALL))["y"].any()
     with pytest.raises(trtrun.InputError, match="overwrite a model"):
         trtrun.build(model, tmp_path / "weights", shapes=[SMALL])
+
+
+def test_weights_behind_a_link_convert_to_fp16(use_standin, tmp_path):
+    """Hugging Face's cache keeps every file so."""
+    use_standin("11")
+    model = graphs.with_external_weights(tmp_path, location="link.bin")
+    (tmp_path / "link.bin").symlink_to("weights.bin")
+    with trtrun.Engine(model, precision="fp16") as engine:
+        assert engine.infer(np.zeros((1, 3), np.float32))["y"].tolist() == [[1, 2, 3]]
 
 
 def _answers(model):

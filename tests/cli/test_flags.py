@@ -122,15 +122,16 @@ def test_options_hold_only_what_was_given(flags, expected, folder):
     assert options_of("relu.onnx " + flags) == expected
 
 
-def test_every_option_of_engine_has_a_flag(folder):
+def test_every_option_of_engine_that_a_command_can_use_has_a_flag(folder):
     given = options_of(
         "relu.onnx --shape 1x3x2x2 --shape 1..2x3x2x2 --max-batch 2 --streams 2 --int8 --calib c "
         "--keep-fp32 a --no-tf32 --workspace 1 --tactic-sources none --plugins p.so --dla-core 0 "
         "--no-gpu-fallback --backend cpu --max-contexts 1 --memory-limit 1G --memory device "
-        "--no-graphs --no-share-scratch --queue-size 1 --when-full block --batch-wait 0"
+        "--no-graphs --no-share-scratch"
     )
     parameters = inspect.signature(trtrun.Engine).parameters.values()
-    options = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY} - {"share_with"}
+    options = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
+    options -= {"share_with", "queue_size", "when_full", "batch_wait"}
     assert set(given) == options | set(BuildOptions._fields)
 
 

@@ -90,10 +90,12 @@ class Recipe(contextlib.AbstractContextManager):
     def _job(self) -> Job:
         model, options = self.model, self.options
         default_workspace = min(GIB, max(16 * MIB, board.available_memory() // 4))
+        # The fp16 converter needs the weights, and its own reader refuses linked files.
+        converts = options.precision == "fp16" and is_strongly_typed(tensorrt_library.load())
         return Job(
             label=model.label,
-            onnx=prepare_for_parser(model, self._distinct),
-            path=str(model.path) if model.external_files else None,
+            onnx=prepare_for_parser(model, self._distinct, inline_weights=converts),
+            path=str(model.path) if model.external_files and not converts else None,
             opset=model.opset,
             inputs=model.inputs,
             nodes=tuple(

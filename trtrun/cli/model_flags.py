@@ -17,12 +17,12 @@ _log = logging.getLogger(__name__)
 _PLAIN_OPTIONS = (
     "max_batch", "streams", "calibration", "keep_fp32", "tf32", "tactic_sources", "plugins",
     "dla_core", "gpu_fallback", "backend", "max_contexts", "memory_limit", "graphs",
-    "share_scratch", "memory", "queue_size", "when_full", "batch_wait",
+    "share_scratch", "memory",
 )  # fmt: skip
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
-    """The source, its shapes, and every option of `Engine`."""
+    """The source, its shapes, and the options of `Engine`."""
     add_source_flags(parser)
     add_shape_flags(parser)
     add_engine_flags(parser)
@@ -88,7 +88,7 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
-    """Every option of `Engine`, but no source and no shapes."""
+    """The options of `Engine`, but for those of its queue: a command makes one call at a time."""
     add_build_flags(parser)
     add = parser.add_argument_group("running").add_argument
     add("--backend", choices=("auto", "tensorrt", "cpu"), help="what runs the model (auto)")
@@ -102,9 +102,6 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
         help="give each context scratch memory of its own",
         **_switch(False),
     )
-    add("--queue-size", type=int, metavar="N", help="how many submitted calls may wait")
-    add("--when-full", choices=("block", "drop_oldest"), help="what a full queue does (block)")
-    add("--batch-wait", type=float, metavar="SECONDS", help="batch calls that come this close")
 
 
 def source(args: argparse.Namespace) -> str:
