@@ -35,7 +35,7 @@ setup(
     extras_require={
         "pycuda": ['pycuda<2022.2; python_version<"3.8"', 'pycuda; python_version>="3.8"'],
         "cuda-python": ["cuda-python"],
-        "rtx": ["tensorrt-rtx-cu13==1.4.0.76", "cuda-python==13.*"],
+        "rtx": ["tensorrt-rtx-cu13==1.4.0.76", "cuda-python==13.*", "nvidia-ml-py"],
         "cpu": ["onnxruntime"],
         "onnx": ONNX,
         "bench": ["matplotlib", 'nvidia-ml-py; platform_machine!="aarch64"'],

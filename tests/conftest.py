@@ -1,3 +1,4 @@
+import collections
 import functools
 import gc
 import os
@@ -17,6 +18,22 @@ SHARED = Path(os.environ.get("TRTRUN_TEST_SHARED") or ROOT.parent / "shared").re
 # "8.2-on-gpu" lays that version's API and rules over real TensorRT-RTX.
 STANDINS = list(filter(None, os.environ.get("TRTRUN_TEST_STANDINS", "8.2,10.3").split(",")))
 ON_GPU = "-on-gpu"
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if "gpu" in item.fixturenames or str(parameters.get("backend")).endswith("gpu"):
+            item.add_marker("gpu")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip, where -rs prints one for each test."""
+    reports = terminalreporter.stats.get("skipped", [])
+    reasons = collections.Counter(r.longrepr[2].replace("Skipped: ", "", 1) for r in reports)
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"SKIPPED [{count}] {reason}")
 
 
 class Backend:

@@ -46,9 +46,9 @@ def _ask(*request):
         server = _server(os.getpid())
         server.stdin.write(pickle.dumps(request))
         server.stdin.flush()
-        answer = pickle.load(server.stdout)
-    if isinstance(answer, Exception):
-        raise answer
+        error, answer = pickle.load(server.stdout)
+    if error is not None:
+        raise RuntimeError(error)
     return answer
 
 
@@ -76,9 +76,10 @@ def _serve():
                 sessions.append(session)
             else:
                 answer = sessions[key].run(*arguments)
+            reply = None, answer
         except Exception as error:
-            answer = RuntimeError(str(error))
-        sys.stdout.buffer.write(pickle.dumps(answer))
+            reply = str(error), None
+        sys.stdout.buffer.write(pickle.dumps(reply))
         sys.stdout.buffer.flush()
 
 

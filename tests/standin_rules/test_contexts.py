@@ -194,3 +194,10 @@ def test_a_profiler_hears_of_each_layer_and_prevents_capture(start):
     assert call.enqueue() and call.results()
     assert layers == ["square", "root"]
     assert call.capture() is None
+
+
+def test_an_engine_tells_the_dims_of_its_first_profile(start):
+    bench = start("10.3")
+    exact = {"x": [(2, 4)] * 3}
+    assert bench.load(bench.build(DOUBLE, [exact, RANGE])).get_tensor_shape("y") == (2, 4)
+    assert bench.load(bench.build(DOUBLE, [RANGE, exact])).get_tensor_shape("y") == (-1, -1)

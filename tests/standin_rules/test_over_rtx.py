@@ -10,7 +10,7 @@ from tests.standins.by_hand import Bench, Call
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
-@pytest.fixture(params=["stand-in", "real"])
+@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
 def bench(request, start):
     if request.param == "real":
         request.getfixturevalue("gpu")

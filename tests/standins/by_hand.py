@@ -14,7 +14,7 @@ class Bench:
 
         class Logger(self.trt.ILogger):
             def log(self, severity, msg):
-                if severity <= self.ERROR:
+                if severity <= standin.trt.Logger.ERROR:
                     errors.append(msg)
 
         self.logger = Logger()

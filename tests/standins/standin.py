@@ -3,7 +3,6 @@
 import atexit
 import collections
 import ctypes
-import importlib
 import importlib.machinery
 import json
 import os
@@ -13,7 +12,7 @@ import tempfile
 import threading
 import types
 
-from tests.standins import device_arrays, fake_cuda_python, fake_pycuda
+from tests.standins import device_arrays, fake_cuda_python, fake_pycuda, kernels
 from tests.standins.gpu import Gpu
 from tests.standins.libcuda import Library, make_libcuda
 from tests.standins.releases import RELEASES
@@ -65,7 +64,7 @@ def install(
     version,
     driver="pycuda",
     integrated=False,
-    sm=(7, 2),
+    sm=None,
     total_memory=8 << 30,
     dla_cores=0,
     over_rtx=False,
@@ -79,6 +78,7 @@ def install(
     """
     if version not in RELEASES or driver not in (None, *DRIVER_MODULES):
         raise ValueError(f"no stand-in for TensorRT {version!r} with driver {driver!r}")
+    sm = sm or ((7, 2) if RELEASES[version].cuda < 13000 else (8, 7))  # CUDA 13 has no Xavier
     options = dict(FAULTS, version=version, driver=driver, integrated=integrated, sm=list(sm))
     options.update(total_memory=total_memory, dla_cores=dla_cores, over_rtx=over_rtx)
     options.update(old_cuda_python=old_cuda_python, **_known_faults(faults))
@@ -158,8 +158,7 @@ class StandIn:
             self.gpu, self.compute = Gpu(self), OrtCompute(self)
             self.libcuda = self.libraries["libcuda.so"] = make_libcuda(self)
             self._add_driver()
-            if os.path.exists(os.path.join(HERE, "kernels.py")):
-                importlib.import_module("tests.standins.kernels").register(self)
+            kernels.register(self)
         name = "tensorrt_rtx" if self.release.is_rtx else "tensorrt"
         self.trt = self._add_module(name, make_tensorrt(self))
         self._patch()
@@ -331,9 +330,9 @@ class StandIn:
             self._add_module("cuda.bindings.driver", fake_cuda_python.make_driver(self))
 
     def _hidden(self):
-        names = {"tensorrt", "tensorrt_rtx"}.union(*DRIVER_MODULES.values())
+        names = {"tensorrt", "tensorrt_rtx", "pynvml"}.union(*DRIVER_MODULES.values())
         if self.options["over_rtx"]:
-            names -= {"tensorrt_rtx", *DRIVER_MODULES.get(self.options["driver"], ())}
+            names -= {"tensorrt_rtx", "pynvml", *DRIVER_MODULES.get(self.options["driver"], ())}
         return sorted(names - set(self.modules))
 
     def _patch(self):

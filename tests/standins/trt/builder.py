@@ -2,12 +2,12 @@
 
 from tests.standins.releases import TEN_ON, only, setting
 from tests.standins.status import Refused
-from tests.standins.trt.values import ILogger, host_memory, names_in_mask, unsigned
+from tests.standins.trt.values import BareLogger, ILogger, host_memory, names_in_mask, unsigned
 
 
 class Builder:
     def __init__(self, logger):
-        self._logger = ILogger._check(logger)
+        self._logger = BareLogger._check(logger)
         self._sm = tuple(self._standin.options["sm"])
 
     logger = only("8.2- rtx")(property(lambda self: self._logger))

@@ -179,7 +179,8 @@ class ICudaEngine:
 
     @only(NAME_API)
     def get_tensor_shape(self, name):
-        return Dims(self._plan.shape(name) if self._named(name) else None)
+        """As measured on TensorRT-RTX, it knows of the first profile only."""
+        return Dims(self._plan.shape(name, 0) if self._named(name) else None)
 
     @only(NAME_API)
     def get_tensor_profile_shape(self, name, profile_index):

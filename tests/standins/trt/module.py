@@ -51,4 +51,6 @@ def make_tensorrt(standin):
             for name, algorithm in CALIBRATORS.items()
         ]
     names.update({value.__name__: value for value in offered}, __version__=release.version)
+    if release.has("-8.0"):
+        names["ILogger"] = values.BareLogger
     return names

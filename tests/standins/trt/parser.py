@@ -1,7 +1,9 @@
 """The ONNX parser's interface."""
 
 from tests.standins.releases import TEN_ON, only
-from tests.standins.trt.values import ILogger
+from tests.standins.trt.values import BareLogger, ILogger
+
+PARSED_BUT_DENIED = {"NonMaxSuppression", "NonZero", "RoiAlign"}  # by supports_operator
 
 
 class ParserError:
@@ -45,7 +47,7 @@ class ParserError:
 
 class OnnxParser:
     def __init__(self, network, logger):
-        self._network, self._logger, self._errors = network, ILogger._check(logger), []
+        self._network, self._logger, self._errors = network, BareLogger._check(logger), []
 
     num_errors = property(lambda self: len(self._errors))
 
@@ -83,4 +85,6 @@ class OnnxParser:
     def supports_operator(self, op_name):
         from tests.standins.trt import importer
 
+        if self._release.has("-8.5") and op_name in PARSED_BUT_DENIED:
+            return False
         return importer.has_operator(self._release, op_name)

@@ -5,12 +5,12 @@ import json
 from tests.standins.releases import only, setting
 from tests.standins.status import CudaError, Refused
 from tests.standins.trt.loaded import LoadedPlan
-from tests.standins.trt.values import ILogger, host_memory, member_name
+from tests.standins.trt.values import BareLogger, ILogger, host_memory, member_name
 
 
 class Runtime:
     def __init__(self, logger):
-        self._logger, self._DLA_core = ILogger._check(logger), 0
+        self._logger, self._DLA_core = BareLogger._check(logger), 0
 
     logger = only("8.2- rtx")(property(lambda self: self._logger))
     max_threads = setting("max_threads", 1, "8.4- rtx")

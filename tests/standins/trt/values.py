@@ -202,7 +202,11 @@ class Interface:
         return value
 
 
-class ILogger(Interface):
+class BareLogger(Interface):
+    """The ILogger of 8.0, where only Logger has the severities."""
+
+
+class ILogger(BareLogger):
     Severity = make_enum(
         "Severity", ["INTERNAL_ERROR", "ERROR", "WARNING", "INFO", "VERBOSE"], _Ordered
     )
