@@ -23,9 +23,10 @@ from pathlib import Path
 import numpy as np
 
 import trtrun
-from trtrun.bench import memory
+from trtrun.bench.memory import host_bytes
 from trtrun.bench.reference import Reference, blotches, worst_error
 from trtrun.building.onnx_model import read_model
+from trtrun.cuda.usage import own_device_bytes
 from trtrun.engine import source_of
 from trtrun.units import format_bytes, parse_bytes
 
@@ -83,14 +84,14 @@ class Meter:
 
     def __init__(self, engine):
         self._device = source_of(engine).plan.device
-        self._own = self._device.is_gpu and memory.own_device_bytes() is not None
+        self._own = self._device.is_gpu and own_device_bytes() is not None
         self.device_scope = "this process" if self._own else "every process"
 
     def read(self):
-        used = {"host": memory.host_bytes()}
+        used = {"host": host_bytes()}
         if self._device.is_gpu:
-            own = memory.own_device_bytes() if self._own else None
-            used["device"] = own or memory.used_device_bytes(self._device)
+            with self._device.active():
+                used["device"] = self._device.used_memory()
         return used
 
     def growth(self, before, after):

@@ -88,7 +88,7 @@ class Engine:
     @property
     def outputs(self) -> Tuple[TensorInfo, ...]:
         shown = self._signature.shown
-        return tuple(info._replace(name=shown[info.name]) for info in self._source.outputs)
+        return tuple(info._replace(name=shown[info.name]) for info in self._core.outputs())
 
     @property
     def profiles(self) -> Tuple[Profile, ...]:
@@ -138,9 +138,7 @@ class Engine:
 
     def output_shapes(self, shapes: Any) -> Dict[str, Shape]:
         """The output shapes for one entry like those of `shapes=`; -1 where the data decides."""
-        key = self._signature.read_shapes(shapes)
-        pool = self._core.idle_pool(key)
-        return self._signature.show(pool.lane.call(pool.output_shapes, key))
+        return self._signature.show(self._core.output_shapes(self._signature.read_shapes(shapes)))
 
     def warmup(self) -> None:
         """Bind the declared shapes, the spares, and shapes that have earned a context, now."""
@@ -151,11 +149,8 @@ class Engine:
 
     def save_traffic(self, path: Any) -> None:
         """Write the count of the shapes served so far, for `trtrun tune`."""
-        pools = self._core.pools
-        costs = {key: c.nbytes for pool in pools for key, c in pool.inventory.bound.copy().items()}
-        scratch = pools[0].lane.scratch
-        traffic = pools[0].traffic.merged(pool.traffic for pool in pools[1:])
-        traffic.save(path, costs, scratch.nbytes if scratch else 0)
+        served = (pool.traffic for pool in self._core.pools)
+        self._scheduler.batched_traffic.merged(served).save(path)
 
     def close(self) -> None:
         """Finish the calls that are running or queued, and free everything."""

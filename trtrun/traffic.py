@@ -1,7 +1,7 @@
 """The count of the shapes that an Engine has served, in bounded memory, and its file."""
 
 import os
-from typing import Any, Dict, Iterable, Mapping, Optional, Sequence, Tuple
+from typing import Any, Dict, Iterable, Optional, Sequence, Tuple
 
 from trtrun import files
 from trtrun.building import json_file
@@ -59,14 +59,12 @@ class Traffic:
             dict(zip(self.input_names, corners)), dict(zip(self.shape_input_names, values))
         )
 
-    def save(
-        self, path: Any, context_bytes: Optional[Mapping[Key, int]] = None, shared_bytes: int = 0
-    ) -> None:
+    def save(self, path: Any) -> None:
         if not isinstance(path, (str, bytes, os.PathLike)):
             raise InputError(f"the traffic file's path is {path!r:.100}, but it takes a file name.")
         path = os.fsdecode(path)
         files.check_target(path)
-        sizes = {**self.context_bytes, **(context_bytes or {})}
+        sizes = self.context_bytes.copy()
         rows = []
         for key, calls in sorted(self.calls.copy().items(), key=lambda item: -item[1]):
             cost = {"context_bytes": int(sizes[key])} if sizes.get(key) else {}
@@ -76,7 +74,7 @@ class Traffic:
             rows.append(
                 {"calls": self.other_calls, **encode_profile(self.profile(low, high, high))}
             )
-        content = {"shared_bytes": int(shared_bytes or self.shared_bytes), "traffic": rows}
+        content = {"shared_bytes": self.shared_bytes, "traffic": rows}
         json_file.write_document(path, "traffic", content)
 
     def _trim(self) -> None:

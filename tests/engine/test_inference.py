@@ -30,6 +30,11 @@ def test_what_an_engine_tells(open_engine, backend):
     assert engine.stats().misses == 0
 
 
+def test_output_dims_vary_over_exact_profiles_too(open_engine):
+    engine = open_engine(shapes=[A, B], profiles=None)
+    assert [output.shape for output in engine.outputs] == [(1, 2, -1, -1), (1, 2)]
+
+
 def test_asking_for_shapes_does_not_confuse_the_spare(open_engine, conv, fresh):
     engine = open_engine()
     serve(engine, conv, fresh, [A])

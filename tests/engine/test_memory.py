@@ -4,6 +4,7 @@ import pytest
 
 import trtrun
 from tests.engine.common import ODD, RANGE, A, B, C, bound, row, serve
+from trtrun.runtime.context import Context
 
 MIB = 1 << 20
 
@@ -36,6 +37,33 @@ def test_the_limit_counts_what_a_context_really_costs(standin, conv, fresh):
         serve(engine, conv, fresh, [B] * 4)
         assert (bound(engine), engine.stats().evictions) == ({B}, 1)
         assert standin.device_bytes <= 25 * MIB
+
+
+def test_a_neighbours_allocation_is_not_charged(standin, conv, monkeypatch):
+    prime, neighbour = Context.prime, [32 * MIB]
+
+    def prime_beside_a_neighbour(context):
+        standin.gpu.heap.reserve(neighbour.pop() if neighbour else 0)
+        prime(context)
+
+    monkeypatch.setattr(Context, "prime", prime_beside_a_neighbour)
+    with trtrun.Engine(conv, shapes=[A, B], memory_limit="16MiB") as engine:
+        assert engine.stats().device_bytes < MIB
+    standin.gpu.heap.reserve(-32 * MIB)
+
+
+def test_memory_that_the_driver_reuses_is_still_charged(use_standin, conv):
+    standin = use_standin("rtx", context_overhead=10 * MIB)
+    for _ in range(2):
+        with trtrun.Engine(conv, shapes=[A, B]) as engine:
+            engine.warmup()
+            assert [row(engine, shape).bytes // MIB for shape in (A, B)] == [10, 20]
+        standin.configure(context_overhead=0)
+
+
+def test_engines_of_two_back_ends_cannot_share(standin, conv):
+    with open_range(conv) as engine, pytest.raises(trtrun.InputError, match="same backend="):
+        open_range(conv, backend="cpu", share_with=engine)
 
 
 def test_declared_shapes_that_cannot_fit_fail_at_once(standin, conv):

@@ -30,7 +30,7 @@ WRONG_CALLS = [
     (GOOD.astype(np.float64) + 1e300, trtrun.InputError, "1e+300, which does not fit"),
     (np.ma.masked_equal(GOOD, 0), trtrun.InputError, "MaskedArray"),
     (None, trtrun.InputError, "NoneType"),
-    ("photo.jpg", trtrun.InputError, "is a str"),
+    ("photo.jpg", trtrun.InputError, "of type str"),
 ]
 
 

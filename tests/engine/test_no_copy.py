@@ -1,10 +1,13 @@
 import gc
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import trtrun
 from tests import models
+from tests.conftest import ROOT
 from tests.engine.common import ODD, A, B, C, D, serve
 from tests.models import assert_matches
 
@@ -43,7 +46,7 @@ def test_write_run_read_in_place(open_engine, conv, fresh, memory):
             assert_matches(handle.outputs, conv, x)
     with pytest.raises(trtrun.Error, match="closed"):
         first.run()
-    with pytest.raises(ValueError, match="read-only"):
+    with pytest.raises(trtrun.Error, match="closed"):
         first.inputs["x"][...] = 0
     serve(engine, conv, fresh, [A, ODD])
 
@@ -56,19 +59,54 @@ def test_a_lone_context_that_is_lent_is_not_shared(use_standin, conv, fresh):
         serve(engine, conv, fresh, [A])
 
 
-def test_views_outlive_eviction_and_close(open_engine, conv, fresh):
+def test_views_that_are_kept_never_change(open_engine, conv, fresh):
     engine = open_engine(max_contexts=2)
     views = []
-    for shape, way_out in ((C, lambda: serve(engine, conv, fresh, [D] * 7)), (A, engine.close)):
+    for shape, way_out in (
+        (C, lambda: serve(engine, conv, fresh, [C] + [D] * 7)),
+        (A, engine.close),
+    ):
         with engine.no_copy(shape) as handle:
             handle.inputs["x"][...] = x = fresh(shape)
             views.append((dict(handle.run()), x))
         del handle
         way_out()
     gc.collect()
-    assert engine.stats().evictions == 2
     for outputs, x in views:
         assert_matches(outputs, conv, x)
+
+
+def test_the_context_goes_back_to_the_pool(open_engine, conv, fresh):
+    engine = open_engine(shapes=[A, B])
+    with engine.no_copy(A) as handle:
+        handle.run()
+    serve(engine, conv, fresh, [A])
+    assert engine.stats().last_call.hit
+
+
+def test_a_view_can_be_read_at_exit(conv):
+    program = (
+        "import atexit, sys, trtrun\n"
+        "atexit.register(lambda: print(memory.array.size > 0))\n"
+        "engine = trtrun.Engine(sys.argv[1], shapes=[(1, 1, 8, 8)], backend='cpu')\n"
+        "handle = engine.no_copy((1, 1, 8, 8))\n"
+        "view, memory = handle.inputs['x'], handle._context.input_buffers.on_host\n"
+    )
+    output = subprocess.check_output([sys.executable, "-c", program, str(conv)], cwd=str(ROOT))
+    assert output.split() == [b"True"]
+
+
+def test_a_stream_object_is_not_taken_for_a_handle(open_engine):
+    handle = open_engine().no_copy(A, device=True)
+    with handle, pytest.raises(trtrun.InputError, match="cuda_stream"):
+        handle.run(stream=object())
+
+
+def test_a_dropped_handle_does_not_idle_its_stream(open_engine, conv, fresh):
+    engine = open_engine(shapes=[A, B], streams=2)
+    engine.no_copy(A)
+    serve(engine, conv, fresh, [A])
+    assert engine.stats().contexts == 1
 
 
 def test_a_dropped_handle_keeps_its_views_to_itself(open_engine, conv, fresh):

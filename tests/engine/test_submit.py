@@ -1,6 +1,8 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import json
+import sys
 import threading
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 
 import trtrun
 from tests import models
-from tests.engine.common import ODD, A, B
+from tests.engine.common import ODD, RANGE, A, B, serve
 from tests.models import assert_matches
 
 ONE, FOUR = (1, 1, 8, 16), (4, 1, 8, 16)
@@ -125,6 +127,48 @@ def test_bad_data_fails_only_its_own_caller(folder):
         futures = [engine.submit(np.array([value])) for value in (1, 99, 3, 4)]
     assert isinstance(futures[1].exception(), trtrun.InputError)
     assert [futures[i].result()["doubled"].tolist() for i in (0, 2, 3)] == [[2], [6], [8]]
+
+
+def test_a_failed_batch_leaves_nothing_in_the_next(folder):
+    model = models.lookup(folder)
+    with trtrun.Engine(model, shapes=[(1,), (4,)], batch_wait=0, backend="cpu") as engine:
+        for values in ((1, 2, 3, 99), (1, 2, 3)):
+            with worker_held(engine, np.array([0])):
+                futures = [engine.submit(np.array([value])) for value in values]
+            concurrent.futures.wait(futures)
+        assert list(engine.stats().last_call.shapes.values()) == [(4,)]
+
+
+def test_the_traffic_of_batches_names_the_callers_shape(open_engine, fresh, tmp_path):
+    with open_engine(shapes=[ONE, FOUR], batch_wait=1) as engine:
+        for _ in range(4):
+            engine.submit(fresh(ONE))
+    engine.save_traffic(tmp_path / "traffic.json")
+    rows = json.loads((tmp_path / "traffic.json").read_text())["traffic"]
+    costs = {tuple(row["shapes"]["x"]): row.get("context_bytes") for row in rows}
+    assert set(costs) == {ONE, FOUR} and costs[FOUR] > 0
+
+
+def test_a_callback_that_exits_does_not_stop_the_queue(open_engine, conv, fresh):
+    engine, x = open_engine(shapes=[A, B]), fresh(A)
+    with worker_held(engine, x):
+        engine.submit(x).add_done_callback(sys.exit)
+    assert_matches(engine.submit(x).result(timeout=120), conv, x)
+
+
+def test_threads_that_cannot_start_wedge_nothing(use_standin, conv, fresh, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    use_standin("rtx")
+    with trtrun.Engine(conv, profiles=[RANGE]) as engine:
+        with monkeypatch.context() as patch:
+            patch.setattr(threading.Thread, "start", refuse)
+            serve(engine, conv, fresh, [A] * 4)
+            with pytest.raises(trtrun.DeviceError, match="cannot start"):
+                engine.submit(fresh(A))
+        x = fresh(A)
+        assert_matches(engine.submit(x).result(timeout=120), conv, x)
 
 
 def test_a_model_with_no_batch_axis_is_refused(open_engine, folder):

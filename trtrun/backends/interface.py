@@ -63,6 +63,7 @@ class Plan(ABC):
     device: Device
     inputs: Tuple[TensorInfo, ...]  # types as bound, which may be narrower than the model's
     outputs: Tuple[TensorInfo, ...]
+    outputs_cover_profiles = True  # if not, their dims are those of the first profile
     shape_inputs: FrozenSet[str]
     profiles: Tuple[Profile, ...]  # each names every input; repeats are kept
     shares_profiles = True  # whether several live contexts can use one profile
@@ -71,6 +72,10 @@ class Plan(ABC):
 
     def scratch_bytes(self) -> int:
         """The size of a scratch block that serves every profile."""
+        return 0
+
+    def least_context_bytes(self, profile: int) -> int:
+        """What a context holds even when making it took no new memory from the driver."""
         return 0
 
     @abstractmethod

@@ -10,6 +10,7 @@ import numpy as np
 from trtrun.bench import feeds, memory, stages, startup, timing
 from trtrun.bench.telemetry import Monitor
 from trtrun.building.onnx_model import read_if_onnx
+from trtrun.cuda.usage import own_device_bytes
 from trtrun.engine import Engine, source_of
 from trtrun.errors import Error
 from trtrun.profiles import Profile
@@ -58,7 +59,7 @@ def measure(
         run["memory"] = {
             "pool_bytes": engine.stats().device_bytes,
             "host_bytes": memory.host_bytes(),
-            "gpu_bytes": memory.own_device_bytes() if engine.backend != "cpu" else None,
+            "gpu_bytes": own_device_bytes() if engine.backend != "cpu" else None,
         }
         run["warnings"] = _unsteady(run["shapes"])
         if settings.compare:

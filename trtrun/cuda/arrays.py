@@ -43,8 +43,7 @@ def wait_for_producer(view: DeviceView, stream: Stream) -> None:
 
     torch and jetson-utils name no stream, and work on the default one.
     """
-    if not isinstance(view.owner, DeviceArray):
-        wait_for_stream(view.stream or libcuda.LEGACY_STREAM, stream)
+    wait_for_stream(view.stream or libcuda.LEGACY_STREAM, stream)
 
 
 def wait_for_stream(producer: int, stream: Stream) -> None:
@@ -61,7 +60,7 @@ class _Hold:
 
     def __init__(self, memory: Memory) -> None:
         memory.retain()
-        weakref.finalize(self, memory.release)
+        weakref.finalize(self, memory.release).atexit = False  # a view may be read even then
 
 
 class DeviceArray:

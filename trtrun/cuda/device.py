@@ -8,6 +8,7 @@ from typing import Any, Callable, Iterator, NamedTuple, Optional, Tuple
 import numpy as np
 
 from trtrun.cuda.libcuda import Graph
+from trtrun.cuda.usage import own_device_bytes
 
 ALIGNMENT = 512  # the strictest that TensorRT asks of a tensor or a scratch block
 
@@ -40,6 +41,10 @@ class Memory:
     def array(self) -> np.ndarray:
         assert self._array is not None, "device memory, or freed memory, has no host view"
         return self._array
+
+    @property
+    def is_shared(self) -> bool:
+        return self._holders > 1
 
     def retain(self) -> None:
         with self._lock:
@@ -111,6 +116,11 @@ class Device(ABC):
     @abstractmethod
     def create_stream(self) -> Stream:
         """A stream that does not wait for the default stream."""
+
+    def used_memory(self) -> int:
+        """By this process where the driver tells that, and otherwise by all of them."""
+        own = own_device_bytes() if self.is_gpu else None
+        return own or self.info.total_memory - self.free_memory()
 
     def capture(self, stream: Stream, enqueue: Callable[[], None]) -> Graph:
         raise NotImplementedError

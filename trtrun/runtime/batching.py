@@ -23,7 +23,7 @@ class Batcher:
         self._refuse_unbatchable(core)
 
     def key_for(self, key: Key, calls: int) -> Key:
-        """The shapes to run `calls` at. Spare rows hold earlier data, and are thrown away."""
+        """The shapes to run `calls` at. Spare rows are thrown away."""
         return _times(key, next(size for size in self.sizes(key) if size >= calls))
 
     def split(self, outputs: Outputs, key: Key, batch: Key, calls: int) -> List[Outputs]:
@@ -59,12 +59,11 @@ class Batcher:
             for corner in range(3)
         ]
         # Two batch sizes tell a batch axis from one that is as long by chance.
-        pool = core.pools[0]
         checked: List[int] = []
         for key in sorted(set(corners)):
             if len(checked) < 2 and key[0][0] not in checked:
                 try:
-                    shapes = pool.lane.call(pool.output_shapes, key)
+                    shapes = core.output_shapes(key)
                 except ShapeError:
                     continue
                 _check_rows(shapes, key[0][0])

@@ -51,6 +51,11 @@ class Buffers:
     def nbytes(self) -> int:
         return sum(block.nbytes for block in self._blocks)
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether a user still has a view of it."""
+        return any(block.is_shared for block in self._blocks)
+
     def cost(self, layout: Layout) -> int:
         return layout.nbytes * (1 if self.mapped else 2)
 

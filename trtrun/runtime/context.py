@@ -15,6 +15,7 @@ from trtrun.profiles import Shape, TensorInfo, volume
 from trtrun.runtime.buffers import Buffers, Layout
 from trtrun.runtime.dispatch import Dispatcher
 from trtrun.runtime.graphs import proven_graph
+from trtrun.runtime.overheads import Overheads
 from trtrun.runtime.signature import Array, Key, Signature
 
 _log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ class Setup(NamedTuple):
     plan: Plan
     signature: Signature
     dispatcher: Dispatcher
+    overheads: Overheads
     graphs: bool
     share_scratch: bool
     mapped: bool
@@ -77,6 +79,14 @@ class Context:
     def nbytes(self) -> int:
         buffers = self.input_buffers.nbytes + self.output_buffers.nbytes
         return buffers + self.overhead + self._execution.held_bytes()
+
+    @property
+    def bytes_on_device(self) -> int:
+        """The part of the buffers that the device counts as its own: on a Jetson, pinned too."""
+        sides = self.input_buffers.nbytes + self.output_buffers.nbytes
+        if not self._setup.plan.device.info.integrated:
+            sides = 0 if self._setup.mapped else sides // 2
+        return sides + self._execution.held_bytes()
 
     @property
     def bytes_for_shape(self) -> int:

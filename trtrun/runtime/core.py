@@ -6,16 +6,19 @@ import os
 import shlex
 import threading
 from time import perf_counter
-from typing import Any, Callable, List, Optional, Sequence, TypeVar
+from typing import Any, Callable, Dict, List, Optional, Sequence, TypeVar
 
+from trtrun.backends.output_dims import over_profiles, unknown
 from trtrun.building.shape_grammar import format_spec
 from trtrun.building.source import Source
-from trtrun.errors import DeviceError, InputError
+from trtrun.errors import DeviceError, Error, InputError
+from trtrun.profiles import Profile, Shape, TensorInfo
 from trtrun.runtime.context import Context, Setup
 from trtrun.runtime.dispatch import Dispatcher
 from trtrun.runtime.inventory import Inventory, Limits
 from trtrun.runtime.lane import Lane
 from trtrun.runtime.options import RunOptions
+from trtrun.runtime.overheads import Overheads
 from trtrun.runtime.pool import Pool, closed_error
 from trtrun.runtime.signature import Key, Signature
 
@@ -40,6 +43,7 @@ class Core:
         self._closing = threading.RLock()
         self._turns = itertools.count()
         self._has_warned = False
+        self._outputs: Optional[Sequence[TensorInfo]] = None
 
     def open(self, options: RunOptions, shared: Sequence[Lane]) -> None:
         source, plan = self.source, self.source.plan
@@ -51,7 +55,14 @@ class Core:
         mapped = options.memory == "mapped" or not plan.device.is_gpu
         mapped = mapped or (options.memory == "auto" and plan.device.info.integrated)
         share_scratch = options.share_scratch and plan.device.is_gpu
-        self.setup = Setup(plan, signature, dispatcher, options.graphs, share_scratch, mapped)
+        self.setup = Setup(
+            plan, signature, dispatcher, Overheads(plan), options.graphs, share_scratch, mapped
+        )
+        if shared and shared[0].device.is_gpu != plan.device.is_gpu:
+            raise InputError(
+                f"this Engine's back end is {plan.backend}, but the one in share_with= has the "
+                "other. Give both the same backend=."
+            )
 
         exact = [profile for profile in dispatcher.profiles if profile.is_exact]
         keys = [signature.key_of(profile) for profile in (*source.common, *exact)]
@@ -86,7 +97,24 @@ class Core:
 
     def least_lent_pool(self) -> Pool:
         self.check_process()
-        return min(self.pools, key=lambda pool: len(pool.inventory.away) - len(pool.abandoned))
+        return min(self.pools, key=lambda p: len(p.inventory.away) - len(p.inventory.abandoned))
+
+    def output_shapes(self, key: Key) -> Dict[str, Shape]:
+        pool = self.idle_pool(key)
+        return pool.lane.call(pool.output_shapes, key)
+
+    def outputs(self) -> Sequence[TensorInfo]:
+        """With -1 in each dim that varies. Finding that out may bind contexts, so it is lazy."""
+
+        def dims_at(profile: Profile, corner: str) -> Dict[str, Shape]:
+            return self.output_shapes(self.setup.signature.key_of(profile, corner))
+
+        if self._outputs is None:
+            try:
+                self._outputs = over_profiles(self.source.plan, self.source.outputs, dims_at)
+            except Error:  # closed, or no context can be had just now
+                return unknown(self.source.outputs)
+        return self._outputs
 
     def check_process(self) -> None:
         if self._pid != os.getpid():

@@ -31,6 +31,7 @@ class Inventory:
         self.bound: Dict[Key, Context] = {}
         self.spares: Dict[int, Context] = {}
         self.away: List[Context] = []  # lent to no_copy()
+        self.abandoned: List[Context] = []  # of those, never closed; any thread appends
         self.declared = dict.fromkeys(declared)
         self.history = History()
         self.limits = limits
@@ -63,7 +64,8 @@ class Inventory:
 
     def lacks(self, key: Key) -> bool:
         """Whether the context for `key` is lent out."""
-        return bool(self.away) and any(context.key == key for context in self.away[:])
+        lent = self.away[:]
+        return bool(lent) and any(c.key == key and c not in self.abandoned for c in lent)
 
     def spare_seat(self, profile: int) -> Seat:
         return Seat(profile, self._copies[profile][0])
@@ -87,7 +89,7 @@ class Inventory:
         return len(unbound) + ranges - len(self.spares)
 
     def reserve(self, nbytes: Optional[int], profile: int) -> None:
-        self._reserved = [] if nbytes is None else [nbytes + self.typical_overhead(profile)]
+        self._reserved = [] if nbytes is None else [nbytes + self.overhead(profile)]
 
     def has_room(self, contexts: int, nbytes: int, leaving: Sequence[Context] = ()) -> bool:
         if len(self) - len(leaving) + contexts > self.limits.contexts:
@@ -138,9 +140,19 @@ class Inventory:
 
     def create(self, seat: Seat, key: Key, one_shape: bool = True) -> Context:
         """A context that is bound to `key`, has run once, and is within the limits."""
+        overheads, first_copy = self._setup.overheads, self._copies[seat.profile][0]
+        was_known = overheads.knows(first_copy)
+        try:
+            return self._create(seat, key, one_shape)
+        except OutOfMemoryError:
+            if was_known or not overheads.knows(first_copy):
+                raise
+        return self._create(seat, key, one_shape)  # a lone reading may have counted a neighbour
+
+    def _create(self, seat: Seat, key: Key, one_shape: bool) -> Context:
         device, lane = self._setup.plan.device, self._lane
         self.make_room(None, 0)
-        free_before = device.free_memory()
+        used_before = device.used_memory() if device.is_gpu else 0
         scratch = lane.scratch if self._setup.share_scratch else None
         context = Context(self._setup, seat, lane.stream, scratch, one_shape)
         try:
@@ -155,24 +167,23 @@ class Inventory:
             context.bind(key, self.make_room)
             context.prime()
             if device.is_gpu and evictions == self.evictions:
-                taken = free_before - device.free_memory()
-                context.overhead = max(
-                    taken - context.nbytes // (1 if self._setup.mapped else 2), 0
-                )
+                taken = device.used_memory() - used_before - context.bytes_on_device
+                self._setup.overheads.note(self._copies[seat.profile][0], taken)
+            context.overhead = self.overhead(seat.profile)
             self.make_room(context, 0)
         except BaseException:
             self.discard(context)
             raise
         return context
 
-    def typical_overhead(self, profile: int) -> int:
-        return max((c.overhead for c in self if c.seat.profile == profile), default=0)
+    def overhead(self, profile: int) -> int:
+        return self._setup.overheads.of(self._copies[profile][0])
 
     def enrol(self, context: Context) -> None:
         """Take in a context that was made in the background."""
         context.stream_index = self._lane.index
         context.number = next(self._numbers)
-        context.overhead = self.typical_overhead(context.seat.profile)
+        context.overhead = self.overhead(context.seat.profile)
 
     def _bindable(self, profile: int) -> Sequence[int]:
         """Where profiles cannot be shared, a range's first copy is kept for its spare."""

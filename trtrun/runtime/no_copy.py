@@ -4,8 +4,6 @@ from time import perf_counter
 from types import MappingProxyType
 from typing import Any, Dict, Mapping, Optional
 
-import numpy as np
-
 from trtrun.cuda import libcuda
 from trtrun.cuda.arrays import DeviceArray, lend_host_bytes
 from trtrun.errors import Error, InputError
@@ -21,17 +19,28 @@ class NoCopy:
     The shape's context is this handle's alone until `close()`. One thread uses it at a time.
     """
 
-    inputs: Mapping[str, Any]
-    outputs: Mapping[str, Any]
-
     def __init__(self, engine: object, core: Core, key: Key, device: bool) -> None:
         self._engine = engine  # an Engine closes when it is no longer referred to
         self._core = core
         self._key = key
         self._on_device = device and core.setup.plan.device.is_gpu
         self._context: Optional[Context] = None
+        self._inputs: Mapping[str, Any] = {}
+        self._outputs: Mapping[str, Any] = {}
         self._pool = core.least_lent_pool()
         self._pool.lane.call(self._open)
+
+    @property
+    def inputs(self) -> Mapping[str, Any]:
+        if self._context is None:
+            raise _closed_error()
+        return self._inputs
+
+    @property
+    def outputs(self) -> Mapping[str, Any]:
+        if self._context is None:
+            raise _closed_error()
+        return self._outputs
 
     def run(self, stream: Optional[int] = None) -> Mapping[str, Any]:
         """Run, wait, and return `outputs`.
@@ -39,24 +48,27 @@ class NoCopy:
         With device arrays it first waits for `stream`: the handle of the CUDA stream that wrote
         the inputs, by default the default stream.
         """
+        if stream is not None and type(stream) is not int:
+            raise InputError(
+                f"stream is {stream!r:.100}, but it takes a stream's handle, as an int: torch's "
+                "stream.cuda_stream, CuPy's stream.ptr or pycuda's stream.handle."
+            )
         self._core.check_process()
         self._pool.lane.call(self._run, stream, perf_counter())
-        return self.outputs
+        return self._outputs
 
     def close(self) -> None:
-        """Give the context back. The views stay valid memory, but later calls overwrite it."""
+        """Give the context back. If a view is still held, it keeps the buffers to itself."""
         context, self._context = self._context, None
         if context:
-            for view in self.inputs.values():
-                if isinstance(view, np.ndarray):
-                    view.flags.writeable = False
+            self._inputs = self._outputs = {}
             self._core.check_process()
             self._pool.lane.call(self._pool.take_back, context)
 
     def __del__(self) -> None:
         # Views may outlive the handle, so its buffers must not serve other calls.
         if self._context:
-            self._pool.abandoned.append(self._context)
+            self._pool.inventory.abandoned.append(self._context)
 
     def __enter__(self) -> "NoCopy":
         return self
@@ -77,8 +89,8 @@ class NoCopy:
         signature = self._core.setup.signature
         for name in signature.shape_inputs:
             del inputs[name]  # their values are part of the shape that was asked for
-        self.inputs = MappingProxyType(inputs)
-        self.outputs = MappingProxyType(signature.show(self._views(context.output_buffers)))
+        self._inputs = MappingProxyType(inputs)
+        self._outputs = MappingProxyType(signature.show(self._views(context.output_buffers)))
         self._context = context
 
     def _views(self, buffers: Buffers) -> Dict[str, Any]:
@@ -93,7 +105,7 @@ class NoCopy:
     def _run(self, producer: Optional[int], began: float) -> None:
         context = self._context
         if context is None or context.key is None:
-            raise Error("this no_copy() handle, or its Engine, is closed.")
+            raise _closed_error()
         if self._on_device:
             self._pool.lane.wait_for(producer or libcuda.LEGACY_STREAM)
             context.launch()
@@ -103,3 +115,7 @@ class NoCopy:
             context.download()
         context.stream.synchronize()
         self._pool.count_lent(context, began)
+
+
+def _closed_error() -> Error:
+    return Error("this no_copy() handle, or its Engine, is closed.")

@@ -31,15 +31,17 @@ class RunOptions(NamedTuple):
         _check_choice("memory", self.memory, ("auto", "mapped", "device"))
         _check_choice("when_full", self.when_full, ("block", "drop_oldest"))
         wait = self.batch_wait
-        is_number = isinstance(wait, (int, float)) and not isinstance(wait, bool)
+        is_number = isinstance(wait, numbers.Real) and not isinstance(wait, bool)
         if wait is not None and not (is_number and 0 <= wait <= _LONGEST_BATCH_WAIT):
             raise InputError(
                 f"batch_wait is {wait!r}, but it takes seconds, from 0 to {_LONGEST_BATCH_WAIT:g}. "
                 "For 2 ms, pass 0.002."
             )
-        if self.memory_limit is None:
-            return self
-        return self._replace(memory_limit=parse_bytes(self.memory_limit, "memory_limit"))
+        limit = self.memory_limit
+        return self._replace(
+            memory_limit=None if limit is None else parse_bytes(limit, "memory_limit"),
+            batch_wait=None if wait is None else float(wait),
+        )
 
 
 def _check_count(name: str, value: Any, most: Optional[int] = None) -> None:

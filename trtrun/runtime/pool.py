@@ -34,7 +34,6 @@ class Pool:
         self.hits = self.misses = 0
         self.last_call: Optional[Call] = None
         self.slowest_call: Optional[Call] = None
-        self.abandoned: List[Context] = []  # lent, and never closed; any thread appends
         self.closed = False
         self._setup = setup
         self._too_few_profiles = too_few_profiles
@@ -47,6 +46,7 @@ class Pool:
     def open(self) -> None:
         setup = self._setup
         self.lane.join(self, setup.plan.scratch_bytes() if setup.share_scratch else None)
+        self.traffic.shared_bytes = self.lane.scratch.nbytes if self.lane.scratch else 0
 
     def run(
         self, key: Key, work: Callable[[Context, Any], Result], argument: Any, began: float
@@ -127,7 +127,9 @@ class Pool:
     def take_back(self, context: Context) -> None:
         if context not in self.inventory.away:
             return
-        if context.key is None or context.key in self._bound:
+        # Later calls would change a view that the user has kept, or be changed through it.
+        is_seen = context.input_buffers.is_shared or context.output_buffers.is_shared
+        if is_seen or context.key is None or context.key in self._bound:
             self.inventory.discard(context)
         else:
             self.inventory.away.remove(context)
@@ -166,6 +168,7 @@ class Pool:
         self.misses += 1
         record = self.inventory.history.touch(key, self._bound)
         record.profile = context.seat.profile
+        self.traffic.context_bytes[key] = context.bytes_for_shape + context.overhead
         if context.number is None:
             record.misses.append(self._clock)
             record.buffer_bytes = context.bytes_for_shape
@@ -184,7 +187,9 @@ class Pool:
             if seat:
                 for context in leaving:
                     inventory.evict(context)
-                return inventory.create(seat, key)
+                context = inventory.create(seat, key)
+                self.traffic.context_bytes[key] = context.nbytes
+                return context
         return None
 
     def _promote(self, key: Key, record: Record, wait: bool) -> Optional[Context]:
@@ -202,7 +207,7 @@ class Pool:
         if not wait:
             self._preparation = Preparation(self._setup, seat, key)
             self.inventory.reserve(record.buffer_bytes + background_bytes, seat.profile)
-            self._preparation.start()
+            self._preparation.begin()
             return None
         try:
             return self.inventory.create(seat, key)
@@ -221,7 +226,7 @@ class Pool:
             seat = self._free_seat(key, leaving)
             if seat is None:
                 continue
-            cost = nbytes + inventory.typical_overhead(seat.profile)
+            cost = nbytes + inventory.overhead(seat.profile)
             if inventory.has_room(1 + inventory.places_promised(), cost, leaving):
                 return seat, leaving
         if not any(map(inventory.can_bind, self._setup.dispatcher.rank(key))):
@@ -237,7 +242,7 @@ class Pool:
         preparation = self._preparation
         if preparation is None:
             return
-        preparation.join()
+        preparation.wait()
         self._preparation = None
         self.inventory.reserve(None, 0)
         context = preparation.context
@@ -309,8 +314,8 @@ class Pool:
     def _get_ready(self) -> None:
         if self.closed:
             raise closed_error()
-        while self.abandoned:
-            self.inventory.discard(self.abandoned.pop())
+        while self.inventory.abandoned:
+            self.inventory.discard(self.inventory.abandoned.pop())
 
 
 def _choices(idle: List[Context]) -> Iterator[List[Context]]:

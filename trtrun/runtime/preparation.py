@@ -22,6 +22,16 @@ class Preparation(threading.Thread):
         self._stream: Optional[Stream] = None
         self._scratch: Optional[Memory] = None
 
+    def begin(self) -> None:
+        try:
+            self.start()
+        except RuntimeError as error:  # no memory for a thread; the spare serves on
+            self.failure = repr(error)
+
+    def wait(self) -> None:
+        if self.ident is not None:
+            self.join()
+
     def run(self) -> None:
         setup = self._setup
         device = setup.plan.device
@@ -38,7 +48,7 @@ class Preparation(threading.Thread):
 
     def close(self) -> None:
         """Free all that is left here. A context that was taken must have been moved."""
-        self.join()
+        self.wait()
         try:
             if self._stream and self.failure:
                 self._stream.synchronize()

@@ -1,11 +1,13 @@
 """The queue behind `submit`, and the threads that empty it: one per stream."""
 
+import logging
 import threading
 from collections import deque
 from concurrent.futures import Future
 from time import monotonic
-from typing import Deque, List, NamedTuple, Optional, Sequence
+from typing import Any, Callable, Deque, List, NamedTuple, Optional, Sequence
 
+from trtrun.errors import DeviceError
 from trtrun.runtime.batching import Batcher, Outputs
 from trtrun.runtime.context import Context
 from trtrun.runtime.core import Core
@@ -13,6 +15,9 @@ from trtrun.runtime.options import RunOptions
 from trtrun.runtime.pool import closed_error
 from trtrun.runtime.signature import Array, Key
 from trtrun.runtime.staging import Staged, Staging
+from trtrun.traffic import Traffic
+
+_log = logging.getLogger(__name__)
 
 
 class _Request(NamedTuple):
@@ -26,6 +31,9 @@ class _Request(NamedTuple):
 class Scheduler:
     def __init__(self, core: Core, options: RunOptions) -> None:
         self.dropped = 0
+        signature = core.setup.signature
+        # The callers' own shapes: the pools see only the batches, but `tune` must serve both.
+        self.batched_traffic = Traffic(signature.names, signature.shape_inputs)
         self._core = core
         self._options = options
         self._staging = Staging(core.setup)
@@ -56,7 +64,7 @@ class Scheduler:
                     dropped = self._make_room(may_drop)
                 if self._closed:
                     raise closed_error()
-                if not self._workers:
+                if len(self._workers) < len(self._core.pools):
                     self._start_workers()
                 request = _Request(key, staged, future, monotonic(), may_drop)
                 self._queue.append(request)
@@ -67,8 +75,10 @@ class Scheduler:
                 staged.memory.release()
         if dropped:
             self._staging.give_back(dropped.staged)
-            dropped.future.cancel()
-            dropped.future.set_running_or_notify_cancel()  # or wait() would never see it
+            try:
+                dropped.future.cancel()
+            finally:
+                dropped.future.set_running_or_notify_cancel()  # or wait() would never see it
         return future
 
     def _is_worth_waking(self, key: Key) -> bool:
@@ -90,10 +100,13 @@ class Scheduler:
         return None
 
     def _start_workers(self) -> None:
-        for _ in self._core.pools:
+        while len(self._workers) < len(self._core.pools):
             worker = threading.Thread(target=self._serve, name="trtrun-submit", daemon=True)
+            try:
+                worker.start()
+            except RuntimeError as error:
+                raise DeviceError(f"the thread behind submit() cannot start: {error}.") from None
             self._workers.append(worker)
-            worker.start()
 
     def _serve(self) -> None:
         while self._serve_one():
@@ -146,20 +159,24 @@ class Scheduler:
             results = self._run(requests)
         except BaseException as error:
             if len(requests) == 1:
-                requests[0].future.set_exception(error)
+                _tell(requests[0].future.set_exception, error)
             else:  # one caller's data may be the cause, and must fail that caller alone
                 for request in requests:
                     self._answer([request])
         else:
             for request, outputs in zip(requests, results):
-                request.future.set_result(outputs)
+                _tell(request.future.set_result, outputs)
 
     def _run(self, requests: Sequence[_Request]) -> List[Outputs]:
         key = requests[0].key
         if len(requests) == 1 or self._batcher is None:
             return [self._core.run(key, _run_staged, requests)]
         batch = self._batcher.key_for(key, len(requests))
-        outputs = self._core.run(batch, _run_staged, requests)
+        # Spare rows are filled too, since what an earlier batch left there may be what failed it.
+        padding = [requests[0]] * (batch[0][0] // key[0][0] - len(requests))
+        outputs = self._core.run(batch, _run_staged, [*requests, *padding])
+        with self._lock:
+            self.batched_traffic.count(key)
         return self._batcher.split(outputs, key, batch, len(requests))
 
     def _finish(self) -> None:
@@ -172,6 +189,13 @@ class Scheduler:
         else:
             for worker in self._workers:
                 worker.join()
+
+
+def _tell(settle: Callable[[Any], None], outcome: Any) -> None:
+    try:
+        settle(outcome)
+    except BaseException:  # a Future lets sys.exit() through, which would end the worker
+        _log.exception("A future's callback raised")
 
 
 def _run_staged(context: Context, requests: Sequence[_Request]) -> Outputs:

@@ -56,13 +56,13 @@ class Signature:
             return (shape,)
         return self.key_of(complete_entry(self.inputs, frozenset(self.shape_inputs), entry))
 
-    def key_of(self, profile: Profile) -> Key:
-        """The key of a profile's `opt` corner."""
+    def key_of(self, profile: Profile, corner: str = "opt") -> Key:
+        ranges = profile.shapes
         shapes = [
-            profile.shapes[name].opt if name in profile.shapes else tuple(map(abs, shape))
+            getattr(ranges[name], corner) if name in ranges else tuple(map(abs, shape))
             for name, _, shape in self.inputs
         ]
-        return (*shapes, *(profile.values[name].opt for name in self.shape_inputs))
+        return (*shapes, *(getattr(profile.values[name], corner) for name in self.shape_inputs))
 
     def split(self, key: Key) -> Tuple[Dict[str, Shape], Dict[str, Shape]]:
         return dict(zip(self.names, key)), dict(zip(self.shape_inputs, key[len(self.names) :]))
@@ -132,7 +132,7 @@ def _host_array(value: Any, info: TensorInfo, dtype: np.dtype) -> np.ndarray:
         raise InputError(f"input '{name}' cannot be read as an array: {error}") from None
     if array.dtype.kind not in "biufc" or np.ma.is_masked(value):
         came = type(value).__name__ + (f" of {array.dtype}" if array.ndim else "")
-        raise InputError(f"input '{name}' is a {came}, but takes a plain {info.dtype} array.")
+        raise InputError(f"input '{name}' is of type {came}, but takes a plain {info.dtype} array.")
     kinds = {"f": "f", "b": "b"}.get(dtype.kind, "iu")
     if dtype.kind == "f" and not hasattr(value, "dtype") and isinstance(value, (int, list, tuple)):
         kinds += "iu"  # 2 is a fine way to write 2.0, but raw pixels are usually a mistake

@@ -3,8 +3,9 @@
 from typing import Any, List, Mapping, Optional, Sequence
 
 from trtrun.backends.interface import ExecutionContext
+from trtrun.backends.output_dims import common_dims
 from trtrun.backends.tensorrt.context import TensorRTContext
-from trtrun.backends.tensorrt.plan import Tensor, TensorRTPlan, common_dims
+from trtrun.backends.tensorrt.plan import Tensor, TensorRTPlan
 from trtrun.errors import PlanError
 from trtrun.profiles import Shape
 

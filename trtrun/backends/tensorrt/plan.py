@@ -8,6 +8,7 @@ from abc import abstractmethod
 from typing import Any, Iterator, List, NamedTuple, Optional, Sequence
 
 from trtrun.backends.interface import ExecutionContext, Plan
+from trtrun.backends.output_dims import common_dims
 from trtrun.backends.tensorrt.library import Library
 from trtrun.cuda.device import Device, Stream
 from trtrun.errors import DeviceError, OutOfMemoryError, PlanError
@@ -57,13 +58,14 @@ class TensorRTPlan(Plan):
         )
         self.inputs = tuple(self._describe(t, self._input_shape(t.name)) for t in inputs)
         self.outputs = tuple(self._describe(t, t.shape) for t in self.tensors if not t.is_input)
+        self.outputs_cover_profiles = not library.has_name_api or len(set(self.profiles)) == 1
         # Contexts of a static plan all use profile 0, on every version.
         self.is_static = self.profile_count == 1 and self.profiles[0].is_exact
         self.shares_profiles = library.shares_profiles or self._second_context_gets_a_profile()
 
     @abstractmethod
     def _read_tensors(self) -> List[Tensor]:
-        """Shapes have -1 where any profile differs from another."""
+        """Shapes have -1 where they vary: over all profiles if it can tell, else in the first."""
 
     @abstractmethod
     def _format(self, name: str, profile: int) -> Any: ...
@@ -206,10 +208,6 @@ def read_dims(dims: Any) -> Optional[Shape]:
         return tuple(dims)
     except ValueError:
         return None
-
-
-def common_dims(shapes: Sequence[Shape]) -> Shape:
-    return tuple(dims[0] if len(set(dims)) == 1 else -1 for dims in zip(*shapes))
 
 
 @contextlib.contextmanager

@@ -2,10 +2,14 @@
 
 import logging
 from typing import Any, Optional
+from weakref import WeakKeyDictionary
 
 from trtrun.backends.tensorrt.name_api import NamePlan
+from trtrun.cuda.device import Device
 
 _log = logging.getLogger(__name__)
+
+_first_context_bytes: "WeakKeyDictionary[Device, int]" = WeakKeyDictionary()
 
 
 class RtxPlan(NamePlan):
@@ -35,6 +39,10 @@ class RtxPlan(NamePlan):
                 if config.set_runtime_cache(self._cache) is False:
                     raise self.failure("use a runtime cache")
 
+    def least_context_bytes(self, profile: int) -> int:
+        # A context is born on profile 0, and keeps that share when it moves to another.
+        return _first_context_bytes.get(self.device, 0) * (2 if profile else 1)
+
     def kernel_cache(self) -> Optional[bytes]:
         serialized = self._cache.serialize()
         return None if serialized is None else bytes(memoryview(serialized))
@@ -51,4 +59,14 @@ class RtxPlan(NamePlan):
         return config
 
     def _new_context(self, needs_scratch: bool, one_shape: bool) -> Any:
-        return self.engine.create_execution_context(self._configs[needs_scratch, one_shape])
+        config = self._configs[needs_scratch, one_shape]
+        if self.device in _first_context_bytes:
+            return self.engine.create_execution_context(config)
+        # The driver keeps a closed context's memory for the next, so only the first shows it all.
+        before = self.device.used_memory()
+        context = self.engine.create_execution_context(config)
+        if context is not None:
+            own_scratch = 0 if needs_scratch else self.scratch_bytes()
+            taken = self.device.used_memory() - before - own_scratch
+            _first_context_bytes[self.device] = max(taken, 0)
+        return context
