@@ -5,6 +5,7 @@ from typing import Any, Dict, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
+from trtrun.backends.output_dims import ask_new_context, over_profiles
 from trtrun.backends.tensorrt.loading import looks_like_plan, split_prefix
 from trtrun.building.onnx_model import Model, read_file, read_if_onnx
 from trtrun.building.onnx_sniff import HEAD_BYTES
@@ -77,8 +78,15 @@ def _describe_plan(path: str, load_options: Dict[str, Any]) -> Description:
             raise
         return found._replace(failure=str(error))
     plan = source.plan
-    with plan.device.active():
-        plan.close()
+    try:
+        outputs = over_profiles(
+            plan,
+            source.outputs,
+            lambda profile, at: ask_new_context(plan, plan.profiles.index(profile), profile, at),
+        )
+    finally:
+        with plan.device.active():
+            plan.close()
 
     def tensor(info: TensorInfo) -> Tensor:
         return Tensor(*info, ("",) * len(info.shape), info.name in plan.shape_inputs, None)
@@ -86,7 +94,7 @@ def _describe_plan(path: str, load_options: Dict[str, Any]) -> Description:
     return found._replace(
         facts={**found.facts, "loaded_by": plan.description},
         inputs=tuple(map(tensor, source.inputs)),
-        outputs=tuple(map(tensor, source.outputs)),
+        outputs=tuple(map(tensor, outputs)),
         profiles=plan.profiles,
     )
 

@@ -97,12 +97,13 @@ def test_the_overflow_case_is_found_and_mended(gpu, shared):
     model, x = shared / "cases" / "fp16_overflow.onnx", noise((8, 16), 300, 1000)
     with trtrun.Engine(model, shapes=[x.shape], precision="fp16") as engine:
         report = trtrun.verify(engine, model, x)
-    assert not report.ok and report.keep_fp32, str(report)
+    # A fused kernel may keep the squares in fp32 and so pass. The nodes are named all the same.
+    assert report.keep_fp32 == ("Mul_0", "ReduceMean_1", "Div_2"), str(report)
     with trtrun.Engine(
         model, shapes=[x.shape], precision="fp16", keep_fp32=report.keep_fp32
     ) as engine:
         report = trtrun.verify(engine, model, x)
-    assert report.ok, str(report)
+    assert report.ok and not report.keep_fp32, str(report)
 
 
 def test_a_second_start_builds_and_compiles_nothing(gpu, tmp_path, cache_folder):

@@ -85,6 +85,13 @@ def test_shapes_are_a_plans_common_shapes(plan):
         assert (engine.stats().hits, engine.stats().misses) == (1, 0)
 
 
+def test_a_mistyped_option_gets_the_nearest_name(tmp_path):
+    for start in (trtrun.Engine, trtrun.build):
+        for typed, meant in (("stream", "streams"), ("shape", "shapes"), ("plugin", "plugins")):
+            with pytest.raises(trtrun.InputError, match=f"Did you mean {meant}="):
+                start(models.conv(tmp_path), **{typed: 2})
+
+
 def test_the_cpu_says_what_it_leaves_out(tmp_path, caplog):
     options = {"shapes": [SMALL], "backend": "cpu"}
     trtrun.Engine(models.conv(tmp_path), precision="fp32", **options).close()

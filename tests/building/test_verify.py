@@ -102,6 +102,19 @@ def test_the_first_overflow_is_the_first_to_run(use_standin, tmp_path):
         assert trtrun.verify(engine, model, x).keep_fp32 == ("square", "average", "root")
 
 
+def test_an_overflow_that_this_plan_survives_is_named_until_it_is_kept(use_standin, tmp_path):
+    use_standin("8.2")
+    model, calls = normalizer(tmp_path), [noise((1, 4)), noise((1, 4), 300, 1000), noise((1, 4))]
+    at_risk = ("square", "average", "root")
+    with trtrun.Engine(model, precision="fp16", keep_fp32=at_risk) as engine:
+        assert not trtrun.verify(engine, model, calls).notes
+        engine._source = engine._source._replace(keep_fp32=())  # as if a fusion had spared them
+        for report in (trtrun.verify(engine, model, calls), trtrun.verify(engine, model)):
+            assert (report.ok, report.keep_fp32) == (True, at_risk)
+            assert "This plan copes" in str(report)
+        assert not trtrun.verify(engine, model, calls[0]).notes
+
+
 def _with(array, value):
     array = array.copy()
     array[0] = value

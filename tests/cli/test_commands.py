@@ -45,6 +45,14 @@ def test_a_plan_is_built_inspected_and_run(standin, folder, run_cli):
     assert not any(standin.live().values())
 
 
+def test_inspect_shows_output_dims_over_all_profiles(standin, folder, run_cli):
+    shapes = ["--shape", "1x3x2x2", "--shape", "1x3x2x4"]
+    assert run_cli("build", "relu.onnx", *shapes, "-o", "relu.engine")[0] == 0
+    report = json.loads(run_cli("inspect", "relu.engine", "--json")[1])
+    assert report["outputs"][0]["shape"] == [1, 3, 2, -1]
+    assert "no output 'z'" in run_cli("run", "relu.engine", "x.npy", "-o", "z=y.npy")[2]
+
+
 def test_a_plan_that_cannot_be_loaded_still_shows_its_header(folder, run_cli, no_tensorrt):
     metadata = json.dumps({"task": "detect"}).encode()
     header = b"ftrt" + bytes(20) + bytes([10, 3, 0, 30]) + bytes(100)

@@ -2,11 +2,12 @@
 
 import contextlib
 import logging
-from typing import Dict, List, Mapping, Optional, Sequence, Tuple
+from typing import List, Mapping, Optional, Sequence, Tuple
 
 from trtrun import board
 from trtrun.backends.cpu import CpuPlan
 from trtrun.backends.interface import Plan
+from trtrun.backends.output_dims import Dims, ask_new_context
 from trtrun.building import limits, planning
 from trtrun.building.onnx_edit import output_aliases, prepare_for_parser
 from trtrun.building.onnx_model import Model
@@ -14,8 +15,6 @@ from trtrun.errors import BuildError, DeviceError, ModelError, ShapeError
 from trtrun.profiles import Profile, Range, Shape, TensorInfo, format_shape, volume
 
 _log = logging.getLogger(__name__)
-
-Dims = Dict[str, Shape]
 
 _CHEAP_ELEMENTS = 1 << 20
 # A network's inner tensors can take this many times the memory of its inputs.
@@ -44,7 +43,7 @@ def cpu_outputs(plan: CpuPlan) -> Tuple[TensorInfo, ...]:
         corners = Range._fields if is_cheap else ("min", _affordable_corner(plan, profile))
         for corner in corners:
             try:
-                found.append(_dims_at(plan, index, profile, corner))
+                found.append(ask_new_context(plan, index, profile, corner))
             except ShapeError:
                 saw_all_corners = False
 
@@ -77,7 +76,7 @@ def check_output_dims(
             try:
                 if not _is_affordable(reference, profile, corner):
                     raise MemoryError("the CPU may lack the memory to run it.")
-                expected = _dims_at(reference, 0, profile, corner)
+                expected = ask_new_context(reference, 0, profile, corner)
             except (ShapeError, MemoryError) as error:
                 _log.info("The plan's output dims at %s are not checked: %s", profile, error)
                 continue
@@ -119,23 +118,12 @@ def _compare_with_declared(model: Model, parsed: Dims) -> None:
 
 def _dims_of_new_plan(model: Model, plan: Plan, index: int, profile: Profile, corner: str) -> Dims:
     try:
-        return _dims_at(plan, index, profile, corner)
+        return ask_new_context(plan, index, profile, corner)
     except ShapeError as error:
         raise BuildError(
             f"the plan built from {model.label} cannot run the {corner} shapes of {profile}, "
             f"which ONNX Runtime can: {error}"
         ) from None
-
-
-def _dims_at(plan: Plan, index: int, profile: Profile, corner: str) -> Dims:
-    shapes = {info.name: getattr(profile.shapes[info.name], corner) for info in plan.inputs}
-    values = {name: getattr(profile.values[name], corner) for name in plan.shape_inputs}
-    with plan.device.active(), contextlib.closing(plan.device.create_stream()) as stream:
-        context = plan.create_context(
-            index, stream, share_scratch=False, one_shape=profile.is_exact
-        )
-        with contextlib.closing(context):
-            return context.set_shapes(shapes, values)
 
 
 def _differ(first: Shape, second: Shape) -> bool:

@@ -4,12 +4,13 @@ import difflib
 import numbers
 import os
 from collections import abc
-from typing import Any, Dict, Mapping, NamedTuple, Optional, Tuple
+from typing import Any, Dict, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from trtrun.errors import InputError
 from trtrun.units import MIB, parse_bytes
 
 PRECISIONS = ("fp32", "fp16", "int8")
+_SHARED = ("shapes", "profiles", "max_batch", "streams")  # of Engine and build alike
 _LIBRARIES = ("CUBLAS", "CUBLAS_LT", "CUDNN")
 _TACTIC_SOURCES = (*_LIBRARIES, "EDGE_MASK_CONVOLUTIONS", "JIT_CONVOLUTIONS")
 WITHOUT_LIBRARIES = dict.fromkeys(_LIBRARIES, False)
@@ -27,11 +28,12 @@ class BuildOptions(NamedTuple):
     gpu_fallback: bool = True
 
 
-def given_options(options: Mapping[str, Any]) -> Dict[str, Any]:
-    """Those of `options` that have a value. An unknown name is an error."""
+def given_options(options: Mapping[str, Any], others: Sequence[str] = ()) -> Dict[str, Any]:
+    """Those of `options` that have a value. An unknown name is an error, which may suggest one of
+    the caller's `others`."""
     for name in options:
         if name not in BuildOptions._fields:
-            close = difflib.get_close_matches(name, BuildOptions._fields, n=1)
+            close = difflib.get_close_matches(name, [*BuildOptions._fields, *_SHARED, *others], n=1)
             hint = f"Did you mean {close[0]}=? " if close else ""
             if name in PRECISIONS:
                 hint = f"Pass precision='{name}'. "

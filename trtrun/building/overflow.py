@@ -36,9 +36,9 @@ def find_overflow(model: Model, feed: Mapping[str, np.ndarray]) -> Optional[Over
 
     prepared = prepare_for_parser(model, [], inline_weights=True)
     session = open_session(b"".join(map(extend, read_fields(prepared))))
-    peaks = {name: _peak(array) for name, array in zip(made, session.run(made, feed))}
-    peaks.update((name, _peak(array)) for name, array in feed.items())
-    large = {name for name, peak in peaks.items() if peak > FP16_MAX}
+    peaks = {name: peak(array) for name, array in zip(made, session.run(made, feed))}
+    peaks.update((name, peak(array)) for name, array in feed.items())
+    large = {name for name, value in peaks.items() if value > FP16_MAX}
     nodes = [node for node in model.nodes if large.intersection([*node.inputs, *node.outputs])]
     if not nodes:
         return None
@@ -48,7 +48,7 @@ def find_overflow(model: Model, feed: Mapping[str, np.ndarray]) -> Optional[Over
     return Overflow(where, peaks[name], [node.name for node in nodes])
 
 
-def _peak(value: object) -> float:
+def peak(value: object) -> float:
     if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
         return 0.0
     return float(np.abs(value[np.isfinite(value)]).max(initial=0.0))

@@ -44,13 +44,13 @@ class Recipe(contextlib.AbstractContextManager):
         shares = tensorrt_library.load().shares_profiles
         self.profiles = tuple(profiles if shares else planning.repeat_profiles(profiles, streams))
         self._distinct = profiles
-        self._kept = _match_nodes(model, options.keep_fp32)
+        self.kept = _match_nodes(model, options.keep_fp32)
         _check_int8(model, options)
         self._samples = None
         if options.calibration is not None:
             self._samples = CalibrationData(options.calibration, model, profiles)
         by_content = options._replace(
-            keep_fp32=self._kept,
+            keep_fp32=self.kept,
             plugins=tuple(
                 hashlib.sha256(Path(p).read_bytes()).hexdigest() for p in options.plugins
             ),
@@ -104,7 +104,7 @@ class Recipe(contextlib.AbstractContextManager):
             ),
             profiles=self.profiles,
             precision=options.precision,
-            keep_fp32=self._kept,
+            keep_fp32=self.kept,
             tf32=options.tf32,
             calibration=self._samples.for_job if self._samples else None,
             workspace=options.workspace or default_workspace,

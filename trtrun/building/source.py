@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from trtrun.backends.interface import Plan
 from trtrun.backends.selection import choose_device
@@ -34,6 +34,7 @@ class Source(NamedTuple):
     model: Optional[Model]
     precision: Optional[str]
     save_kernels: Callable[[], None]
+    keep_fp32: Tuple[str, ...] = ()  # node names
 
 
 def open_source(
@@ -45,8 +46,9 @@ def open_source(
     backend: str = "auto",
     streams: int = 1,
     build_options: Optional[Mapping[str, Any]] = None,
+    other_options: Sequence[str] = (),
 ) -> Source:
-    given = given_options(build_options or {})
+    given = given_options(build_options or {}, other_options)
     label, plan = read_plan(source)
     if plan is not None:
         _refuse_build_options(label, {"profiles": profiles, "max_batch": max_batch, **given})
@@ -69,7 +71,7 @@ def open_source(
     assert loaded
     return _describe(
         model, chosen, loaded.plan, loaded.plan.outputs, options.precision, loaded.save_kernels
-    )
+    )._replace(keep_fp32=recipe.kept)
 
 
 def read_plan(source: Any) -> Tuple[str, Optional[bytes]]:

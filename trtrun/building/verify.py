@@ -14,7 +14,7 @@ from trtrun.building import limits
 from trtrun.building.onnx_edit import output_aliases, prepare_for_parser
 from trtrun.building.onnx_model import Model, read_model
 from trtrun.building.onnx_types import FLOAT16
-from trtrun.building.overflow import Overflow, find_overflow
+from trtrun.building.overflow import Overflow, find_overflow, peak
 from trtrun.building.report import FAILED, OK, SKIPPED, Comparison, Report, compare
 from trtrun.building.samples import name_arrays
 from trtrun.errors import Error, InputError, OutOfMemoryError
@@ -26,8 +26,9 @@ _log = logging.getLogger(__name__)
 # fp32 leaves room for TF32. A ready plan does not tell its precision, so it is held to fp16's.
 _TOLERANCES = {"fp32": 1e-2, "fp16": 5e-2, "int8": 2e-1, None: 5e-2}
 _USUAL_RANGE = (0.0, 1.0)
-_WIDE_RANGE = (0.0, 1000.0)  # pixels, millimetres and the like
+_WIDE_SCALE = 1000  # pixels, millimetres and the like
 _LARGEST_CORNER = 256 * MIB
+_TRACE_GROWTH = 256  # all of a network's tensors at once, over the size of its inputs
 
 Feed = Dict[str, np.ndarray]
 
@@ -51,7 +52,7 @@ def verify(
     `inputs` is what `infer` takes, the path of a .npy or .npz file, or a list of those. The
     corners get random floats from `input_range`, which is (0, 1) unless given.
     """
-    if not all(hasattr(engine, name) for name in ("infer", "profiles", "precision")):
+    if not all(hasattr(engine, name) for name in ("infer", "profiles", "_source")):
         raise InputError(f"verify takes an Engine and then its ONNX model, not {engine!r:.100}.")
     if tolerance is not None and not (_is_number(tolerance) and tolerance >= 0):
         raise InputError(f"tolerance is {tolerance!r:.100}, but it takes a number such as 0.01.")
@@ -71,18 +72,10 @@ def verify(
             "itself. It says nothing of TensorRT: verify on the board."
         )
         _log.warning("%s", notes[-1])
-    overflow = None
-    if engine.precision != "fp32":
-        overflow = trial.explain_failure()
-        if overflow:
-            notes.append(_overflow_note(overflow))
-        elif inputs is None and input_range is None and trial.failed_call is None:
-            overflow = trial.try_wide_inputs()
-            if overflow:
-                notes.append(
-                    "Inputs from 0 to 1 were checked, but with inputs up to 1000 the engine is "
-                    f"wrong. If yours get that large: {_overflow_note(overflow)}"
-                )
+    is_blind = inputs is None and input_range is None
+    overflow, advice = trial.look_for_overflow(is_blind)
+    if overflow:
+        notes.append(advice + _overflow_note(overflow))
     errors = [row.error for row in trial.rows if row.status == FAILED]
     if errors and all(error is not None and error < 3 * tolerance for error in errors):
         remedy = "tf32=False (--no-tf32)" if engine.precision == "fp32" else "a higher precision"
@@ -100,6 +93,7 @@ class _Trial:
         self.engine, self.model, self.tolerance = engine, model, tolerance
         self.rows: List[Comparison] = []
         self.failed_call: Optional[_Call] = None
+        self._loudest_call: Optional[_Call] = None  # of those that pass, a real one if any
         self._taken = [info.name for info in engine.inputs]
         used = {name for graph in model.graph.walk() for n in graph.nodes for name in n.inputs}
         known = [info.name for info in model.inputs]
@@ -126,6 +120,10 @@ class _Trial:
         is_smaller = self.failed_call is None or _size(call) < _size(self.failed_call)
         if is_smaller and any(row.status == FAILED for row in rows):
             self.failed_call = call
+        loudest = self._loudest_call
+        may_be_louder = loudest is None or (not call.is_generated and _peak(call) > _peak(loudest))
+        if may_be_louder and any(row.status == OK for row in rows):
+            self._loudest_call = call
 
     def run_corners(self, bounds: Tuple[float, float]) -> None:
         limit = min(_LARGEST_CORNER, board.available_memory() // 16)
@@ -144,17 +142,38 @@ class _Trial:
                 else:
                     self.run(_Call(label, self._generate(shapes, bounds), is_generated=True))
 
-    def explain_failure(self) -> Optional[Overflow]:
-        return self._trace(self.failed_call) if self.failed_call else None
-
-    def try_wide_inputs(self) -> Optional[Overflow]:
-        """Without the user's data, look for an overflow that larger inputs would meet."""
-        if not any(row.status == OK for row in self.rows[: len(self.model.outputs)]):
-            return None  # the first corner, which this repeats, could not be run
-        feed = self._generate(_corner(self.engine.profiles[0], "opt"), _WIDE_RANGE)
-        call = _Call("", feed, is_generated=True)
-        is_wrong = any(row.status == FAILED for row in self._compare(call))
-        return self._trace(call) if is_wrong else None
+    def look_for_overflow(self, is_blind: bool) -> Tuple[Optional[Overflow], str]:
+        """The overflow behind a failure, or one that is yet to bite; and words to lead into it."""
+        if self.engine.precision == "fp32":
+            return None, ""
+        if self.failed_call:
+            return self._trace(self.failed_call), ""
+        call, scope = self._loudest_call, ""
+        if call and is_blind:
+            scope = "Inputs from 0 to 1 were checked, and then inputs up to 1000. "
+            feed = {
+                name: np.asarray(array * _WIDE_SCALE, array.dtype)
+                if array.dtype.kind == "f"
+                else array
+                for name, array in call.feed.items()
+            }
+            call = _Call("", feed, is_generated=True)
+            statuses = {row.status for row in self._compare(call)}
+            if FAILED in statuses:
+                advice = f"{scope}On those the engine is wrong. If yours get that large: "
+                return self._trace(call), advice
+            if OK not in statuses:
+                return None, ""
+        if call is None or self.engine.precision != "fp16":
+            return None, ""
+        is_affordable = _TRACE_GROWTH * _size(call) <= board.available_memory()
+        overflow = self._trace(call) if is_affordable else None
+        if overflow is None or set(overflow.nodes) <= set(self.engine._source.keep_fp32):
+            return None, ""
+        return overflow, (
+            f"{scope}This plan copes, perhaps as its fused kernels compute in fp32, but one for "
+            "another GPU or TensorRT may not: "
+        )
 
     def verdict(self) -> Tuple[bool, str]:
         counts = {s: sum(row.status == s for row in self.rows) for s in (OK, FAILED, SKIPPED)}
@@ -248,6 +267,10 @@ def _corner(profile: Profile, corner: str) -> Profile:
 
 def _size(call: _Call) -> int:
     return sum(array.nbytes for array in call.feed.values())
+
+
+def _peak(call: _Call) -> float:
+    return max(map(peak, call.feed.values()))
 
 
 def _overflow_note(overflow: Overflow) -> str:

@@ -15,7 +15,7 @@ from trtrun.building.samples import load_sample, name_arrays
 from trtrun.cli import model_flags, output
 from trtrun.engine import Engine
 from trtrun.errors import InputError
-from trtrun.profiles import TensorInfo, format_shape
+from trtrun.profiles import format_shape
 
 NamedFile = Tuple[Optional[str], str]
 
@@ -57,16 +57,16 @@ def run(args: argparse.Namespace) -> int:
         [f for _, f in targets], kept + list(model.external_files if model else ())
     )
     if model:
-        _check_outputs(targets, model.outputs)
+        _check_outputs(targets, [info.name for info in model.outputs])
         named = name_arrays(arrays, model.inputs, " and ".join(words))
         if "shapes" not in options and "profiles" not in options:
             entry = {n: a if n in model.shape_inputs else a.shape for n, a in named.items()}
             options["shapes"] = [entry]
     del model  # a build needs the memory
     with Engine(path, **options) as engine:
-        _check_outputs(targets, engine.outputs)
         results = engine.infer(arrays)  # as they came, so that Engine's rules for types hold
         backend, description = engine.backend, engine.description
+    _check_outputs(targets, list(results))  # a plan's are known only now
     for name, file in targets:
         _save(file, results if name is None else {name: results[name]})
 
@@ -126,8 +126,7 @@ def _load(sources: Sequence[NamedFile]) -> Any:
     return arrays
 
 
-def _check_outputs(targets: Sequence[NamedFile], outputs: Sequence[TensorInfo]) -> None:
-    names = [info.name for info in outputs]
+def _check_outputs(targets: Sequence[NamedFile], names: Sequence[str]) -> None:
     listed = ", ".join(f"'{name}'" for name in names)
     for name, file in targets:
         if name is not None and name not in names:
