@@ -145,7 +145,7 @@ class Context:
         noise = np.random.RandomState(0).rand(4099)
         for name, array in zip(self.inputs, self.input_buffers.arrays):
             pattern = values.get(name, noise if array.dtype.kind == "f" else [0] * len(noise))
-            array[...] = np.resize(np.array(pattern, array.dtype), array.shape)
+            array[...] = np.resize(np.array(pattern, array.dtype), array.size).reshape(array.shape)
         if self._setup.plan.device.is_gpu:
             self.upload()
             self.launch() if capture else self._enqueue()
