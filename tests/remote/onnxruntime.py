@@ -1,6 +1,6 @@
 """ONNX Runtime in another Python, so that the suite can run on a NumPy too old to import it.
 
-Put this folder on PYTHONPATH, and name that Python in $TRTRUN_TEST_ONNXRUNTIME_PYTHON.
+Put this folder on sys.path, and name that Python in $TRTRUN_TEST_ONNXRUNTIME_PYTHON.
 """
 
 import contextlib
