@@ -55,6 +55,21 @@ def _converted(path, keep=()):
     return onnx.load_model_from_string(data).graph, open_session(data)
 
 
+def test_a_converter_that_repeats_its_casts(tmp_path, monkeypatch):
+    _needs_the_converter()
+    from trtrun.building.half import float16
+
+    def as_in_onnxruntime_1_30(model, convert=float16.convert_float_to_float16, **options):
+        model = convert(model, **options)
+        model.graph.node.extend([n for n in model.graph.node if n.op_type == "Cast"])
+        return model
+
+    monkeypatch.setattr(float16, "convert_float_to_float16", as_in_onnxruntime_1_30)
+    graph, _ = _converted(normalizer(tmp_path), keep=["square"])
+    outputs = [name for n in graph.node for name in n.output]
+    assert len(outputs) == len(set(outputs))
+
+
 def test_conversion_keeps_sizes_exact(tmp_path):
     third = numpy_helper.from_array(np.float32([1, 1, 1, 1 / 3]))
     nodes = [

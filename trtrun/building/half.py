@@ -46,6 +46,7 @@ def to_fp16(data: bytes, path: Optional[str], keep_fp32: Sequence[str]) -> bytes
     model = float16.convert_float_to_float16(
         model, keep_io_types=True, op_block_list=blocked_types, node_block_list=kept
     )
+    _drop_repeats(model.graph)
     _skip_round_trips(model.graph, original)
     _sort(model.graph)
     del model.graph.value_info[:]
@@ -126,6 +127,16 @@ def _split_weights(graph: Any, kept: AbstractSet[str]) -> None:
             graph.initializer.append(numpy_helper.from_array(values, f"{name}/fp32"))
             for node, slot in exact_uses[name]:
                 node.input[slot] = f"{name}/fp32"
+
+
+def _drop_repeats(graph: Any) -> None:
+    """Older converters add the same cast once for each reader of a tensor."""
+    firsts: Dict[Any, int] = {}
+    for index, node in enumerate(graph.node):
+        firsts.setdefault(tuple(node.output), index)
+    for index in reversed(range(len(graph.node))):
+        if firsts[tuple(graph.node[index].output)] != index:
+            del graph.node[index]
 
 
 def _skip_round_trips(graph: Any, original: AbstractSet[str]) -> None:
