@@ -69,6 +69,7 @@ class Engine:
             backend=backend,
             streams=streams,
             build_options=build_options,
+            other_options=(*RunOptions._fields, "backend", "share_with"),
         )
         self._core: Core = Core(self._source)
         self._finalizer = weakref.finalize(self, self._core.close)  # also at exit
@@ -124,13 +125,13 @@ class Engine:
         if device_outputs and self._source.plan.device.is_gpu:
             return self._core.run(key, Context.infer_to_device, arrays)
         if self._batches and not self._scheduler.on_worker:
-            return self._scheduler.submit(key, arrays, may_drop=False).result()
+            return self._scheduler.infer(key, arrays)
         return self._core.run(key, Context.infer, arrays)
 
     def submit(self, inputs: Any) -> "Future[Dict[str, np.ndarray]]":
         """Queue a call. The arrays are free again on return; a wrong one raises here."""
         key, arrays = self._signature.read(inputs)
-        return self._scheduler.submit(key, arrays, may_drop=True)
+        return self._scheduler.submit(key, arrays)
 
     def no_copy(self, shapes: Any, *, device: bool = False) -> NoCopy:
         """Borrow a shape's own buffers: as NumPy views, or with `device` as device arrays."""

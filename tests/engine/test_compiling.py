@@ -3,7 +3,7 @@
 import threading
 
 import trtrun
-from tests.engine.common import RANGE, A, B, C, bound, row
+from tests.engine.common import RANGE, A, B, C, bound, row, serve
 from tests.models import assert_matches
 from trtrun.runtime.preparation import Preparation
 
@@ -24,4 +24,16 @@ def test_calls_go_on_while_a_context_compiles(use_standin, conv, fresh, monkeypa
         x = fresh(C)
         assert_matches(engine.infer(x), conv, x)
         assert engine.stats().last_call.hit and row(engine, C).graph
+    assert not any(standin.live().values())
+
+
+def test_networks_never_overlap_on_the_gpu(use_standin, conv, fresh):
+    standin = use_standin("rtx")
+    with trtrun.Engine(conv, shapes=[A, B], streams=2) as first:
+        with trtrun.Engine(conv, shapes=[A, B]) as second:
+            first.warmup()
+            serve(second, conv, fresh, [A, B])
+            assert standin.live()["streams"] == 1
+        serve(first, conv, fresh, [A, B, A])
+        assert row(first, A).graph
     assert not any(standin.live().values())

@@ -1,9 +1,11 @@
+import contextlib
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from trtrun.cuda import copying
+from trtrun.cuda import copying, open_gpu
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 513, 513), (1, 1, 1, 700001), (541, 961, 3), (2, 3)])
@@ -18,6 +20,26 @@ def test_every_element_arrives(shape):
     copy(0)
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(copy, range(3)))
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 513, 513), (2, 600000), (1080, 1920, 3), (5, 3)])
+def test_every_element_reaches_the_device(backend, on_gpu, shape):
+    device, data = open_gpu(), np.random.RandomState(0).rand(*shape).astype(np.float32)
+    rows = np.arange(len(data))[::-2]
+    with device.active(), contextlib.ExitStack() as stack:
+        stream = stack.enter_context(contextlib.closing(device.create_stream()))
+        pinned, memory = device.allocate_host(data.nbytes), device.allocate(data.nbytes)
+        stack.callback(pinned.release)
+        stack.callback(memory.release)
+        upload = copying.Upload(device, stream, memory.address)
+        for source, wanted in itertools.product((data, data[..., ::-1]), (None, rows)):
+            expected = source if wanted is None else source[wanted]
+            target = pinned.array[: expected.nbytes].view(np.float32).reshape(expected.shape)
+            copying.copy_into(target, source, upload, wanted)
+            arrived = np.empty(expected.size, np.float32)
+            stream.download(arrived, memory.address)
+            stream.synchronize()
+            assert np.array_equal(arrived, expected.ravel())
 
 
 def test_the_caller_copies_what_no_helper_comes_for(monkeypatch):

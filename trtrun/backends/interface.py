@@ -74,6 +74,10 @@ class Plan(ABC):
         """The size of a scratch block that serves every profile."""
         return 0
 
+    def create_stream(self) -> Stream:
+        """A stream to run contexts on."""
+        return self.device.create_stream()
+
     def least_context_bytes(self, profile: int) -> int:
         """What a context holds even when making it took no new memory from the driver."""
         return 0

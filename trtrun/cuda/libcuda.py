@@ -74,9 +74,9 @@ class Event:
 
 
 class Graph:
-    """What `enqueue` puts on a stream, recorded so that one call replays it there."""
+    """What `enqueue` puts on a stream, recorded so that one call replays it on `target`."""
 
-    def __init__(self, stream: int, enqueue: Callable[[], None]) -> None:
+    def __init__(self, stream: int, enqueue: Callable[[], None], target: int) -> None:
         self._handle = c_void_p()
         graph = c_void_p()
         begin = function("cuStreamBeginCapture_v2", c_void_p, c_int)
@@ -96,7 +96,7 @@ class Graph:
             if graph:
                 function("cuGraphDestroy", c_void_p)(graph)
         launch = function("cuGraphLaunch", c_void_p, c_void_p)
-        self.launch = functools.partial(launch, self._handle, c_void_p(stream))
+        self.launch = functools.partial(launch, self._handle, c_void_p(target))
 
     def _instantiate(self, graph: c_void_p) -> None:
         result = POINTER(c_void_p)

@@ -7,7 +7,7 @@ import numpy as np
 
 from trtrun.backends.interface import Plan
 from trtrun.cuda.arrays import DeviceArray, DeviceView, wait_for_producer
-from trtrun.cuda.copying import copy_into
+from trtrun.cuda.copying import LARGE_BYTES, Upload, copy_into
 from trtrun.cuda.device import Memory, Stream
 from trtrun.cuda.libcuda import Graph
 from trtrun.errors import ShapeError
@@ -148,7 +148,7 @@ class Context:
             array[...] = np.resize(np.array(pattern, array.dtype), array.size).reshape(array.shape)
         if self._setup.plan.device.is_gpu:
             self.upload()
-            self.launch() if capture else self._enqueue()
+            self.launch() if capture else self._enqueue(self.stream)
             self.stream.synchronize()
 
     def infer(self, arrays: Sequence[Array]) -> Dict[str, np.ndarray]:
@@ -172,20 +172,21 @@ class Context:
         return self._setup.signature.show(results)
 
     def feed(self, arrays: Sequence[Array]) -> None:
-        if DeviceView not in map(type, arrays):
+        buffers = self.input_buffers
+        if buffers.layout.nbytes < LARGE_BYTES and DeviceView not in map(type, arrays):
             self.stage(arrays)  # type: ignore[arg-type]
             self.upload()
             return
-        for name, target, array in zip(self.inputs, self.input_buffers.arrays, arrays):
+        for address, target, array in zip(buffers.addresses.values(), buffers.arrays, arrays):
             if not target.size:
                 continue
             if isinstance(array, DeviceView):
                 wait_for_producer(array, self.stream)
-                self.stream.copy(self.addresses[name], array.address, target.nbytes)
-                continue
-            copy_into(target, array)
-            if not self.input_buffers.mapped:
-                self.stream.upload(self.addresses[name], target.reshape(-1))
+                self.stream.copy(address, array.address, target.nbytes)
+            elif buffers.mapped:
+                copy_into(target, array)
+            else:
+                copy_into(target, array, Upload(self._setup.plan.device, self.stream, address))
 
     def stage(self, arrays: Sequence[np.ndarray]) -> None:
         for target, array in zip(self.input_buffers.arrays, arrays):
@@ -198,7 +199,7 @@ class Context:
         if self.graph is not None:
             self.graph.launch()
         elif self.why_no_graph:
-            self._enqueue()
+            self._enqueue(self.stream)
         else:
             device = self._setup.plan.device
             self.graph, self.why_no_graph = proven_graph(
@@ -237,9 +238,9 @@ class Context:
             self.input_buffers.close()
             self.output_buffers.close()
 
-    def _enqueue(self) -> None:
+    def _enqueue(self, stream: Stream) -> None:
         try:
-            self._execution.enqueue(self.stream)
+            self._execution.enqueue(stream)
         except ShapeError as error:
             assert self.key is not None
             raise self._cannot_run(self.key, error) from None

@@ -14,10 +14,10 @@ _ROUNDING = 1e-3  # kernels that add with atomics differ a little from run to ru
 
 
 def proven_graph(
-    device: Device, stream: Stream, enqueue: Callable[[], None], outputs: Buffers
+    device: Device, stream: Stream, enqueue: Callable[[Stream], None], outputs: Buffers
 ) -> Tuple[Optional[Graph], str]:
     """A graph of `enqueue`, or the reason why there is none. Either way the network has run."""
-    enqueue()
+    enqueue(stream)
     expected = _read(outputs, stream)
     graph = None
     try:
@@ -37,7 +37,7 @@ def proven_graph(
                 stream.synchronize()
             finally:
                 graph.close()
-    enqueue()
+    enqueue(stream)
     return None, reason
 
 

@@ -3,7 +3,8 @@
 import threading
 from typing import Any, Callable, Optional, Set, TypeVar
 
-from trtrun.cuda.device import Device, Memory
+from trtrun.backends.interface import Plan
+from trtrun.cuda.device import Memory
 from trtrun.cuda.libcuda import Event
 from trtrun.errors import DeviceError, Error
 
@@ -13,10 +14,10 @@ Result = TypeVar("Result")
 class Lane:
     """Several Engines may share one. Each joins it, and the last to leave frees it."""
 
-    def __init__(self, device: Device, index: int) -> None:
-        self.device = device
+    def __init__(self, plan: Plan, index: int) -> None:
+        self.device = plan.device
         self.index = index
-        self.stream = device.create_stream()
+        self.stream = plan.create_stream()
         self.scratch: Optional[Memory] = None
         self.holder: Optional[int] = None
         self.users: Set[Any] = set()

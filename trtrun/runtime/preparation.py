@@ -10,7 +10,7 @@ from trtrun.runtime.signature import Key
 
 
 class Preparation(threading.Thread):
-    """It has its own stream and scratch, because calls go on using the shared ones."""
+    """It has its own scratch block, because calls go on using the shared one."""
 
     def __init__(self, setup: Setup, seat: Seat, key: Key) -> None:
         super().__init__(name="trtrun-compile", daemon=True)
@@ -37,7 +37,7 @@ class Preparation(threading.Thread):
         device = setup.plan.device
         try:
             with device.active():
-                self._stream = device.create_stream()
+                self._stream = setup.plan.create_stream()
                 if setup.share_scratch:
                     self._scratch = device.allocate(setup.plan.scratch_bytes())
                 self.context = Context(setup, self.seat, self._stream, self._scratch, True)

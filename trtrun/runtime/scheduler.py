@@ -20,12 +20,35 @@ from trtrun.traffic import Traffic
 _log = logging.getLogger(__name__)
 
 
+class _Waiter:
+    """What `infer` needs of a Future, at a fraction of the cost."""
+
+    def __init__(self) -> None:
+        self._outcome: Any = None
+        self._done = threading.Lock()
+        self._done.acquire()
+
+    def set_running_or_notify_cancel(self) -> bool:
+        return True
+
+    def set_result(self, outcome: Any) -> None:
+        self._outcome = outcome
+        self._done.release()
+
+    set_exception = set_result
+
+    def result(self) -> Outputs:
+        self._done.acquire()
+        if isinstance(self._outcome, BaseException):
+            raise self._outcome
+        return self._outcome
+
+
 class _Request(NamedTuple):
     key: Key
     staged: Staged
-    future: "Future[Outputs]"
+    future: Any  # or a _Waiter, which is never dropped
     arrived: float
-    may_drop: bool
 
 
 class Scheduler:
@@ -52,21 +75,30 @@ class Scheduler:
         """Whether this is a future's callback, which must not wait for the queue."""
         return threading.current_thread() in self._workers
 
-    def submit(self, key: Key, arrays: Sequence[Array], may_drop: bool) -> "Future[Outputs]":
+    def submit(self, key: Key, arrays: Sequence[Array]) -> "Future[Outputs]":
+        future: Future = Future()
+        self._enqueue(key, arrays, future)
+        return future
+
+    def infer(self, key: Key, arrays: Sequence[Array]) -> Outputs:
+        waiter = _Waiter()
+        self._enqueue(key, arrays, waiter)
+        return waiter.result()
+
+    def _enqueue(self, key: Key, arrays: Sequence[Array], future: Any) -> None:
         self._core.check_open()
         self._core.setup.dispatcher.rank(key)
-        future: Future = Future()
         staged = self._staging.stage(key, arrays)
         request = dropped = None
         try:
             with self._lock:
                 if len(self._queue) >= self._options.queue_size:
-                    dropped = self._make_room(may_drop)
+                    dropped = self._make_room(may_drop=isinstance(future, Future))
                 if self._closed:
                     raise closed_error()
                 if len(self._workers) < len(self._core.pools):
                     self._start_workers()
-                request = _Request(key, staged, future, monotonic(), may_drop)
+                request = _Request(key, staged, future, monotonic())
                 self._queue.append(request)
                 if len(self._queue) <= len(self._workers) or self._is_worth_waking(key):
                     self._has_work.notify()
@@ -79,7 +111,6 @@ class Scheduler:
                 dropped.future.cancel()
             finally:
                 dropped.future.set_running_or_notify_cancel()  # or wait() would never see it
-        return future
 
     def _is_worth_waking(self, key: Key) -> bool:
         batcher = self._batcher
@@ -89,7 +120,7 @@ class Scheduler:
         while len(self._queue) >= self._options.queue_size and not self._closed:
             if may_drop and self._options.when_full == "drop_oldest":
                 for index, request in enumerate(self._queue):
-                    if request.may_drop:
+                    if isinstance(request.future, Future):
                         del self._queue[index]
                         self.dropped += 1
                         return request

@@ -9,7 +9,7 @@ from typing import Any, Dict, List, Optional, Sequence, Tuple
 import numpy as np
 
 from trtrun.cuda import arrays
-from trtrun.cuda.copying import copy_into
+from trtrun.cuda.copying import Upload, copy_into
 from trtrun.cuda.device import Device, Stream
 from trtrun.cuda.kernels import Kernel, Module
 from trtrun.profiles import TensorInfo, volume
@@ -82,7 +82,7 @@ class KernelPath:
             bank.readers.clear()
 
     def close(self) -> None:
-        with self.side_lock, self.device.active(), self._resources as stack:
+        with self.side_lock, self.device.quiet, self.device.active(), self._resources as stack:
             stack.callback(setattr, self, "closed", True)  # once the frames have moved out
             while self._workspaces:
                 _, workspace = self._workspaces.popitem()
@@ -131,17 +131,12 @@ class Workspace:
         shape = array.shape if rows is None else (len(rows), *array.shape[1:])
         pinned = self.banks[0].host.reserve(total)
         staged = pinned.array[offset : offset + volume(shape)].reshape(shape)
-        if rows is None:
-            copy_into(staged, array)
-        elif array.flags.c_contiguous:
-            array.take(rows, 0, staged, "clip")  # any other mode goes through a buffer
-        else:
-            staged[...] = array[rows]
         if self.path.device.info.integrated:
-            address = pinned.address + offset
+            address, upload = pinned.address + offset, None
         else:
             address = self.banks[0].device.reserve(total).address + offset
-            self.stream.upload(address, staged)
+            upload = Upload(self.path.device, self.stream, address)
+        copy_into(staged, array, upload, rows)
         return DevicePixels(address, shape, packed_strides(shape), order)
 
     def _borrow(self, frame: Frame, offset: int, total: int, keep: bool) -> DevicePixels:

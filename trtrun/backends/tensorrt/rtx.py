@@ -5,7 +5,8 @@ from typing import Any, Optional
 from weakref import WeakKeyDictionary
 
 from trtrun.backends.tensorrt.name_api import NamePlan
-from trtrun.cuda.device import Device
+from trtrun.cuda.common_stream import CommonStream
+from trtrun.cuda.device import Device, Stream
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +39,10 @@ class RtxPlan(NamePlan):
                 )
                 if config.set_runtime_cache(self._cache) is False:
                     raise self.failure("use a runtime cache")
+
+    def create_stream(self) -> Stream:
+        # Networks that overlap on the GPU now and then answer wrongly: see docs/performance.md.
+        return CommonStream(self.device)
 
     def least_context_bytes(self, profile: int) -> int:
         # A context is born on profile 0, and keeps that share when it moves to another.
