@@ -42,6 +42,16 @@ def test_every_element_reaches_the_device(backend, on_gpu, shape):
             assert np.array_equal(arrived, expected.ravel())
 
 
+def test_the_faster_way_wins_and_the_other_is_still_tried():
+    contest = copying._Contest()
+    for alone, shared in ((2, 1), (2, 3), (2, 1)):
+        choices = []
+        for _ in range(600):
+            choices.append(contest.sharing_is_next())
+            contest.note(choices[-1], shared if choices[-1] else alone)
+        assert choices[-256:].count(shared > alone) == 2
+
+
 def test_the_caller_copies_what_no_helper_comes_for(monkeypatch):
     monkeypatch.setattr(copying._Crew, "_help", lambda self: None)
     monkeypatch.setattr(copying, "_crew", None)

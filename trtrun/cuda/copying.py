@@ -5,7 +5,9 @@ import functools
 import os
 import queue
 import threading
-from typing import Any, Callable, List, NamedTuple, Optional, Sequence, Tuple
+from collections import deque
+from time import perf_counter
+from typing import Any, Callable, Deque, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -16,6 +18,8 @@ _HEAD_START_BYTES = 512 * _KIB  # what the caller copies while a helper wakes, a
 _LEAST_SHARE_BYTES = 256 * _KIB
 _SLICE_BYTES = 768 * _KIB  # each is sent while the next is copied
 _MOST_CORES = 4
+_TIMES_KEPT = 3
+_CALLS_BETWEEN_TRIALS = 128  # of the slower way, in case that has changed
 
 LARGE_BYTES = _HEAD_START_BYTES + 2 * _LEAST_SHARE_BYTES  # a smaller copy is done in one go
 
@@ -69,15 +73,34 @@ class _Crew:
                 threading.Thread(target=self._help, name="trtrun-copy", daemon=True).start()
                 self.size += 1
 
-    def helpers_for_caller(self) -> int:
+    def is_free_for_caller(self) -> bool:
         """Callers on several threads keep the cores busy by themselves."""
         last, self.last_caller = self.last_caller, threading.get_ident()
-        return self.size if last == threading.get_ident() else 0
+        return self.size > 0 and last == threading.get_ident()
 
     def _help(self) -> None:
         while True:
             with contextlib.suppress(Exception):  # the caller tries what is left, and raises
                 _Share.copy(*self.shares.get())
+
+
+class _Contest:
+    """Whether sharing pays at one size. That depends on the board, and on what else it runs."""
+
+    def __init__(self) -> None:
+        self._seconds: List[Deque[float]] = [deque(maxlen=_TIMES_KEPT) for _ in range(2)]
+        self._calls = 0
+
+    def sharing_is_next(self) -> bool:
+        self._calls += 1
+        alone, shared = map(sorted, self._seconds)
+        if min(len(alone), len(shared)) < _TIMES_KEPT:
+            return len(shared) <= len(alone)
+        pays = shared[_TIMES_KEPT // 2] < alone[_TIMES_KEPT // 2]
+        return pays != (self._calls % _CALLS_BETWEEN_TRIALS == 0)
+
+    def note(self, was_shared: bool, seconds: float) -> None:
+        self._seconds[was_shared].append(seconds)
 
 
 _crew: Optional[_Crew] = None
@@ -132,7 +155,10 @@ def _share_out(
         move(0, len(target))
         return
     crew = _hire()
-    plan = _plan(len(target), target.nbytes, crew.helpers_for_caller(), upload is not None)
+    contest = _contest(target.nbytes >> 18) if crew.is_free_for_caller() else None
+    is_shared = contest is not None and contest.sharing_is_next()
+    began = perf_counter()
+    plan = _plan(len(target), target.nbytes, crew.size * is_shared, upload is not None)
     own, *others = [_Share(move, spans) for spans in plan]
     try:
         for share in others:
@@ -144,6 +170,13 @@ def _share_out(
         for share in others:
             share.cancel()
         raise
+    if contest:
+        contest.note(is_shared, perf_counter() - began)
+
+
+@functools.lru_cache(maxsize=64)
+def _contest(size: int) -> _Contest:
+    return _Contest()
 
 
 def _hire() -> _Crew:

@@ -3,7 +3,7 @@
 import ctypes
 import re
 from abc import abstractmethod
-from typing import Any, Dict, List, Mapping, Optional, Tuple
+from typing import Any, Callable, Dict, List, Mapping, Optional, Tuple
 
 from trtrun.backends.interface import ExecutionContext
 from trtrun.backends.tensorrt.plan import TensorRTPlan, device_error, read_dims
@@ -18,6 +18,7 @@ class TensorRTContext(ExecutionContext):
         self._context = context
         self.needs_scratch = needs_scratch
         self._has_run = False
+        self.hand_back: Optional[Callable[[Any], None]] = None  # takes a sound context at close
 
     @abstractmethod
     def _set_input(self, name: str, shape: Shape, values: Optional[Shape]) -> bool: ...
@@ -68,6 +69,7 @@ class TensorRTContext(ExecutionContext):
         if self._execute(stream.handle):
             self._has_run = True
             return
+        self.hand_back = None
         reason = self._plan.library.take_errors()
         # Some clashes between shapes come to light only at the first run.
         if not self._has_run and re.search("shape|dimension", reason, re.IGNORECASE):
@@ -75,6 +77,7 @@ class TensorRTContext(ExecutionContext):
         raise device_error("run the network", reason)
 
     def layer_times(self, stream: Stream) -> List[Tuple[str, float]]:
+        self.hand_back = None
         times: List[Tuple[str, float]] = []
         report = {"report_layer_time": lambda _, layer, ms: times.append((layer, ms))}
         self._context.profiler = type("Profiler", (self._plan.library.trt.IProfiler,), report)()
@@ -83,6 +86,9 @@ class TensorRTContext(ExecutionContext):
         return list(times)
 
     def close(self) -> None:
+        hand_back, self.hand_back = self.hand_back, None
+        if hand_back and self._has_run:
+            hand_back(self._context)
         with self._plan.device.quiet:
             self._context = None
 

@@ -79,6 +79,7 @@ class _NameContext(TensorRTContext):
         outputs = super().set_shapes(shapes, values)
         for name, shape in outputs.items():
             if -1 in shape and name not in self._late:
+                self.hand_back = None  # it would keep the allocator
                 self._late[name] = LateOutput(self._plan.library.trt, self._plan.device)
                 if not self._context.set_output_allocator(name, self._late[name].allocator):
                     raise self._plan.failure(f"take an allocator for output '{name}'")

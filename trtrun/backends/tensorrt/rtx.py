@@ -1,14 +1,20 @@
 """What TensorRT-RTX adds to the name API: kernels that are compiled at run time, and kept."""
 
+import functools
 import logging
-from typing import Any, Optional
+import threading
+from typing import Any, List, Optional, Tuple
 from weakref import WeakKeyDictionary
 
+from trtrun.backends.interface import ExecutionContext
+from trtrun.backends.tensorrt.context import TensorRTContext
 from trtrun.backends.tensorrt.name_api import NamePlan
 from trtrun.cuda.common_stream import CommonStream
 from trtrun.cuda.device import Device, Stream
 
 _log = logging.getLogger(__name__)
+
+Kind = Tuple[int, bool, bool]  # the profile, whether it needs scratch, whether it has one shape
 
 _first_context_bytes: "WeakKeyDictionary[Device, int]" = WeakKeyDictionary()
 
@@ -27,6 +33,8 @@ class RtxPlan(NamePlan):
         strategies = trt.ExecutionContextAllocationStrategy
         kernels = trt.DynamicShapesKernelSpecializationStrategy
         self._configs = {}
+        self._idle: List[Tuple[Kind, Any]] = []
+        self._idle_lock = threading.RLock()
         for needs_scratch in (False, True):
             for one_shape in (False, True):
                 config = self._configs[needs_scratch, one_shape] = self._new_config()
@@ -48,14 +56,41 @@ class RtxPlan(NamePlan):
         # A context is born on profile 0, and keeps that share when it moves to another.
         return _first_context_bytes.get(self.device, 0) * (2 if profile else 1)
 
+    def create_context(
+        self, profile: int, stream: Stream, share_scratch: bool, one_shape: bool
+    ) -> ExecutionContext:
+        """Closed contexts are used again, as each new one leaks host memory and takes long."""
+        kind = (profile, share_scratch and self._can_attach, one_shape)
+        with self._idle_lock:
+            index = next((i for i, idle in enumerate(self._idle) if idle[0] == kind), None)
+            used = None if index is None else self._idle.pop(index)[1]
+            unwanted, self._idle = (self._idle, []) if used is None else ([], self._idle)
+        with self.device.quiet:
+            unwanted.clear()  # so that no more are alive than the pool has held at one time
+        if used is None:
+            context = super().create_context(profile, stream, share_scratch, one_shape)
+        else:
+            context = self._wrap(used, profile, kind[1])
+        # Not one that would keep a scratch block of its own, or pointers to shape values.
+        if one_shape and context.needs_scratch and not self.shape_inputs:
+            assert isinstance(context, TensorRTContext)
+            context.hand_back = functools.partial(self._keep, kind)
+        return context
+
     def kernel_cache(self) -> Optional[bytes]:
         serialized = self._cache.serialize()
         return None if serialized is None else bytes(memoryview(serialized))
 
     def close(self) -> None:
+        with self.device.quiet:
+            self._idle = []
         self._configs = {}
         self._cache = None
         super().close()
+
+    def _keep(self, kind: Kind, context: Any) -> None:
+        with self._idle_lock:
+            self._idle.append((kind, context))
 
     def _new_config(self) -> Any:
         config = self.engine.create_runtime_config()

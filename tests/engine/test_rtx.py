@@ -1,4 +1,4 @@
-"""TensorRT-RTX compiles kernels as it runs, and no call may wait for that after warmup()."""
+"""What TensorRT-RTX needs beyond the name API: compiling, one stream, and used contexts."""
 
 import threading
 
@@ -36,4 +36,15 @@ def test_networks_never_overlap_on_the_gpu(use_standin, conv, fresh):
             assert standin.live()["streams"] == 1
         serve(first, conv, fresh, [A, B, A])
         assert row(first, A).graph
+    assert not any(standin.live().values())
+
+
+def test_an_evicted_context_serves_the_next_shape(use_standin, conv, fresh):
+    standin = use_standin("rtx")
+    with trtrun.Engine(conv, profiles=[RANGE], max_contexts=2) as engine:
+        serve(engine, conv, fresh, [A] * 5)
+        creation = standin.fail("create_context")
+        serve(engine, conv, fresh, [B] * 8 + [C] * 8)
+        assert (bound(engine), engine.stats().evictions, creation.remaining) == ({C}, 2, 1)
+        assert row(engine, C).graph
     assert not any(standin.live().values())
