@@ -5,6 +5,7 @@ Put this folder on sys.path, and name that Python in $TRTRUN_TEST_ONNXRUNTIME_PY
 
 import contextlib
 import functools
+import glob
 import os
 import pickle
 import subprocess
@@ -13,6 +14,10 @@ import threading
 from types import SimpleNamespace
 
 __version__ = "in another process"
+
+# Its subpackages that are plain Python, such as the fp16 converter, are the real ones.
+_PREFIX = os.path.dirname(os.path.dirname(os.environ["TRTRUN_TEST_ONNXRUNTIME_PYTHON"]))
+__path__ = glob.glob(os.path.join(_PREFIX, "lib", "python*", "site-packages", "onnxruntime"))
 
 SessionOptions = SimpleNamespace  # ignored: the other process never optimises
 GraphOptimizationLevel = SimpleNamespace(ORT_DISABLE_ALL=0)

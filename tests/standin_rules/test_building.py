@@ -3,6 +3,7 @@
 import ctypes
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 
@@ -41,6 +42,20 @@ def test_parser_limits(start, data, last, first, text):
     assert bench.parse(data) is None
     assert text in bench.parser.get_error(0).desc()
     assert start(first).parse(data) is not None
+
+
+def test_the_parser_follows_a_link_to_the_weights(start, tmp_path):
+    bench, path = start("10.3"), str(tmp_path / "add.onnx")
+    data = model([node("Add", ["x", "w"], ["y"])], {"x": (FLOAT, [2, 4])}, weights={"w": A})
+    options = {"save_as_external_data": True, "location": "link", "size_threshold": 0}
+    onnx.save(onnx.load_from_string(data), path, **options)
+    (tmp_path / "link").rename(tmp_path / "weights")
+    (tmp_path / "link").symlink_to("weights")
+    network = bench.builder.create_network(0)
+    assert bench.trt.OnnxParser(network, bench.logger).parse_from_file(path)
+    plan = bench.builder.build_serialized_network(network, bench.builder.create_builder_config())
+    y = bench.infer(bench.load(bytes(plan)).create_execution_context(), {"x": A + 1})["y"]
+    np.testing.assert_array_equal(y, 2 * A + 1)
 
 
 def test_profiles_are_checked(start):

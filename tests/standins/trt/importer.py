@@ -81,7 +81,7 @@ def _read(data, path, release):
             text = f"Opset {opset.version} is not supported: the highest is {release.max_opset}."
             raise ParseFailure("UNSUPPORTED_GRAPH", text, "importModel")
     try:
-        external_data_helper.load_external_data_for_model(model, os.path.dirname(path or ""))
+        _load_external_weights(model, os.path.dirname(path or ""))
     except Exception as error:
         text = f"Failed to import initializer. Failed to open file: {error}"
         raise ParseFailure("UNSUPPORTED_NODE", text, "parseGraph") from None
@@ -90,6 +90,18 @@ def _read(data, path, release):
     model.graph.ClearField("value_info")
     model.ir_version = min(max(model.ir_version, 4), NEWEST_IR_VERSION)
     return model
+
+
+def _load_external_weights(model, folder):
+    """TensorRT follows a link to the weights, which onnx's loader refuses."""
+    for tensor in filter(external_data_helper.uses_external_data, model.graph.initializer):
+        where = external_data_helper.ExternalDataInfo(tensor)
+        with open(os.path.join(folder, where.location), "rb") as file:
+            file.seek(where.offset or 0)
+            tensor.raw_data = file.read(where.length or -1)
+        tensor.data_location = TensorProto.DEFAULT
+        del tensor.external_data[:]
+    external_data_helper.load_external_data_for_model(model, folder)  # those inside nodes
 
 
 def _check_inputs(graph, release):
