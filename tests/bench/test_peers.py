@@ -105,6 +105,8 @@ def test_a_quick_run_on_the_rtx_stand_in(use_standin, tmp_path, capsys, monkeypa
     cores = sorted(os.sched_getaffinity(0))
     monkeypatch.setattr(sections, "split_cores", lambda: (cores, cores * 3))  # all side by side
     monkeypatch.setenv("TRTRUN_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "polygraphy.py").write_text("raise ImportError")  # it would call the real CUDA
+    monkeypatch.syspath_prepend(tmp_path)
     write_convolution(tmp_path / "deeplabv3_voc.onnx", channels=3)
     output = tmp_path / "run.json"
     names = ["faces", "deeplab", "startup"]

@@ -5,6 +5,7 @@ import threading
 import trtrun
 from tests.engine.common import RANGE, A, B, C, bound, row, serve
 from tests.models import assert_matches
+from trtrun.backends.tensorrt.rtx import RtxPlan
 from trtrun.runtime.preparation import Preparation
 
 
@@ -48,3 +49,12 @@ def test_an_evicted_context_serves_the_next_shape(use_standin, conv, fresh):
         assert (bound(engine), engine.stats().evictions, creation.remaining) == ({C}, 2, 1)
         assert row(engine, C).graph
     assert not any(standin.live().values())
+
+
+def test_a_spare_is_renewed_after_many_rebinds(use_standin, conv, fresh, monkeypatch):
+    standin = use_standin("rtx")
+    monkeypatch.setattr(RtxPlan, "most_rebinds", 3)
+    with trtrun.Engine(conv, profiles=[RANGE], max_contexts=1) as engine:
+        creations = standin.fail("create_context", nth=10)
+        serve(engine, conv, fresh, [A, B] * 4)
+        assert (creations.remaining, standin.live()["contexts"]) == (10 - 3, 1)

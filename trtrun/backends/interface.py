@@ -69,6 +69,7 @@ class Plan(ABC):
     shares_profiles = True  # whether several live contexts can use one profile
     compiles_kernels = False  # whether a context's first run at a shape may take seconds
     can_capture = False
+    most_rebinds: Optional[int] = None  # after which a context is made anew, to free its memory
 
     def scratch_bytes(self) -> int:
         """The size of a scratch block that serves every profile."""

@@ -61,6 +61,7 @@ class Context:
         self.input_buffers = Buffers(setup.plan.device, setup.mapped)
         self.output_buffers = Buffers(setup.plan.device, setup.mapped)
         self._setup = setup
+        self._rebinds = 0
         self._results: List[Tuple[str, str, np.dtype, Optional[np.ndarray]]] = []
         if not setup.plan.can_capture:
             self.why_no_graph = "the CPU has none"
@@ -79,6 +80,11 @@ class Context:
     def nbytes(self) -> int:
         buffers = self.input_buffers.nbytes + self.output_buffers.nbytes
         return buffers + self.overhead + self._execution.held_bytes()
+
+    @property
+    def is_worn(self) -> bool:
+        most = self._setup.plan.most_rebinds
+        return most is not None and self._rebinds >= most
 
     @property
     def bytes_on_device(self) -> int:
@@ -104,6 +110,7 @@ class Context:
     def reshape(self, key: Key) -> Dict[str, Shape]:
         """Set the input shapes and return the outputs'. It cannot run until `bind`."""
         self.key = None
+        self._rebinds += 1
         try:
             shapes = self._execution.set_shapes(*self._setup.signature.split(key))
         except ShapeError as error:

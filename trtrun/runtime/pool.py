@@ -97,7 +97,7 @@ class Pool:
             context = self._retrying(self._bind_declared, key)
         if context is None:
             spare = self.inventory.spares.get(self._spare_seat(key).profile)
-            if spare:
+            if spare and not spare.is_worn:
                 return spare.reshape(key)
             context = self._retrying(self._spare, key)
         return {name: info.shape for name, info in context.outputs.items()}
@@ -271,6 +271,9 @@ class Pool:
     def _spare(self, key: Key) -> Context:
         seat = self._spare_seat(key)
         spare = self.inventory.spares.get(seat.profile)
+        if spare is not None and spare.is_worn:
+            self.inventory.discard(spare)
+            spare = None
         if spare is None:
             return self.inventory.create(seat, key, one_shape=False)
         if spare.key != key:

@@ -4,6 +4,7 @@ from typing import List, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
+from trtrun.cuda.arrays import lend_host_bytes
 from trtrun.cuda.copying import copy_into
 from trtrun.errors import ModelError
 from trtrun.vision.gpu_path import BAD_CLASS_ID, NOT_FINITE, TENSOR_TYPES, Workspace
@@ -125,7 +126,9 @@ def classify_on_gpu(
     for rows, columns in shapes:
         offsets.append(offsets[-1] + rows * columns * id_type.itemsize)
     results = workspace.results.device.reserve(offsets[-1]).address
-    pinned = workspace.results.host.reserve(offsets[-1]).array[: offsets[-1]]
+    to_lend = next((buffer for buffer in workspace.lendable if not buffer.is_lent), None)
+    memory = (to_lend or workspace.results.host).reserve(offsets[-1])
+    pinned = memory.array[: offsets[-1]]
     strides = (scores.channels, 1) if scores.channels_last else (1, cells)
     layout = (*strides, TENSOR_TYPES[scores.dtype], scores.channels, height, width, *scores[5:])
 
@@ -140,15 +143,21 @@ def classify_on_gpu(
             stream, rows, columns, *fields, grid, classes, columns, *factors
         )
     stream.download(pinned, results)
-    maps = [np.empty(shape, id_type) for shape in shapes]
     stream.synchronize()
 
     if pinned[0] & NOT_FINITE:
         raise NotFinite
     if pinned[0] & BAD_CLASS_ID:
         raise _bad_class_id(scores)
-    for ids, start, stop in zip(maps, offsets, offsets[1:]):
-        copy_into(ids, pinned[start:stop].view(id_type).reshape(ids.shape))
+    if to_lend:
+        block = lend_host_bytes(memory)
+    else:
+        block = np.empty_like(pinned)
+        copy_into(block, pinned)
+    maps = [
+        block[start:stop].view(id_type).reshape(shape)
+        for shape, start, stop in zip(shapes, offsets, offsets[1:])
+    ]
     return list(zip(maps[::2], maps[1::2]))
 
 

@@ -20,6 +20,10 @@ class Buffer:
             self._memory = self._allocate(-(-nbytes // _GRANULE) * _GRANULE)
         return self._memory
 
+    @property
+    def is_lent(self) -> bool:
+        return self._memory is not None and self._memory.is_shared
+
     def free(self) -> None:
         memory, self._memory = self._memory, None
         if memory is not None:

@@ -14,7 +14,7 @@ from trtrun.cuda.device import Device, Stream
 from trtrun.cuda.kernels import Kernel, Module
 from trtrun.profiles import TensorInfo, volume
 from trtrun.vision.frames import DevicePixels, Frame, Order, packed_strides
-from trtrun.vision.gpu_memory import BufferPair
+from trtrun.vision.gpu_memory import Buffer, BufferPair
 from trtrun.vision.kernel_modules import load_module
 from trtrun.vision.preprocessing import ImageInput, Placement, Preprocessing
 
@@ -35,6 +35,7 @@ _KERNELS = {
     },
     "detect": {"find_candidates": f"{_COLUMNS * 3}2P3if"},
 }
+_XAVIER = (7, 2)
 _SAMPLE_ROWS_BELOW = 0.6  # of the frame's rows; above it, one plain copy is faster
 
 
@@ -87,6 +88,8 @@ class KernelPath:
             while self._workspaces:
                 _, workspace = self._workspaces.popitem()
                 stack.callback(workspace.results.free)
+                for buffer in workspace.lendable:
+                    stack.callback(buffer.free)
                 for bank in workspace.banks:
                     stack.callback(bank.free)
                     stack.callback(self.vacate, bank)
@@ -101,6 +104,10 @@ class Workspace:
         self.results = BufferPair(path.device)
         # Two, because a loop still holds its last result while it asks for the next.
         self.banks = [FrameBank(path.device), FrameBank(path.device)]
+        # Pinned memory that a result may keep, in place of a copy. A Nano or TX2 reads it slowly.
+        info = path.device.info
+        is_cached = not info.integrated or info.compute_capability >= _XAVIER
+        self.lendable = [Buffer(path.device.allocate_host) for _ in range(2 * is_cached)]
         self.pixels: List[DevicePixels] = []  # this call's frames, in banks[0]
 
     def send_frames(
