@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from trtrun.cuda import copying, open_gpu
+from trtrun.cuda.host import HostDevice
+from trtrun.errors import DeviceError
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 513, 513), (1, 1, 1, 700001), (541, 961, 3), (2, 3)])
@@ -42,14 +44,16 @@ def test_every_element_reaches_the_device(backend, on_gpu, shape):
             assert np.array_equal(arrived, expected.ravel())
 
 
-def test_the_faster_way_wins_and_the_other_is_still_tried():
-    contest = copying._Contest()
-    for alone, shared in ((2, 1), (2, 3), (2, 1)):
-        choices = []
-        for _ in range(600):
-            choices.append(contest.sharing_is_next())
-            contest.note(choices[-1], shared if choices[-1] else alone)
-        assert choices[-256:].count(shared > alone) == 2
+def test_a_piece_that_fails_raises_in_the_caller():
+    class Refusing:
+        def upload(self, address, array):
+            if address or array.size == source.size:
+                raise DeviceError("refused")
+
+    source = np.arange(1 << 20)
+    for _ in range(2):  # the first may follow another thread's copy, and so not be shared
+        with pytest.raises(DeviceError, match="refused"):
+            copying.copy_into(source * 0, source, copying.Upload(HostDevice(), Refusing(), 0))
 
 
 def test_the_caller_copies_what_no_helper_comes_for(monkeypatch):
