@@ -30,7 +30,9 @@ def check_target(path: PathLike) -> None:
     try:
         folder = os.path.dirname(os.path.realpath(full))
         is_special = os.path.exists(full) and not os.path.isfile(full)
-        if os.path.isdir(full) or not os.path.basename(full):
+        if "\0" in os.fsdecode(full):  # from Python 3.8 on, os.path only answers False
+            fault = "its name holds a null character"
+        elif os.path.isdir(full) or not os.path.basename(full):
             fault = "it is a folder. Add a file name"
         elif not os.path.isdir(folder):
             fault = f"there is no folder {folder}"

@@ -88,7 +88,7 @@ def test_a_kernel_that_does_not_compile_leaks_nothing(standin, tmp_path, monkeyp
 def test_a_prebuilt_kernel_is_used_if_it_fits(standin, tmp_path, flaw, compilations):
     (tmp_path / "kernels").mkdir()
     for name in NAMES:
-        target = b"sm 53\n" if flaw == "gpu" else b"sm 72\n"
+        target = b"sm 53\n" if flaw == "gpu" else b"sm %d%d\n" % tuple(standin.options["sm"])
         code = MARK + target + kernel_modules.read_source(name).encode()
         image = struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(code)) + code
         digest = "0" * 16 if flaw == "stale" else kernel_modules.source_digest(name)

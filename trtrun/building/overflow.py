@@ -51,4 +51,5 @@ def find_overflow(model: Model, feed: Mapping[str, np.ndarray]) -> Optional[Over
 def peak(value: object) -> float:
     if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
         return 0.0
-    return float(np.abs(value[np.isfinite(value)]).max(initial=0.0))
+    finite = value[np.isfinite(value)]
+    return float(np.abs(finite).max()) if finite.size else 0.0
