@@ -120,7 +120,11 @@ def test_a_quick_run_on_the_rtx_stand_in(use_standin, tmp_path, capsys, monkeypa
         "polygraphy_range",
         "polygraphy_exact",
     ]
-    assert "The warm start built no plan and compiled no kernel." in capsys.readouterr().out
+    text = capsys.readouterr().out
+    assert "The warm start built no plan and compiled no kernel." in text
+    split = found["deeplab"]["stages"]["deeplab, on the range"]
+    stages = ["host_copy", "upload", "compute", "download"]
+    assert cells(text, "deeplab, on the range") == [f"{split[stage]:,.0f}" for stage in stages]
     # Exact profiles and the range once each, whoever used them; then the cold start's.
     assert len(standin.builds) == 3
     assert len(standin.compilations) == 9

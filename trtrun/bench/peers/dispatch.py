@@ -69,6 +69,10 @@ def measure(job: Job, name: str) -> Result:
         if (earned.stats().misses, missing.stats().hits) != before:
             raise Error("a call that was timed as a hit was a miss, or the other way round.")
         result["stats"] = str(declared.stats())
+        result["stages"] = {
+            name: workloads.split_call(job, workload, declared),
+            f"{name}, on the range": workloads.split_call(job, workload, earned),
+        }
     return result
 
 

@@ -7,6 +7,7 @@ from typing import Dict, Iterator, List
 from trtrun import files
 from trtrun.bench.peers.heat import Result
 from trtrun.bench.peers.targets import DISPATCH, Claim, claims, good_way
+from trtrun.bench.stages import Stages
 from trtrun.bench.tables import table
 from trtrun.errors import InputError
 
@@ -51,7 +52,7 @@ def render(results: Result) -> str:
     lines = [", ".join(f"{key}: {value}" for key, value in machine.items()) + "."]
     if results["quick"]:
         lines += ["", "**A quick run, at small sizes: it shows only that the benchmark works.**"]
-    for block in (_times_of_dispatch, _other_times, _ratios, _remarks):
+    for block in (_times_of_dispatch, _other_times, _stages, _ratios, _remarks):
         rows = block(sections)
         lines += ["", *rows] if rows else []
     return "\n".join(lines) + "\n"
@@ -116,6 +117,16 @@ def _other_times(sections: Dict[str, Result]) -> List[str]:
         if key in section.get("ways", {})
     ]
     return table([["Section", "Way", "Microseconds each"], *rows], 2) if rows else []
+
+
+def _stages(sections: Dict[str, Result]) -> List[str]:
+    rows = [
+        [name, *(f"{split[stage]:,.0f}" for stage in Stages._fields)]
+        for section in sections.values()
+        for name, split in section.get("stages", {}).items()
+    ]
+    heading = ["Microseconds, one step at a time", *(s.replace("_", " ") for s in Stages._fields)]
+    return table([heading, *rows]) if rows else []
 
 
 def _ratios(sections: Dict[str, Result]) -> List[str]:

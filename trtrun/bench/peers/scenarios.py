@@ -114,7 +114,14 @@ def batching(job: Job) -> Result:
         heat.enter("one_by_one", callers)
         heat.enter("batched", lambda: callers(batch_wait=_BATCH_WAIT))
         result = heat.run(calls_per_argument=sum(map(len, inputs[0][0])))
-    return {**result, "tolerance": _SOFTMAX_TOLERANCE}
+        engine = stack.enter_context(workload.open(shapes=shapes))
+        stages = {
+            f"batching, a batch of {shape[0]}": workloads.split_call(
+                job, workload._replace(shapes=[shape]), engine
+            )
+            for shape in shapes
+        }
+    return {**result, "stages": stages, "tolerance": _SOFTMAX_TOLERANCE}
 
 
 def tuned(job: Job) -> Result:
@@ -135,10 +142,12 @@ def tuned(job: Job) -> Result:
     in_fresh_processes([(_compile_for_stream, *opening, choice) for choice in choices.values()])
     heat = Heat(job, workload.reference().error)
     with contextlib.ExitStack() as stack:
+        engines = {}
         for key, choice in choices.items():
-            engine = stack.enter_context(_open_for_stream(*opening, choice))
+            engine = engines[key] = stack.enter_context(_open_for_stream(*opening, choice))
             heat.enter(key, functools.partial(Way, engine.infer, inputs, 1 if job.quick else 10))
-        return heat.run()
+        result = heat.run()
+        return {**result, "stats": {key: str(engine.stats()) for key, engine in engines.items()}}
 
 
 def _open_for_stream(

@@ -1,16 +1,17 @@
 """The models, shapes and data that the sections run, and getting an Engine ready for them."""
 
 from pathlib import Path
-from typing import Any, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
+from trtrun.bench import stages, timing
 from trtrun.bench.peers.heat import Job
 from trtrun.bench.reference import Reference, blotches
 from trtrun.demo import resnet_graph
 from trtrun.engine import Engine
 from trtrun.errors import Error
-from trtrun.profiles import Profile, Shape
+from trtrun.profiles import Profile, Shape, exact_profile
 
 VARIANTS = 4  # sets of data for each shape
 
@@ -79,6 +80,16 @@ def earn_contexts(engine: Engine, stream: Sequence[np.ndarray], wanted: Sequence
         if all(shape in bound for shape in wanted):
             return
     raise Error(f"only {bound} of the shapes {list(wanted)} earned a context.")
+
+
+def split_call(job: Job, workload: Workload, engine: Engine) -> Dict[str, float]:
+    """Microseconds in each stage of a call: each shape's median, averaged over the shapes."""
+    splits = []
+    with timing.pinned(job.cores):
+        for x in workload.rounds()[0]:
+            feeds = {exact_profile({workload.input: x.shape}): {workload.input: x}}
+            splits.append(stages.time_stages(engine, feeds, 2 if job.quick else 50))
+    return dict(zip(stages.Stages._fields, (np.mean(splits, axis=0) * 1e3).tolist()))
 
 
 def compile_exact(workload: Workload) -> None:
