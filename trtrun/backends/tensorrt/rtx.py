@@ -21,7 +21,7 @@ _first_context_bytes: "WeakKeyDictionary[Device, int]" = WeakKeyDictionary()
 
 class RtxPlan(NamePlan):
     compiles_kernels = True
-    most_rebinds = 4096  # each takes 3 KiB of host memory until the context is closed
+    most_rebinds = 4096  # each takes host memory until the context is closed
 
     def prepare_kernels(self, saved: Optional[bytes]) -> None:
         trt = self.library.trt
