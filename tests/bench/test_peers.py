@@ -49,6 +49,13 @@ def test_a_version_1_file_is_written_between_the_markers(saved, tmp_path, capsys
     assert cells(text, "Eight callers batched:") == ["batching 2.90x", "at least 3x", "missed"]
 
 
+def test_the_steps_of_a_frame_get_a_table():
+    steps = {"segnet": {"preprocess": 1234.4, "network": 500.0}}
+    text = page.render({"machine": {}, "quick": False, "sections": {"segnet": {"steps": steps}}})
+    assert cells(text, "Microseconds of a frame") == ["preprocess", "network"]
+    assert cells(text, "segnet") == ["1,234", "500"]
+
+
 @pytest.mark.parametrize(
     "second, message",
     [

@@ -32,6 +32,7 @@ class Pipelines(NamedTuple):
     peer: Pipeline
     reference: Pipeline
     disagreement: Callable[[Any, Any], float]  # of a result with the reference's; 0 if the same
+    time_steps: Callable[[int], Dict[str, float]]  # ours, in median microseconds over some rounds
 
 
 @contextlib.contextmanager
@@ -55,7 +56,18 @@ def pipelines(
         net.warmup()
         ours = functools.partial(_classes, net) if name == "segnet" else net.detect
         peer, reference = by_hand(make_runner(net.engine)), by_hand(_on_the_cpu(model))
-        yield Pipelines(frames, ours, peer, reference, disagreement)
+        time_steps = functools.partial(_time_steps, net, ours, frames)
+        yield Pipelines(frames, ours, peer, reference, disagreement, time_steps)
+
+
+def _time_steps(
+    net: Any, call: Pipeline, frames: List[np.ndarray], rounds: int
+) -> Dict[str, float]:
+    timings = []
+    for frame in frames * rounds:
+        call(frame)
+        timings.append(net.timings)
+    return {step: float(np.median([ms[step] for ms in timings])) * 1e3 for step in timings[0]}
 
 
 def _classes(net: SegNet, frame: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ from typing import Dict, Iterator, List
 from trtrun import files
 from trtrun.bench.peers.heat import Result
 from trtrun.bench.peers.targets import DISPATCH, Claim, claims, good_way
-from trtrun.bench.stages import Stages
 from trtrun.bench.tables import table
 from trtrun.errors import InputError
 
@@ -52,7 +51,7 @@ def render(results: Result) -> str:
     lines = [", ".join(f"{key}: {value}" for key, value in machine.items()) + "."]
     if results["quick"]:
         lines += ["", "**A quick run, at small sizes: it shows only that the benchmark works.**"]
-    for block in (_times_of_dispatch, _other_times, _stages, _ratios, _remarks):
+    for block in (_times_of_dispatch, _other_times, _stages, _steps_of_vision, _ratios, _remarks):
         rows = block(sections)
         lines += ["", *rows] if rows else []
     return "\n".join(lines) + "\n"
@@ -120,13 +119,20 @@ def _other_times(sections: Dict[str, Result]) -> List[str]:
 
 
 def _stages(sections: Dict[str, Result]) -> List[str]:
-    rows = [
-        [name, *(f"{split[stage]:,.0f}" for stage in Stages._fields)]
-        for section in sections.values()
-        for name, split in section.get("stages", {}).items()
-    ]
-    heading = ["Microseconds, one step at a time", *(s.replace("_", " ") for s in Stages._fields)]
-    return table([heading, *rows]) if rows else []
+    return _splits(sections, "stages", "Microseconds, one step at a time")
+
+
+def _steps_of_vision(sections: Dict[str, Result]) -> List[str]:
+    return _splits(sections, "steps", "Microseconds of a frame, by the host's clock")
+
+
+def _splits(sections: Dict[str, Result], key: str, title: str) -> List[str]:
+    splits = [pair for section in sections.values() for pair in section.get(key, {}).items()]
+    if not splits:
+        return []
+    columns = list(splits[0][1])
+    rows = [[name, *(f"{split[column]:,.0f}" for column in columns)] for name, split in splits]
+    return table([[title, *(column.replace("_", " ") for column in columns)], *rows])
 
 
 def _ratios(sections: Dict[str, Result]) -> List[str]:

@@ -175,7 +175,9 @@ def vision(job: Job, name: str) -> Result:
         heat = Heat(job, lambda result, frame: found.disagreement(result, expected[id(frame)]))
         heat.enter("net", lambda: Way(found.ours, [found.frames], 50))
         heat.enter("opencv_polygraphy", lambda: Way(found.peer, [found.frames], 20))
-        return heat.run()
+        result = heat.run()
+        with timing.pinned(job.cores):
+            return {**result, "steps": {name: found.time_steps(2 if job.quick else 50)}}
 
 
 def _bursts(workload: Workload, threads: int, frames: int) -> List[List[Burst]]:
