@@ -137,6 +137,12 @@ def test_default_is_imagenet_in_the_models_order(tmp_path, caplog):
     assert "BGR, stretch" in caplog.text and "ImageNet" in caplog.text
 
 
+@pytest.mark.parametrize("given, missing", [({"std": 255}, "mean"), ({"mean": 0}, "std")])
+def test_half_a_normalisation_is_warned_of(tmp_path, caplog, given, missing):
+    Spy(echo(tmp_path, NCHW), CPU, **given)
+    assert f"No {missing}= was given, so it is ImageNet's" in caplog.text
+
+
 @pytest.mark.parametrize(
     "nodes, is_raw",
     [

@@ -72,12 +72,19 @@ def choose_preprocessing(
         )
         for name, usual in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD))
     )
-    origin = next(
-        (name for name, values in sources if "mean" in values or "std" in values),
-        LAST_RESORT,
-    )
+    origins = [
+        next((source for source, values in sources if name in values), LAST_RESORT)
+        for name in ("mean", "std")
+    ]
+    origin = " and ".join(sorted(set(origins), key=origins.index))
     _check_scale(mean, std, dtype)
-    if normalises and origin == "the detector's family" and max(std) > 1:
+    if origins.count(LAST_RESORT) == 1:
+        name, used, raw = ("mean", mean, 0) if origins[0] == LAST_RESORT else ("std", std, 1)
+        logger.warning(
+            "No %s= was given, so it is ImageNet's: %s. For none, pass %s=%d.",
+            *(name, used, name, raw),
+        )
+    if normalises and "the detector's family" in origins and max(std) > 1:
         logger.warning("The graph seems to normalise its own input. If so, pass mean=0, std=1.")
     neutral = [min(max(value, 0), 255) for value in mean]
     pad = options.per_channel(setting("pad", neutral), "pad", image.channels)

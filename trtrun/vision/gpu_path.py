@@ -8,6 +8,7 @@ from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
+from trtrun.backends.interface import Plan
 from trtrun.cuda import arrays
 from trtrun.cuda.copying import Upload, copy_into
 from trtrun.cuda.device import Device, Stream
@@ -50,11 +51,11 @@ class FrameBank(BufferPair):
 class KernelPath:
     """One network's kernels and memory. Made and closed with the device active."""
 
-    def __init__(self, device: Device, files: Sequence[str]) -> None:
-        self.device = device
+    def __init__(self, plan: Plan, files: Sequence[str]) -> None:
+        device = self.device = plan.device
         self.closed = False
         self.kernels: Dict[str, Kernel] = {}
-        # Work on finished results runs beside the engine's, on a stream of its own.
+        # Work on finished results runs beside the engine's, where the plan allows that.
         self.side_lock = threading.RLock()
         self.side_buffers = BufferPair(device)
         self._workspaces: Dict[int, Workspace] = {}
@@ -64,7 +65,7 @@ class KernelPath:
                 stack.callback(module.close)
                 for name, layout in _KERNELS[file].items():
                     self.kernels[name] = module.kernel(name, layout)
-            self.side_stream = device.create_stream()
+            self.side_stream = plan.create_stream()
             stack.callback(self.side_stream.close)
             stack.callback(self.side_buffers.free)
             self._resources = stack.pop_all()

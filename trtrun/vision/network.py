@@ -265,7 +265,7 @@ class Network(ABC):
         if device.is_gpu:
             try:
                 with device.active():
-                    kernels = KernelPath(device, self._kernel_files)
+                    kernels = KernelPath(self._source.plan, self._kernel_files)
             except OutOfMemoryError:
                 raise
             except DeviceError as error:
