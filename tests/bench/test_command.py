@@ -247,3 +247,8 @@ def test_the_sample_prints_tables_and_labels_a_cpu_run(model):
     text = subprocess.check_output([*command, *SHAPES, *BRIEF], env=environment).decode()
     assert "conv.onnx (CPU run): ONNX Runtime" in text
     assert " s warm\n" in text and "| mixed " in text and ("Board" in text) == board.is_jetson()
+
+
+def test_int8_without_samples_is_named_before_a_sweep_begins(run_cli, model):
+    flags = ["--precisions=fp32,int8", "--backend=cpu", "--duration=0", "--warmUp=0"]
+    assert "no --calibration" in run_cli("bench", model, *SHAPES, *flags)[2].splitlines()[0]

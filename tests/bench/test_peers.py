@@ -140,3 +140,17 @@ def test_a_quick_run_on_the_rtx_stand_in(use_standin, tmp_path, capsys, monkeypa
 def test_a_section_that_outlasts_its_patience_is_stopped(tmp_path):
     results = dict(sections.run_sections(["shapes"], tmp_path, quick=True, patience=0))
     assert results == {"shapes": {"failure": "it took too long and was stopped."}}
+
+
+def test_a_narrow_miss_and_a_drift_are_shown():
+    batching = timed(one_by_one=2998, batched=1000)
+    batching["ways"]["batched"]["drift"] = 0.12
+    text = page.render({"machine": {}, "quick": False, "sections": {"batching": batching}})
+    assert cells(text, "Eight callers batched:") == ["batching 2.998x", "at least 3x", "missed"]
+    assert "moved by over 10% during batching" in text
+
+
+@pytest.mark.parametrize("flags", [["--only", "faces"], ["--json", "o.json"], ["--quick"]])
+def test_flags_of_a_new_run_are_refused_with_load(saved, capsys, flags):
+    assert main(["--load", saved, *flags]) == 2
+    assert "not --load" in capsys.readouterr().err

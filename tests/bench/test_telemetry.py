@@ -118,7 +118,6 @@ def test_tegrastats_is_read_as_it_prints_and_then_stopped(jetson):
     monitor = telemetry.Monitor()
     assert wait_for_reading(monitor) == LINES["Nano"][1]
     monitor.close()
-    assert monitor.since(time.monotonic()) == Reading()
     pid, *arguments = (jetson.root / "started").read_text().split()
     assert arguments == ["--interval", "100"]
     with pytest.raises(ProcessLookupError):

@@ -148,3 +148,11 @@ def test_tuned_profiles_serve_the_recorded_traffic_as_promised(use_standin, fold
     assert served == [0] * 12 + [1] * 6 + [2] * 2
     assert "would replace" in run_cli("tune", "traffic.json", "-o", "traffic.json")[2]
     assert "Raise the limit" in run_cli("tune", "traffic.json", "--memory-limit", "100")[2]
+
+
+def test_a_misplaced_array_file_is_given_its_flag(folder, run, run_cli):
+    (folder / "resize.onnx").write_bytes(graphs.resize())
+    for name in ("a.npy", "b.npy"):
+        np.save(str(folder / name), np.zeros(1))
+    assert "-i a.npy" in run_cli("verify", "resize.onnx", "a.npy")[2]
+    assert "takes -o" in run("resize.onnx a.npy b.npy")[2]

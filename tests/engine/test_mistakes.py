@@ -85,3 +85,9 @@ def test_floats_are_not_taken_for_ids(open_engine, folder):
 def test_wrong_options(conv, options, words):
     with pytest.raises(trtrun.InputError, match=words):
         trtrun.Engine(conv, **{"shapes": [A], "backend": "cpu", **options})
+
+
+def test_a_ready_plan_names_the_axis_that_does_not_fit(standin, conv, fresh):
+    plan = trtrun.build(conv, shapes=[(1, 1, 8, 16)])
+    with trtrun.Engine(plan) as engine, pytest.raises(trtrun.ShapeError, match="Axis 1 does not"):
+        engine.infer(fresh((1, 3, 8, 16)))

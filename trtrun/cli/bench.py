@@ -128,6 +128,8 @@ def _sweep(args: argparse.Namespace) -> Iterator[Step]:
         yield Step(name, source, options)
     elif "precision" in options:
         raise InputError("--precisions and a flag for one precision are both given. Keep one.")
+    if "int8" in args.precisions[1:] and "calibration" not in options:  # not only minutes later
+        _tell(name, "with no --calibration, int8 will fail unless the model is quantized")
     for precision in args.precisions:
         unused = {"fp32": ("calibration", "keep_fp32"), "fp16": ("calibration",), "int8": ()}
         kept = {key: value for key, value in options.items() if key not in unused[precision]}

@@ -114,7 +114,10 @@ def _load(sources: Sequence[NamedFile]) -> Any:
             return sample
         if isinstance(sample, np.ndarray):
             if name is None:
-                raise InputError(f"{file} is one of several inputs, so name it: NAME={file}.")
+                raise InputError(
+                    f"{file} is one of several inputs, so name it: NAME={file}. "
+                    "An output file takes -o before it."
+                )
             sample = {name: sample}
         elif name is not None:
             if name not in sample and len(sample) != 1:

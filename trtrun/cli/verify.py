@@ -56,6 +56,9 @@ def _choose_files(args: argparse.Namespace) -> str:
     paths = [p for p in (args.model, args.reference, args.onnx, args.load_engine) if p is not None]
     if not paths:
         return model_flags.source(args)
+    for path in paths:
+        if str(path).lower().endswith((".npy", ".npz")):
+            raise InputError(f"{path} holds inputs, which verify takes as: -i {path}")
     models = [path for path in paths if read_plan(path)[1] is None]
     if not models or len(paths) > 2:
         raise InputError(

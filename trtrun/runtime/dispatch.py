@@ -78,7 +78,15 @@ class Dispatcher:
         if len(shape) != len(ranges[0].min):
             return f"It needs {len(ranges[0].min)} dims, not {len(shape)}."
         if name not in self._model_shapes:
-            return "Resize the input, or build the plan again with this shape."
+            misfits = [
+                f"Axis {axis} does not fit. "
+                for axis, dim in enumerate(shape)
+                if not any(r.min[axis] <= dim <= r.max[axis] for r in ranges)
+            ]
+            return (
+                f"{''.join(misfits[:1])}Change the input, or build the plan again if its model "
+                "takes this shape."
+            )
         for axis, (dim, fixed) in enumerate(zip(shape, self._model_shapes[name])):
             if fixed not in (-1, dim):
                 return f"The model fixes axis {axis} at {fixed}."

@@ -19,6 +19,8 @@ def main(argv: Optional[Sequence[str]] = None) -> int:
     """Exits 1 if something failed or answered wrongly. A missed target is only reported."""
     args = _parser().parse_args(argv)
     try:
+        if args.load and (args.only or args.json or args.quick):
+            raise InputError("--only, --json and --quick serve a new run, not --load.")
         if args.write:
             page.split_at_markers(args.write)  # before the minutes are spent
         results = _load(args.load) if args.load else _run(args)
@@ -46,9 +48,7 @@ def _parser() -> argparse.ArgumentParser:
         help="show saved results instead of running; a later file's sections win",
     )
     names = list(sections.SECTIONS)
-    parser.add_argument(
-        "--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names)
-    )
+    parser.add_argument("--only", nargs="+", choices=names, metavar="NAME", help=", ".join(names))
     parser.add_argument("--json", type=Path, metavar="FILE", help="saved after each section")
     parser.add_argument("--write", type=Path, metavar="PAGE", help="put the tables in this page")
     parser.add_argument("--quick", action="store_true", help="small sizes and two rounds")
@@ -73,7 +73,7 @@ def _run(args: argparse.Namespace) -> Result:
             files.write_atomically(args.json, json.dumps(results, indent=1).encode())
 
     save()
-    names = list(dict.fromkeys(args.only))
+    names = list(dict.fromkeys(args.only or sections.SECTIONS))
     for name, result in sections.run_sections(names, args.models, args.quick, args.patience):
         results["sections"][name] = result
         save()

@@ -8,6 +8,7 @@ from trtrun import files
 from trtrun.bench.peers.heat import Result
 from trtrun.bench.peers.targets import DISPATCH, Claim, claims, good_way
 from trtrun.bench.tables import table
+from trtrun.bench.timing import UNSTEADY
 from trtrun.errors import InputError
 
 BEGIN = "<!-- peers: begin -->"
@@ -150,7 +151,13 @@ def _ratio_row(group: List[Claim]) -> List[str]:
     def name(claim: Claim) -> str:
         return claim.section or "geometric mean"
 
-    figures = [f"{name(c)} {'-' if c.ratio is None else f'{c.ratio:.2f}x'}" for c in group]
+    def figure(claim: Claim) -> str:
+        if claim.ratio is None:
+            return "-"
+        looks_met = claim.met is False and round(claim.ratio, 2) == claim.bound
+        return f"{claim.ratio:.{3 if looks_met else 2}f}x"
+
+    figures = [f"{name(claim)} {figure(claim)}" for claim in group]
     target = f"at {'least' if first.at_least else 'most'} {first.bound}x" if first.bound else ""
     missed = [name(claim) for claim in group if claim.met is False]
     if missed:
@@ -173,6 +180,15 @@ def _remarks(sections: Dict[str, Result]) -> List[str]:
     if errors:
         which = "other way" if remarks else "way"
         remarks.append(f"Every {which} was within {max(errors):.1e} of ONNX Runtime.")
+    unsteady = [
+        name
+        for name, section in sections.items()
+        if any(way.get("drift", 0) > UNSTEADY for way in section.get("ways", {}).values())
+    ]
+    if unsteady:
+        remarks.append(
+            f"Unsteady: a median moved by over {UNSTEADY:.0%} during {', '.join(unsteady)}."
+        )
     start = sections.get("startup", {})
     if "ways" in start and not start["warm_built"] and not start["warm_compiled_bytes"]:
         remarks.append("The warm start built no plan and compiled no kernel.")
