@@ -97,6 +97,15 @@ def exact_profile(
     )
 
 
+def at_corner(profile: Profile, corner: str = "opt") -> Profile:
+    """The exact profile at "min", "opt" or "max"."""
+    shapes, values = (
+        {name: getattr(sizes, corner) for name, sizes in ranges.items()}
+        for ranges in (profile.shapes, profile.values)
+    )
+    return exact_profile(shapes, values)
+
+
 def volume(shape: Sequence[int]) -> int:
     return functools.reduce(operator.mul, shape, 1)
 

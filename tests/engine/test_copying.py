@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,14 @@ import pytest
 from trtrun.cuda import copying, open_gpu
 from trtrun.cuda.host import HostDevice
 from trtrun.errors import DeviceError
+
+
+@pytest.fixture(scope="module", autouse=True)
+def four_cores():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "sched_getaffinity", lambda pid: range(4))
+        patch.setattr(copying, "_crew", None)
+        yield
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 513, 513), (1, 1, 1, 700001), (541, 961, 3), (2, 3)])

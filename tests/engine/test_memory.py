@@ -52,8 +52,10 @@ def test_a_neighbours_allocation_is_not_charged(standin, conv, monkeypatch):
     standin.gpu.heap.reserve(-32 * MIB)
 
 
-def test_memory_that_the_driver_reuses_is_still_charged(use_standin, conv):
+def test_memory_that_the_driver_reuses_is_still_charged(use_standin, conv, monkeypatch):
     standin = use_standin("rtx", context_overhead=10 * MIB)
+    as_nvml_tells = "trtrun.backends.tensorrt.rtx.own_device_bytes"
+    monkeypatch.setattr(as_nvml_tells, lambda: MIB + standin.device_bytes)
     for _ in range(2):
         with trtrun.Engine(conv, shapes=[A, B]) as engine:
             engine.warmup()

@@ -1,12 +1,19 @@
 """What TensorRT-RTX needs beyond the name API: compiling, one stream, and used contexts."""
 
+import gc
 import threading
 
+import pytest
+
 import trtrun
-from tests.engine.common import RANGE, A, B, C, bound, row, serve
+from tests.engine.common import RANGE, A, B, C, D, bound, row, serve
 from tests.models import assert_matches
+from tests.vision.helpers import RAW, brightest, stripes
 from trtrun.backends.tensorrt.rtx import RtxPlan
+from trtrun.cuda.device import Device
 from trtrun.runtime.preparation import Preparation
+from trtrun.units import MIB
+from trtrun.vision import SegNet
 
 
 def test_calls_go_on_while_a_context_compiles(use_standin, conv, fresh, monkeypatch):
@@ -58,3 +65,66 @@ def test_a_spare_is_renewed_after_many_rebinds(use_standin, conv, fresh, monkeyp
         creations = standin.fail("create_context", nth=10)
         serve(engine, conv, fresh, [A, B] * 4)
         assert (creations.remaining, standin.live()["contexts"]) == (10 - 3, 1)
+
+
+def test_an_overlay_never_overlaps_a_network(use_standin, tmp_path):
+    standin = use_standin("rtx")
+    with SegNet(brightest(tmp_path), sizes=[(96, 96)], **RAW) as net:
+        assert net.segment(stripes(30, 90)[0]).overlay().shape == (30, 90, 3)
+        assert net.uses_kernels and standin.live()["streams"] == 1
+
+
+@pytest.mark.parametrize("point", ["graph_launch", "synchronize"])
+def test_a_context_that_failed_is_not_reused(use_standin, conv, fresh, point):
+    standin = use_standin("rtx")
+    with trtrun.Engine(conv, shapes=[A, B]) as engine:
+        engine.warmup()
+        standin.fail(point)
+        with pytest.raises(trtrun.DeviceError):
+            engine.infer(fresh(A))
+        assert standin.live()["contexts"] == 1
+        serve(engine, conv, fresh, [A, B])
+
+
+def test_contexts_evicted_for_memory_are_freed(use_standin, conv, fresh):
+    standin = use_standin("rtx")
+    standin.configure(context_overhead=10 * MIB)
+    wide = [trtrun.Profile({"x": ((1, 1, 4, 4), (1, 1, 32, 32), (1, 1, 1200, 1200))})]
+    with trtrun.Engine(conv, profiles=wide) as engine:
+        engine.warmup()
+        limit = engine.stats().device_bytes + 32 * MIB
+    with trtrun.Engine(conv, profiles=wide, memory_limit=limit) as engine:
+        serve(engine, conv, fresh, [A] * 4 + [B] * 4 + [D] * 4 + [(1, 1, 1100, 1100)])
+        assert engine.stats().evictions and standin.device_bytes <= limit
+        assert standin.live()["contexts"] == engine.stats().contexts
+
+
+def test_a_neighbours_memory_is_not_held_against_later_engines(use_standin, conv, monkeypatch):
+    standin = use_standin("rtx")
+    used, neighbour = Device.used_memory, set()
+
+    def with_a_neighbour(device):
+        neighbour.update([500 * MIB] if standin.live()["contexts"] else [])
+        return used(device) + sum(neighbour)
+
+    monkeypatch.setattr(Device, "used_memory", with_a_neighbour)
+    with trtrun.Engine(trtrun.build(conv, shapes=[A]), memory_limit=100 * MIB) as engine:
+        assert neighbour and bound(engine) == {A}
+
+
+def test_an_engine_collected_on_its_compiling_thread_closes(use_standin, conv, fresh, monkeypatch):
+    standin = use_standin("rtx")
+    is_dropped, is_closed, run = threading.Event(), threading.Event(), Preparation.run
+    monkeypatch.setattr(
+        Preparation, "run", lambda self: (is_dropped.wait(60), gc.collect(), run(self))
+    )
+    engine = trtrun.Engine(conv, profiles=[RANGE])
+    engine.cycle, core = engine, engine._core
+    core.on_close.append(is_closed.set)
+    for _ in range(3):
+        engine.infer(fresh(A))
+    del engine
+    is_dropped.set()
+    assert is_closed.wait(30)
+    core.close()  # waits for the rest
+    assert not any(standin.live().values())

@@ -178,3 +178,11 @@ def test_a_model_with_no_batch_axis_is_refused(open_engine, folder):
         open_engine(model, shapes=[(1, 1), (4, 1)], batch_wait=0.001)
     with pytest.raises(trtrun.InputError, match="Declare a larger batch"):
         open_engine(shapes=[A, B], profiles=None, batch_wait=0.001)
+
+
+def test_calls_are_not_joined_along_a_sequence(folder):
+    dims = ["sequence", "batch", 2]
+    nodes = [models.node("Softmax", ["x"], ["y"], axis=0)]
+    model = models.save_model(folder / "sequence.onnx", nodes, {"x": dims}, {"y": dims})
+    with pytest.raises(trtrun.InputError, match="names axis 1 of 'x' as its batch"):
+        trtrun.Engine(model, shapes=[(2, 1, 2), (4, 1, 2)], batch_wait=0, backend="cpu")

@@ -51,6 +51,10 @@ class ExecutionContext(ABC):
         """Run once, timing each layer in milliseconds. The context stays slow afterwards."""
         return []
 
+    def recycle(self) -> None:
+        """Close a sound context whose place another is about to take. The plan may reuse it."""
+        self.close()
+
     @abstractmethod
     def close(self) -> None: ...
 
@@ -76,7 +80,7 @@ class Plan(ABC):
         return 0
 
     def create_stream(self) -> Stream:
-        """A stream to run contexts on."""
+        """A stream for contexts, or for kernels that may run while they do."""
         return self.device.create_stream()
 
     def least_context_bytes(self, profile: int) -> int:

@@ -8,17 +8,12 @@ from trtrun.building.onnx_model import Model
 from trtrun.building.planning import choose_profiles
 from trtrun.engine import Engine, source_of
 from trtrun.errors import ShapeError
-from trtrun.profiles import Profile, Range, exact_profile
+from trtrun.profiles import Profile, Range, at_corner, exact_profile
 
 
 def shapes_to_time(engine: Engine) -> List[Profile]:
     """The declared shapes, or else each range's opt."""
-    return list(dict.fromkeys(source_of(engine).common or map(usual_shapes, engine.profiles)))
-
-
-def usual_shapes(profile: Profile) -> Profile:
-    shapes, values = ({n: r.opt for n, r in rs.items()} for rs in (profile.shapes, profile.values))
-    return exact_profile(shapes, values)
+    return list(dict.fromkeys(source_of(engine).common or map(at_corner, engine.profiles)))
 
 
 def make_feed(engine: Engine, shapes: Profile, seed: int = 0) -> Dict[str, np.ndarray]:
@@ -54,7 +49,7 @@ def batches_of_model(
 ) -> Dict[Profile, int]:
     """The shapes that `options` ask for, at each batch size."""
     asked = choose_profiles(model, options.get("shapes"), options.get("profiles"), None)
-    bases = [p for p in asked if p.is_exact] or [usual_shapes(p) for p in asked]
+    bases = [p for p in asked if p.is_exact] or [at_corner(p) for p in asked]
     # A range over two batch sizes shows which axis of each input is the batch.
     try:
         widened = choose_profiles(model, bases[:1], None, 2)[-1]

@@ -53,7 +53,7 @@ def _device() -> Optional[Device]:
     """The GPU to build for. TensorRT-RTX builds without one."""
     needs_gpu = True
     try:
-        needs_gpu = not library.load().is_rtx
+        needs_gpu = not library.load().compiles_kernels
         return cuda.open_gpu()
     except DeviceError as error:
         if needs_gpu:

@@ -7,6 +7,7 @@ from typing import AbstractSet, Any, List, Optional, Sequence, Tuple
 
 import numpy as np
 
+from trtrun.backends.output_dims import common_dims
 from trtrun.building import limits
 from trtrun.building.onnx_model import Model
 from trtrun.building.profile_checks import check_demands, complete_profile, open_inputs, sole_input
@@ -68,8 +69,7 @@ def served_inputs(
     """`inputs` with -1 only where a dim varies over `profiles`."""
 
     def served_shape(name: str) -> Shape:
-        corners = [corner for profile in profiles for corner in profile.shapes[name]]
-        return tuple(sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*corners))
+        return common_dims([corner for profile in profiles for corner in profile.shapes[name]])
 
     return tuple(info._replace(shape=served_shape(info.name)) for info in inputs)
 
@@ -143,7 +143,7 @@ def _with_ranks(model: Model, profile: Profile) -> List[TensorInfo]:
     ]
 
 
-def _batch_axis(model: Model, info: TensorInfo) -> Optional[int]:
+def batch_axis(model: Model, info: TensorInfo) -> Optional[int]:
     """The dynamic axis that is named as the batch, else the first if it is dynamic."""
     for axis, name in enumerate(model.dim_names[info.name]):
         if "batch" in name.lower():
@@ -157,7 +157,7 @@ def _default_profile(model: Model) -> Profile:
         for info in open_inputs(model.inputs, model.shape_inputs)
         if info.name in model.unranked
         or info.shape.count(-1) != 1
-        or _batch_axis(model, info) is None
+        or batch_axis(model, info) is None
     ]
     if not undecided:
         return exact_profile({info.name: tuple(map(abs, info.shape)) for info in model.inputs})
@@ -170,7 +170,7 @@ def _batch_ranges(
     """For each exact profile, the same sizes at any batch up to `max_batch`."""
     if isinstance(max_batch, bool) or not isinstance(max_batch, numbers.Integral) or max_batch < 1:
         raise InputError(f"max_batch is {max_batch!r:.100}, but it takes a whole number from 1.")
-    axes = {info.name: _batch_axis(model, info) for info in inputs}
+    axes = {info.name: batch_axis(model, info) for info in inputs}
     if max_batch == 1:
         return []
     if all(axis is None for axis in axes.values()):

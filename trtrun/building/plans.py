@@ -31,7 +31,7 @@ class LoadedPlan:
         self._note = f"{label}, {platform(device)}"
         self._key = ""
         self._saved: Optional[bytes] = None
-        if library.load().is_rtx:  # hashing a plan takes time, so only where it has a use
+        if library.load().compiles_kernels:  # hashing a plan takes time
             self._key = f"{hashlib.sha256(data).hexdigest()} {platform(device)}"
             self._saved = cache.read("kernels", self._key)
         self.plan = loading.load_plan(

@@ -18,7 +18,7 @@ from trtrun.building.overflow import Overflow, find_overflow, peak
 from trtrun.building.report import FAILED, OK, SKIPPED, Comparison, Report, compare
 from trtrun.building.samples import name_arrays
 from trtrun.errors import Error, InputError, OutOfMemoryError
-from trtrun.profiles import Profile, Range, Shape, TensorInfo, format_shape
+from trtrun.profiles import Profile, Shape, TensorInfo, at_corner, format_shape
 from trtrun.units import MIB, format_bytes
 
 _log = logging.getLogger(__name__)
@@ -130,7 +130,7 @@ class _Trial:
         seen = set()
         for index, profile in enumerate(self.engine.profiles):
             for corner in ("opt", "min", "max"):
-                shapes = _corner(profile, corner)
+                shapes = at_corner(profile, corner)
                 if str(shapes) in seen:
                     continue
                 seen.add(str(shapes))
@@ -256,13 +256,6 @@ def _own_precision(model: Model) -> str:
     if any(node.op_type == "DequantizeLinear" for node in model.nodes):
         return "int8"
     return "fp16" if FLOAT16 in model.element_types.values() else "fp32"
-
-
-def _corner(profile: Profile, corner: str) -> Profile:
-    def pick(ranges: Any) -> Dict[str, Range]:
-        return {name: Range(*[getattr(r, corner)] * 3) for name, r in ranges.items()}
-
-    return Profile(pick(profile.shapes), pick(profile.values))
 
 
 def _size(call: _Call) -> int:

@@ -13,6 +13,7 @@ from typing import Any, List, NamedTuple, Optional
 import numpy as np
 
 from trtrun.cuda.device import Device, Stream
+from trtrun.helper_thread import HelperThread
 
 LARGE_BYTES = 1 << 20  # below this, waking a thread costs more than it saves
 _BYTES_FOR_ALL_CORES = 3 * 10**6  # below this, so does waking a second
@@ -63,7 +64,7 @@ class _Crew:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
         with contextlib.suppress(RuntimeError):  # no memory for a thread
             while self.size < min(cores, _MOST_CORES):
-                threading.Thread(target=self._help, name="trtrun-copy", daemon=True).start()
+                HelperThread(target=self._help, name="trtrun-copy", daemon=True).start()
                 self.size += 1
 
     def _help(self) -> None:

@@ -33,9 +33,9 @@ def write_fcn(weights: Weights, dtype: str = "float32") -> bytes:
     return graph.serialize({INPUT: _IMAGE}, {OUTPUT: ("batch", len(bias), "rows", "columns")})
 
 
-def random_weights(classes: int, width: int = 64, seed: int = 0) -> Dict[str, np.ndarray]:
+def random_weights(classes: int, width: int = 64) -> Dict[str, np.ndarray]:
     """Untrained weights whose activations stay well within float16. ResNet-18's `width` is 64."""
-    random = np.random.RandomState(seed)
+    random = np.random.RandomState(0)
     weights = {}
 
     def add(conv: str, norm: str, *shape: int) -> None:

@@ -5,6 +5,7 @@ from typing import Dict, List, Tuple
 
 import numpy as np
 
+from trtrun.building.planning import batch_axis
 from trtrun.errors import InputError, ShapeError
 from trtrun.profiles import format_shape
 from trtrun.runtime.core import Core
@@ -52,6 +53,15 @@ class Batcher:
                 raise InputError(
                     f"batch_wait= needs every input to vary in its first axis, but '{name}' is "
                     f"{format_shape(shape)}. Declare a larger batch with shapes= or max_batch=."
+                )
+        model = core.source.model
+        for info in model.inputs if model else ():
+            axis = model and batch_axis(model, info)
+            if axis:
+                raise InputError(
+                    f"batch_wait= joins calls along the first axis, but the model names axis "
+                    f"{axis} of '{info.name}' as its batch. Leave batch_wait= out, or export the "
+                    "model with its batch first."
                 )
         corners = [
             tuple(profile.shapes[name][corner] for name in signature.names)

@@ -235,13 +235,13 @@ class Context:
         """One run's milliseconds per layer. Use an Engine that is opened for this alone."""
         return self._execution.layer_times(self.stream)
 
-    def close(self) -> None:
+    def close(self, recycle: bool = False) -> None:
         self.key = None
         self._results = []
         try:
             self._drop_graph()
         finally:
-            self._execution.close()
+            self._execution.recycle() if recycle else self._execution.close()
             self.input_buffers.close()
             self.output_buffers.close()
 

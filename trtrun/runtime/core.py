@@ -12,6 +12,7 @@ from trtrun.backends.output_dims import over_profiles, unknown
 from trtrun.building.shape_grammar import format_spec
 from trtrun.building.source import Source
 from trtrun.errors import DeviceError, Error, InputError
+from trtrun.helper_thread import HelperThread
 from trtrun.profiles import Profile, Shape, TensorInfo
 from trtrun.runtime.context import Context, Setup
 from trtrun.runtime.dispatch import Dispatcher
@@ -137,9 +138,11 @@ class Core:
     def close(self) -> None:
         if self._pid != os.getpid():
             return
-        if any(pool.lane.holder == threading.get_ident() for pool in self.pools):
-            # A signal handler or the garbage collector, in the middle of this thread's own call.
-            threading.Thread(target=self.close, name="trtrun-close").start()
+        thread = threading.current_thread()
+        in_a_call = any(pool.lane.holder == thread.ident for pool in self.pools)
+        if in_a_call or isinstance(thread, HelperThread):
+            # A signal handler or the garbage collector, in the middle of work that close waits for.
+            threading.Thread(target=self.close, name="trtrun-close", daemon=False).start()
             return
         for finish in self.before_close:
             finish()

@@ -122,21 +122,26 @@ class Inventory:
                 return True
         return False
 
-    def evict(self, context: Context) -> None:
+    def displace(self, leaving: Sequence[Context]) -> None:
+        """Evict these for one new context, which may be made from the last of them."""
+        for context in leaving:
+            self.evict(context, recycle=context is leaving[-1])
+
+    def evict(self, context: Context, recycle: bool = False) -> None:
         record = self.history.get(context.key) if context.number is not None else None
         if record:
             record.back_off()
         self.evictions += 1
-        self.discard(context)
+        self.discard(context, recycle)
 
-    def discard(self, context: Context) -> None:
+    def discard(self, context: Context, recycle: bool = False) -> None:
         self._lane.settle()
         for table in (self.bound, self.spares):
             for key in [key for key, held in table.items() if held is context]:
                 del table[key]  # type: ignore[arg-type]
         if context in self.away:
             self.away.remove(context)
-        context.close()
+        context.close(recycle)
 
     def create(self, seat: Seat, key: Key, one_shape: bool = True) -> Context:
         """A context that is bound to `key`, has run once, and is within the limits."""

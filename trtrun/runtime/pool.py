@@ -130,7 +130,7 @@ class Pool:
         # Later calls would change a view that the user has kept, or be changed through it.
         is_seen = context.input_buffers.is_shared or context.output_buffers.is_shared
         if is_seen or context.key is None or context.key in self._bound:
-            self.inventory.discard(context)
+            self.inventory.discard(context, recycle=context.key not in self._bound)
         else:
             self.inventory.away.remove(context)
             self._admit(context)
@@ -185,8 +185,7 @@ class Pool:
         for leaving in _choices(inventory.earned()):
             seat = self._free_seat(key, leaving)
             if seat:
-                for context in leaving:
-                    inventory.evict(context)
+                inventory.displace(leaving)
                 context = inventory.create(seat, key)
                 self.traffic.context_bytes[key] = context.nbytes
                 return context
@@ -201,8 +200,7 @@ class Pool:
         if place is None:
             return None
         seat, leaving = place
-        for context in leaving:
-            self.inventory.evict(context)
+        self.inventory.displace(leaving)
         record.misses.clear()
         if not wait:
             self._preparation = Preparation(self._setup, seat, key)
@@ -318,7 +316,7 @@ class Pool:
         if self.closed:
             raise closed_error()
         while self.inventory.abandoned:
-            self.inventory.discard(self.inventory.abandoned.pop())
+            self.inventory.discard(self.inventory.abandoned.pop(), recycle=True)
 
 
 def _choices(idle: List[Context]) -> Iterator[List[Context]]:

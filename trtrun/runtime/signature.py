@@ -10,9 +10,8 @@ from trtrun.building.source import Source
 from trtrun.cuda.arrays import DeviceView, read_interface
 from trtrun.errors import InputError
 from trtrun.profiles import Profile, Shape, TensorInfo
+from trtrun.traffic import Key
 
-# Every input's shape, then each shape tensor's values.
-Key = Tuple[Shape, ...]
 Array = Union[np.ndarray, DeviceView]
 Value = TypeVar("Value")
 

@@ -78,7 +78,7 @@ class VideoFile:
     ) -> None:
         if codec is not None and codec not in CODECS:
             raise InputError(f"codec is {codec!r}, but it takes one of {', '.join(CODECS)}.")
-        self._path, self._rate, self._codec, self._bitrate = path, rate, codec, bitrate
+        self._path, self._rate, self._codec = path, rate, codec
         self._file_name = opencv.file_name(path)
         self._pipeline = None
         if board.is_jetson() and opencv.has_gstreamer():

@@ -18,7 +18,7 @@ class TensorRTContext(ExecutionContext):
         self._context = context
         self.needs_scratch = needs_scratch
         self._has_run = False
-        self.hand_back: Optional[Callable[[Any], None]] = None  # takes a sound context at close
+        self.hand_back: Optional[Callable[[Any], None]] = None  # takes a recycled context
 
     @abstractmethod
     def _set_input(self, name: str, shape: Shape, values: Optional[Shape]) -> bool: ...
@@ -85,10 +85,13 @@ class TensorRTContext(ExecutionContext):
         stream.synchronize()
         return list(times)
 
+    def recycle(self) -> None:
+        if self.hand_back and self._has_run:
+            self.hand_back(self._context)
+        self.close()
+
     def close(self) -> None:
-        hand_back, self.hand_back = self.hand_back, None
-        if hand_back and self._has_run:
-            hand_back(self._context)
+        self.hand_back = None
         with self._plan.device.quiet:
             self._context = None
 

@@ -46,6 +46,7 @@ class Library:
                 "On a Jetson, install JetPack 4.6 or newer."
             )
         self.is_rtx = hasattr(trt, "DynamicShapesKernelSpecializationStrategy")
+        self.compiles_kernels = self.is_rtx  # at run time, so that it builds without a GPU
         self.name = "TensorRT-RTX" if self.is_rtx else "TensorRT"
         self.has_name_api = hasattr(trt.IExecutionContext, "execute_async_v3")
         self.has_binding_api = hasattr(trt.IExecutionContext, "execute_async_v2")

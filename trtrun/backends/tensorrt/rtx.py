@@ -2,8 +2,7 @@
 
 import functools
 import logging
-import threading
-from typing import Any, List, Optional, Tuple
+from typing import Any, Dict, Optional, Tuple
 from weakref import WeakKeyDictionary
 
 from trtrun.backends.interface import ExecutionContext
@@ -11,6 +10,7 @@ from trtrun.backends.tensorrt.context import TensorRTContext
 from trtrun.backends.tensorrt.name_api import NamePlan
 from trtrun.cuda.common_stream import CommonStream
 from trtrun.cuda.device import Device, Stream
+from trtrun.cuda.usage import own_device_bytes
 
 _log = logging.getLogger(__name__)
 
@@ -34,8 +34,7 @@ class RtxPlan(NamePlan):
         strategies = trt.ExecutionContextAllocationStrategy
         kernels = trt.DynamicShapesKernelSpecializationStrategy
         self._configs = {}
-        self._idle: List[Tuple[Kind, Any]] = []
-        self._idle_lock = threading.RLock()
+        self._idle: Dict[Kind, Any] = {}  # one at most, as no pool counts it
         for needs_scratch in (False, True):
             for one_shape in (False, True):
                 config = self._configs[needs_scratch, one_shape] = self._new_config()
@@ -60,14 +59,9 @@ class RtxPlan(NamePlan):
     def create_context(
         self, profile: int, stream: Stream, share_scratch: bool, one_shape: bool
     ) -> ExecutionContext:
-        """Closed contexts are used again, as each new one leaks host memory and takes long."""
+        """A recycled context is used again, as each new one leaks host memory and takes long."""
         kind = (profile, share_scratch and self._can_attach, one_shape)
-        with self._idle_lock:
-            index = next((i for i, idle in enumerate(self._idle) if idle[0] == kind), None)
-            used = None if index is None else self._idle.pop(index)[1]
-            unwanted, self._idle = (self._idle, []) if used is None else ([], self._idle)
-        with self.device.quiet:
-            unwanted.clear()  # so that no more are alive than the pool has held at one time
+        used = self._swap_idle({}, wanted=kind)
         if used is None:
             context = super().create_context(profile, stream, share_scratch, one_shape)
         else:
@@ -84,14 +78,21 @@ class RtxPlan(NamePlan):
 
     def close(self) -> None:
         with self.device.quiet:
-            self._idle = []
+            self._idle = {}
         self._configs = {}
         self._cache = None
         super().close()
 
     def _keep(self, kind: Kind, context: Any) -> None:
-        with self._idle_lock:
-            self._idle.append((kind, context))
+        self._swap_idle({kind: context})
+
+    def _swap_idle(self, new: Dict[Kind, Any], wanted: Optional[Kind] = None) -> Any:
+        """Return the idle context if it is of the wanted kind, and otherwise free it."""
+        with self.device.quiet:
+            old, self._idle = self._idle, new
+            used = old.get(wanted) if wanted else None
+            old.clear()
+        return used
 
     def _new_config(self) -> Any:
         config = self.engine.create_runtime_config()
@@ -101,13 +102,12 @@ class RtxPlan(NamePlan):
 
     def _new_context(self, needs_scratch: bool, one_shape: bool) -> Any:
         config = self._configs[needs_scratch, one_shape]
-        if self.device in _first_context_bytes:
-            return self.engine.create_execution_context(config)
         # The driver keeps a closed context's memory for the next, so only the first shows it all.
-        before = self.device.used_memory()
+        # That one reading lasts, so it must be one that no other program can disturb.
+        before = None if self.device in _first_context_bytes else own_device_bytes()
         context = self.engine.create_execution_context(config)
-        if context is not None:
+        if context is not None and before is not None:
             own_scratch = 0 if needs_scratch else self.scratch_bytes()
-            taken = self.device.used_memory() - before - own_scratch
+            taken = (own_device_bytes() or 0) - before - own_scratch
             _first_context_bytes[self.device] = max(taken, 0)
         return context
