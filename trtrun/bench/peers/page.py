@@ -154,8 +154,10 @@ def _ratio_row(group: List[Claim]) -> List[str]:
     def figure(claim: Claim) -> str:
         if claim.ratio is None:
             return "-"
-        looks_met = claim.met is False and round(claim.ratio, 2) == claim.bound
-        return f"{claim.ratio:.{3 if looks_met else 2}f}x"
+        digits = 2
+        while claim.met is False and round(claim.ratio, digits) == claim.bound:  # it looks met
+            digits += 1
+        return f"{claim.ratio:.{digits}f}x"
 
     figures = [f"{name(claim)} {figure(claim)}" for claim in group]
     target = f"at {'least' if first.at_least else 'most'} {first.bound}x" if first.bound else ""
