@@ -1,12 +1,11 @@
 import hashlib
 import json
 import os
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
 
+from tests.video.conftest import server  # noqa: F401
 from trtrun.demo import hub, resnet, resnet_graph
 
 CLASSES = ["ant", "bee", "cat", "dog", "eel"]
@@ -23,24 +22,9 @@ def safetensors(weights):
     return len(text).to_bytes(8, "little") + text + data
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests.append((self.path, self.headers.get("Authorization")))
-        body = self.server.files[self.path]
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
-def mirror(monkeypatch, tmp_path):
+def mirror(server, monkeypatch, tmp_path):  # noqa: F811
     """A hub on loopback with a tiny ResNet-18, whose classes rank dog, bee, ant on any photo."""
-    server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.requests, server.files = [], {}
     server.weights = resnet_graph.random_weights(len(CLASSES), width=2)
     server.weights["fc.weight"] *= 1e-4
     server.weights["fc.bias"] = np.log([0.1, 0.25, 0.03, 0.6, 0.02]).astype(np.float32)
@@ -54,11 +38,7 @@ def mirror(monkeypatch, tmp_path):
         monkeypatch.setattr(resnet, constant, file)
     for variable in [name for name in os.environ if name.startswith("HF_")]:
         monkeypatch.delenv(variable)
-    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}/")
+    monkeypatch.setenv("HF_ENDPOINT", f"{server.url}/")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
     monkeypatch.setenv("TRTRUN_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+    return server

@@ -57,7 +57,8 @@ def test_the_token(mirror, monkeypatch, withheld, header):
     monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", withheld)
     monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1e30")
     hub.fetch(resnet.WEIGHTS)
-    assert mirror.requests == [(WEIGHTS_PATH, header)]
+    sent = [(path, headers.get("Authorization")) for path, headers in mirror.requests]
+    assert sent == [(WEIGHTS_PATH, header)]
 
 
 @pytest.mark.parametrize(
