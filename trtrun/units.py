@@ -1,8 +1,8 @@
-"""Amounts of memory, as people type and read them."""
+"""Counts and amounts of memory, as people type and read them."""
 
 import numbers
 import re
-from typing import Union
+from typing import Any, Union
 
 from trtrun.errors import InputError
 
@@ -10,6 +10,11 @@ MIB = 1 << 20
 GIB = 1 << 30
 
 _AMOUNT = re.compile(r"\s*(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])i?)?b?\s*", re.IGNORECASE)
+
+
+def check_count(value: Any, option: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise InputError(f"{option} is {value!r:.100}, but it takes a whole number from 1.")
 
 
 def parse_bytes(amount: Union[int, float, str], option: str) -> int:

@@ -1,6 +1,5 @@
 """`trtrun.build`: an ONNX model to a plan, ahead of time."""
 
-import numbers
 import os
 from typing import Any, Optional
 
@@ -14,6 +13,7 @@ from trtrun.building.plans import obtain_plan
 from trtrun.building.recipe import Recipe
 from trtrun.cuda.device import Device
 from trtrun.errors import DeviceError, InputError
+from trtrun.units import check_count
 
 
 def build(
@@ -32,8 +32,7 @@ def build(
     `Engine` with the same arguments finds it. The options are in docs/building.md.
     """
     settings = read_build_options(options)
-    if isinstance(streams, bool) or not isinstance(streams, numbers.Integral) or streams < 1:
-        raise InputError(f"streams is {streams!r:.100}, but it takes a whole number from 1.")
+    check_count(streams, "streams")
     onnx = read_model(model)
     chosen = planning.choose_profiles(onnx, shapes, profiles, max_batch)
     limits.check_memory(onnx.inputs, chosen)

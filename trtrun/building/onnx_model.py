@@ -78,6 +78,10 @@ class Model:
         self.late_outputs = frozenset(info.name for info in self.outputs if info.name in late)
         self.external_files = self._find_external_files()
 
+    @property
+    def is_quantized(self) -> bool:
+        return any(node.op_type == "DequantizeLinear" for node in self.nodes)
+
     def digest(self) -> str:
         """A hash of the model's content, with its external weights as they are now."""
         hasher = hashlib.sha256(self.data)

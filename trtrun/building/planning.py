@@ -23,6 +23,7 @@ from trtrun.profiles import (
     format_shape,
     read_shape,
 )
+from trtrun.units import check_count
 
 # Where contexts cannot share a profile: a spare, and two for shapes that recur.
 _COPIES_OF_A_RANGE = 3
@@ -168,8 +169,7 @@ def _batch_ranges(
     model: Model, inputs: Sequence[TensorInfo], chosen: Sequence[Profile], max_batch: Any
 ) -> List[Profile]:
     """For each exact profile, the same sizes at any batch up to `max_batch`."""
-    if isinstance(max_batch, bool) or not isinstance(max_batch, numbers.Integral) or max_batch < 1:
-        raise InputError(f"max_batch is {max_batch!r:.100}, but it takes a whole number from 1.")
+    check_count(max_batch, "max_batch")
     axes = {info.name: batch_axis(model, info) for info in inputs}
     if max_batch == 1:
         return []

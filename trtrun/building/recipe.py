@@ -149,7 +149,7 @@ def _check_int8(model: Model, options: BuildOptions) -> None:
     if options.precision != "int8":
         return
     library = tensorrt_library.load()
-    if any(node.op_type == "DequantizeLinear" for node in model.nodes):
+    if model.is_quantized:
         if options.calibration is not None:
             raise InputError(
                 f"{model.label} is already quantized, and TensorRT uses the scales in it. "

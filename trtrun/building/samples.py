@@ -4,7 +4,7 @@ import os
 import zipfile
 import zlib
 from collections import abc
-from typing import Any, Dict, Sequence
+from typing import AbstractSet, Any, Dict, Sequence
 
 import numpy as np
 
@@ -39,6 +39,11 @@ def name_arrays(sample: Any, inputs: Sequence[TensorInfo], what: str) -> Dict[st
         came = f"names {list(sample)}" if isinstance(sample, abc.Mapping) else "has no names"
         raise InputError(f"{what} {came}, but it needs an array for each of {names}, by name.")
     return {info.name: _convert(sample[info.name], info, what) for info in inputs}
+
+
+def shapes_entry(arrays: Dict[str, np.ndarray], shape_inputs: AbstractSet[str]) -> Dict[str, Any]:
+    """The entry of `shapes=` that serves a call with these arrays."""
+    return {name: array if name in shape_inputs else array.shape for name, array in arrays.items()}
 
 
 def _convert(value: Any, info: TensorInfo, what: str) -> np.ndarray:

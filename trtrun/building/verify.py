@@ -253,7 +253,7 @@ class _Trial:
 
 def _own_precision(model: Model) -> str:
     """What the file itself computes in. TensorRT keeps to it, and ONNX Runtime often widens it."""
-    if any(node.op_type == "DequantizeLinear" for node in model.nodes):
+    if model.is_quantized:
         return "int8"
     return "fp16" if FLOAT16 in model.element_types.values() else "fp32"
 

@@ -5,6 +5,7 @@ import logging
 import re
 from typing import Any, Dict, Optional
 
+from trtrun.backends.selection import BACKENDS
 from trtrun.building.onnx_model import read_if_onnx
 from trtrun.building.options import PRECISIONS
 from trtrun.cli.output import as_typed
@@ -91,7 +92,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     """The options of `Engine`, but for those of its queue: a command makes one call at a time."""
     add_build_flags(parser)
     add = parser.add_argument_group("running").add_argument
-    add("--backend", choices=("auto", "tensorrt", "cpu"), help="what runs the model (auto)")
+    add("--backend", choices=BACKENDS, help="what runs the model (auto)")
     add("--max-contexts", type=int, metavar="N", help="keep at most N execution contexts")
     add("--memory-limit", metavar="SIZE", help="keep the contexts within SIZE, such as 512MiB")
     add("--memory", choices=("auto", "mapped", "device"), help="where the buffers live (auto)")

@@ -11,7 +11,7 @@ import numpy as np
 
 from trtrun import files
 from trtrun.building.onnx_model import read_if_onnx
-from trtrun.building.samples import load_sample, name_arrays
+from trtrun.building.samples import load_sample, name_arrays, shapes_entry
 from trtrun.cli import model_flags, output
 from trtrun.engine import Engine
 from trtrun.errors import InputError
@@ -60,8 +60,7 @@ def run(args: argparse.Namespace) -> int:
         _check_outputs(targets, [info.name for info in model.outputs])
         named = name_arrays(arrays, model.inputs, " and ".join(words))
         if "shapes" not in options and "profiles" not in options:
-            entry = {n: a if n in model.shape_inputs else a.shape for n, a in named.items()}
-            options["shapes"] = [entry]
+            options["shapes"] = [shapes_entry(named, model.shape_inputs)]
     del model  # a build needs the memory
     with Engine(path, **options) as engine:
         results = engine.infer(arrays)  # as they came, so that Engine's rules for types hold

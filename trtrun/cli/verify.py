@@ -4,7 +4,7 @@ import argparse
 from typing import Any, Dict, List
 
 from trtrun.building.onnx_model import read_if_onnx
-from trtrun.building.samples import name_arrays
+from trtrun.building.samples import name_arrays, shapes_entry
 from trtrun.building.source import read_plan
 from trtrun.building.verify import verify
 from trtrun.cli import model_flags, output
@@ -76,5 +76,4 @@ def _shapes_of_inputs(source: str, paths: List[str]) -> Dict[str, Any]:
     if model is None:
         return {}
     calls = (name_arrays(path, model.inputs, path) for path in paths)
-    shapes = [{n: a if n in model.shape_inputs else a.shape for n, a in c.items()} for c in calls]
-    return {"shapes": shapes}
+    return {"shapes": [shapes_entry(call, model.shape_inputs) for call in calls]}

@@ -43,13 +43,9 @@ def wait_for_producer(view: DeviceView, stream: Stream) -> None:
 
     torch and jetson-utils name no stream, and work on the default one.
     """
-    wait_for_stream(view.stream or libcuda.LEGACY_STREAM, stream)
-
-
-def wait_for_stream(producer: int, stream: Stream) -> None:
     event = libcuda.Event(timing=False)
     try:
-        event.record(producer)
+        event.record(view.stream or libcuda.LEGACY_STREAM)
         event.hold_back(stream.handle)
     finally:
         event.close()

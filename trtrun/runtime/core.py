@@ -67,7 +67,7 @@ class Core:
 
         exact = [profile for profile in dispatcher.profiles if profile.is_exact]
         keys = [signature.key_of(profile) for profile in (*source.common, *exact)]
-        declared = sorted(set(keys), key=keys.index)
+        declared = list(dict.fromkeys(keys))
         streams = self._usable_streams(options.streams)
         limits = self._limits(options, len(declared), streams)
         numbers = itertools.count()

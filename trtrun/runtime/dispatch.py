@@ -18,7 +18,7 @@ class Dispatcher:
     def __init__(
         self, signature: Signature, profiles: Sequence[Profile], declared: Sequence[TensorInfo]
     ) -> None:
-        self.profiles = tuple(sorted(set(profiles), key=profiles.index))
+        self.profiles = tuple(dict.fromkeys(profiles))
         self.copies = [[i for i, p in enumerate(profiles) if p == one] for one in self.profiles]
         self._signature = signature
         self._model_shapes = {info.name: info.shape for info in declared}
@@ -103,8 +103,7 @@ def _ranges(name: str, tables: Sequence[Mapping[str, Range]]) -> List[Range]:
 
 
 def _either(choices: Sequence[object]) -> str:
-    texts = [str(choice) for choice in choices]
-    texts = sorted(set(texts), key=texts.index)
+    texts = list(dict.fromkeys(map(str, choices)))
     if len(texts) > _RANGES_SHOWN:
         texts[_RANGES_SHOWN:] = [f"{len(texts) - _RANGES_SHOWN} more"]
     return " or ".join(texts)

@@ -4,6 +4,7 @@ from typing import Callable, List, Optional, Tuple
 
 import numpy as np
 
+from trtrun.building.overflow import peak
 from trtrun.cuda.device import Device, Stream
 from trtrun.cuda.libcuda import Graph
 from trtrun.errors import Error
@@ -52,7 +53,4 @@ def _agree(replayed: np.ndarray, expected: np.ndarray) -> bool:
         return True
     if expected.dtype.kind != "f":
         return False
-    scale = (
-        float(np.abs(expected[np.isfinite(expected)]).max()) if np.isfinite(expected).any() else 0
-    )
-    return bool(np.allclose(replayed, expected, 0, _ROUNDING * scale, equal_nan=True))
+    return bool(np.allclose(replayed, expected, 0, _ROUNDING * peak(expected), equal_nan=True))

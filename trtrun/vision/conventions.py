@@ -76,7 +76,7 @@ def choose_preprocessing(
         next((source for source, values in sources if name in values), LAST_RESORT)
         for name in ("mean", "std")
     ]
-    origin = " and ".join(sorted(set(origins), key=origins.index))
+    origin = " and ".join(dict.fromkeys(origins))
     _check_scale(mean, std, dtype)
     if origins.count(LAST_RESORT) == 1:
         name, used, raw = ("mean", mean, 0) if origins[0] == LAST_RESORT else ("std", std, 1)

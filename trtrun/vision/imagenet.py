@@ -1,14 +1,15 @@
 """Image classification."""
 
 import logging
-import numbers
 from typing import Any, NamedTuple, Optional, Sequence
 
 import numpy as np
 
 from trtrun.errors import InputError, ModelError
 from trtrun.profiles import TensorInfo, volume
+from trtrun.units import check_count
 from trtrun.vision import classes, conventions, drawing, options
+from trtrun.vision.candidates import sigmoid
 from trtrun.vision.frames import read_frame
 from trtrun.vision.network import Network, Outputs, check_finite, describe
 from trtrun.vision.preprocessing import Placement
@@ -66,8 +67,7 @@ class ImageNet(Network):
 
     def classify(self, image: Any, top: int = 5, *, pixel_format: Optional[str] = None) -> Any:
         """The `top` likeliest classes as `Prediction`s, best first. For a list, a list of those."""
-        if isinstance(top, bool) or not isinstance(top, numbers.Integral) or int(top) < 1:
-            raise InputError(f"top is {top!r}, but it takes a whole number from 1.")
+        check_count(top, "top")
         scores, is_list = self._run(image, pixel_format)
         results = [
             [
@@ -120,7 +120,7 @@ class ImageNet(Network):
         if not softmax:
             return scores
         if len(scores) == 1:  # a lone logit stands against a class of logit 0
-            return 0.5 + 0.5 * np.tanh(scores / 2)
+            return sigmoid(scores)
         powers = np.exp(scores - scores.max())
         check_finite(powers)
         return powers / powers.sum()

@@ -11,10 +11,6 @@ from trtrun.profiles import Shape
 
 
 class BindingPlan(TensorRTPlan):
-    def binding(self, name: str, profile: int) -> int:
-        row_length = self.engine.num_bindings // self.profile_count
-        return profile * row_length + self.engine.get_binding_index(name)
-
     def _read_tensors(self) -> List[Tensor]:
         engine = self.engine
         tensors = []

@@ -49,9 +49,7 @@ class NamePlan(TensorRTPlan):
         engine = self.engine
         if self.library.has_binding_api:
             with no_deprecation_warnings():
-                row_start = profile * (engine.num_bindings // self.profile_count)
-                binding = row_start + engine.get_binding_index(tensor.name)
-                return engine.get_profile_shape_input(profile, binding)
+                return engine.get_profile_shape_input(profile, self.binding(tensor.name, profile))
         try:
             return engine.get_tensor_profile_values(profile, tensor.name)
         except TypeError:  # the order that its keyword labels have always promised

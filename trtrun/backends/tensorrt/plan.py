@@ -79,6 +79,11 @@ class TensorRTPlan(Plan):
     @abstractmethod
     def _wrap(self, context: Any, profile: int, needs_scratch: bool) -> ExecutionContext: ...
 
+    def binding(self, name: str, profile: int) -> int:
+        """A tensor's index in the binding API, where each profile has a row of its own."""
+        row_length = self.engine.num_bindings // self.profile_count
+        return profile * row_length + self.engine.get_binding_index(name)
+
     def scratch_bytes(self) -> int:
         size = getattr(self.engine, "device_memory_size_v2", None)
         return self.engine.device_memory_size if size is None else size

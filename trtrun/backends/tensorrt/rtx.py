@@ -61,7 +61,9 @@ class RtxPlan(NamePlan):
     ) -> ExecutionContext:
         """A recycled context is used again, as each new one leaks host memory and takes long."""
         kind = (profile, share_scratch and self._can_attach, one_shape)
-        used = self._swap_idle({}, wanted=kind)
+        with self.device.quiet:
+            used = self._idle.pop(kind, None)
+            self._idle.clear()
         if used is None:
             context = super().create_context(profile, stream, share_scratch, one_shape)
         else:
@@ -84,15 +86,8 @@ class RtxPlan(NamePlan):
         super().close()
 
     def _keep(self, kind: Kind, context: Any) -> None:
-        self._swap_idle({kind: context})
-
-    def _swap_idle(self, new: Dict[Kind, Any], wanted: Optional[Kind] = None) -> Any:
-        """Return the idle context if it is of the wanted kind, and otherwise free it."""
         with self.device.quiet:
-            old, self._idle = self._idle, new
-            used = old.get(wanted) if wanted else None
-            old.clear()
-        return used
+            self._idle = {kind: context}
 
     def _new_config(self) -> Any:
         config = self.engine.create_runtime_config()

@@ -5,7 +5,7 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
-from trtrun.bench import stages, timing
+from trtrun.bench import feeds, stages, timing
 from trtrun.bench.peers.heat import Job
 from trtrun.bench.reference import Reference, blotches
 from trtrun.demo import resnet_graph
@@ -25,8 +25,7 @@ class Workload(NamedTuple):
 
     def span(self) -> Profile:
         """The one range that holds every shape."""
-        low, high = (tuple(map(pick, zip(*self.shapes))) for pick in (min, max))
-        return Profile({self.input: (low, self.shapes[0], high)})
+        return feeds.span([exact_profile({self.input: shape}) for shape in self.shapes])
 
     def rounds(self) -> List[List[np.ndarray]]:
         random = np.random.RandomState(0)
@@ -87,8 +86,8 @@ def split_call(job: Job, workload: Workload, engine: Engine) -> Dict[str, float]
     splits = []
     with timing.pinned(job.cores):
         for x in workload.rounds()[0]:
-            feeds = {exact_profile({workload.input: x.shape}): {workload.input: x}}
-            splits.append(stages.time_stages(engine, feeds, 2 if job.quick else 50))
+            by_shape = {exact_profile({workload.input: x.shape}): {workload.input: x}}
+            splits.append(stages.time_stages(engine, by_shape, 2 if job.quick else 50))
     return dict(zip(stages.Stages._fields, (np.mean(splits, axis=0) * 1e3).tolist()))
 
 
