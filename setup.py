@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
 
 INIT = (Path(__file__).resolve().parent / "trtrun" / "__init__.py").read_text(encoding="utf-8")
 
@@ -14,6 +14,15 @@ ONNX = ['onnx<1.12; python_version<"3.7"', 'onnx; python_version>="3.7"']
 OPENCV = ['opencv-python<4.7; python_version<"3.7"', 'opencv-python; python_version>="3.7"']
 TEST = [*ONNX, "onnxruntime", "pytest", "pytest-timeout", 'matplotlib; python_version>="3.7"']
 KERNELS = ["kernels/*.cu", "kernels/*.cuh", "kernels/prebuilt/*.fatbin"]
+# Optional: without a C compiler or Python's headers, NumPy does the copying.
+COPIER = Extension(
+    "trtrun.cuda._copier",
+    [f"trtrun/cuda/copier/{name}.c" for name in ("module", "crew", "gather")],
+    depends=["trtrun/cuda/copier/copier.h"],
+    extra_compile_args=["-std=gnu11", "-O2", "-pthread"],
+    extra_link_args=["-pthread"],
+    optional=True,
+)
 
 setup(
     name="trtrun",
@@ -23,7 +32,8 @@ setup(
     license="MIT",
     python_requires=">=3.6",
     packages=find_packages(include=["trtrun", "trtrun.*"]),
-    package_data={"trtrun": ["py.typed"], "trtrun.vision": KERNELS},
+    package_data={"trtrun": ["py.typed"], "trtrun.cuda": ["copier/*"], "trtrun.vision": KERNELS},
+    ext_modules=[COPIER],
     zip_safe=False,
     entry_points={"console_scripts": ["trtrun = trtrun.cli.main:main"]},
     install_requires=[

@@ -7,7 +7,7 @@ import pytest
 from tests.conftest import ROOT
 
 LAYERS = [
-    ["errors", "units", "profiles", "board", "files", "downloads", "helper_thread"],
+    ["errors", "units", "profiles", "board", "files", "downloads"],
     ["cuda"],
     ["backends"],
     ["building"],

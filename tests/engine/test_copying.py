@@ -1,74 +1,142 @@
 import contextlib
 import itertools
 import os
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import trtrun
+from tests.engine.common import serve
 from trtrun.cuda import copying, open_gpu
-from trtrun.cuda.host import HostDevice
-from trtrun.errors import DeviceError
+
+needs_copier = pytest.mark.skipif(not copying.copier, reason="needs the compiled copier")
+LARGE = (1, 1, 700, 900)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def four_cores():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(os, "sched_getaffinity", lambda pid: range(4))
-        patch.setattr(copying, "_crew", None)
-        yield
+@pytest.fixture(autouse=True)
+def four_cores(monkeypatch):
+    monkeypatch.setattr(copying, "_helpers", lambda: 3)
 
 
-@pytest.mark.parametrize("shape", [(1, 3, 513, 513), (1, 1, 1, 700001), (541, 961, 3), (2, 3)])
-def test_every_element_arrives(shape):
-    def copy(seed):
-        data = np.random.RandomState(seed).rand(*shape).astype(np.float32)
-        for source in (data, np.asfortranarray(data), data[..., ::-1]):
-            target = np.full(shape, np.nan, np.float32)
-            copying.copy_into(target, source)
-            assert np.array_equal(target, source)
-
-    copy(0)
-    with ThreadPoolExecutor(3) as threads:
-        list(threads.map(copy, range(3)))
+@pytest.fixture(params=[pytest.param("compiled", marks=needs_copier), "numpy"])
+def either_way(request, monkeypatch):
+    if request.param == "numpy":
+        monkeypatch.setattr(copying, "copier", None)
 
 
-@pytest.mark.parametrize("shape", [(1, 3, 513, 513), (2, 600000), (1080, 1920, 3), (5, 3)])
-def test_every_element_reaches_the_device(backend, on_gpu, shape):
-    device, data = open_gpu(), np.random.RandomState(0).rand(*shape).astype(np.float32)
-    rows = np.arange(len(data))[::-2]
+def noise(shape, dtype=np.uint8, seed=0):
+    nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.frombuffer(np.random.RandomState(seed).bytes(nbytes), dtype).reshape(shape)
+
+
+def assert_copied(source, rows=None, offset=64):
+    """Into the middle of a block, so that a byte too many shows too."""
+    expected = source if rows is None else source[rows]
+    block = np.full(expected.nbytes + offset + 64, 7, np.uint8)
+    target = block[offset:-64].view(source.dtype).reshape(expected.shape)
+    copying.copy_into(target, source, rows=rows)
+    assert block.tobytes() == b"\7" * offset + expected.tobytes() + b"\7" * 64
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "i8", "c16"])
+def test_every_layout_arrives(either_way, dtype):
+    image = noise((301, 421, 4), dtype)
+    rows = np.array([5, 5, 0, *range(298, 0, -2)])
+    crops = [image, image[1:, 3:], image[::-1], image[:, ::2], image[..., :3], image[..., ::-1]]
+    repeated = np.broadcast_to(image[:1], image.shape)
+    for source in [*crops, repeated, np.asfortranarray(image)]:
+        assert_copied(source)
+        assert_copied(source, rows)
+        assert_copied(source[None].transpose(0, 3, 1, 2))
+
+
+@needs_copier
+def test_random_views_arrive(monkeypatch):
+    monkeypatch.setattr(copying, "_SMALL_BYTES", 1)
+    monkeypatch.setattr(copying, "LARGE_BYTES", 1)
+    dice = np.random.RandomState(0)
+    for _ in range(300):
+        rank = dice.randint(1, 6)
+        shape = [dice.choice([1, 3, dice.randint(1, 4e5 ** (1 / rank))]) for _ in range(rank)]
+        source = noise(shape, dice.choice(["u1", "f2", "f4", "i8"]))
+        source = source[tuple(slice(None, None, dice.choice([1, 1, 1, -1, 2])) for _ in shape)]
+        source = source.transpose(dice.permutation(rank)) if dice.rand() < 0.3 else source
+        rows = dice.randint(0, len(source), dice.randint(1, 9)) if dice.rand() < 0.3 else None
+        assert_copied(source, rows, offset=dice.randint(64))
+
+
+@needs_copier
+def test_a_copy_of_more_than_a_thousand_chunks_arrives():
+    assert_copied(noise((33 << 20) + 5), offset=3)
+
+
+@needs_copier
+def test_callers_on_several_threads_get_their_own_bytes():
+    sources = [noise((3, 513, 513), seed=seed) for seed in range(4)]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(assert_copied, sources * 25))
+
+
+@needs_copier
+def test_a_forked_child_starts_helpers_of_its_own():
+    source = noise(1 << 20)
+    assert_copied(source)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # about the helpers
+        child = os.fork()
+    if not child:
+        try:
+            assert_copied(source)
+            os._exit(len(os.listdir("/proc/self/task")))
+        finally:
+            os._exit(99)
+    assert os.WEXITSTATUS(os.waitpid(child, 0)[1]) == 4
+
+
+@needs_copier
+@pytest.mark.parametrize(
+    "source, rows, fault",
+    [
+        (noise((4, 1 << 15)), None, "differ in shape"),
+        (noise(1 << 17), None, "differ in rank"),
+        (noise((4, 1 << 16)), np.array([0, 4]), "outside the source"),
+        (noise((4, 1 << 16)), np.array([-1, 0]), "outside the source"),
+        (noise((4, 1 << 16)), np.array([0]), "for each"),
+        (noise((4, 1 << 16)), np.array([0, 1], np.int16), "for each"),
+    ],
+)
+def test_nothing_outside_the_source_is_read(source, rows, fault):
+    with pytest.raises(ValueError, match=fault):
+        copying.copy_into(np.empty((2, 1 << 16), np.uint8), source, rows=rows)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 513, 513), (1080, 1920), (5, 3)])
+def test_every_element_reaches_the_device(backend, on_gpu, either_way, shape):
+    device, data = open_gpu(), noise(shape, np.int32)
+    rows = np.arange(len(data))[::-2].copy()
     with device.active(), contextlib.ExitStack() as stack:
         stream = stack.enter_context(contextlib.closing(device.create_stream()))
         pinned, memory = device.allocate_host(data.nbytes), device.allocate(data.nbytes)
         stack.callback(pinned.release)
         stack.callback(memory.release)
-        upload = copying.Upload(device, stream, memory.address)
+        upload = copying.Upload(stream, memory.address)
         for source, wanted in itertools.product((data, data[..., ::-1]), (None, rows)):
             expected = source if wanted is None else source[wanted]
-            target = pinned.array[: expected.nbytes].view(np.float32).reshape(expected.shape)
+            target = pinned.array[: expected.nbytes].view(np.int32).reshape(expected.shape)
             copying.copy_into(target, source, upload, wanted)
-            arrived = np.empty(expected.size, np.float32)
+            arrived = np.empty(expected.size, np.int32)
             stream.download(arrived, memory.address)
             stream.synchronize()
             assert np.array_equal(arrived, expected.ravel())
 
 
-def test_a_piece_that_fails_raises_in_the_caller():
-    class Refusing:
-        def upload(self, address, array):
-            if address or array.size == source.size:
-                raise DeviceError("refused")
-
-    source = np.arange(1 << 20)
-    for _ in range(2):  # the first may follow another thread's copy, and so not be shared
-        with pytest.raises(DeviceError, match="refused"):
-            copying.copy_into(source * 0, source, copying.Upload(HostDevice(), Refusing(), 0))
-
-
-def test_the_caller_copies_what_no_helper_comes_for(monkeypatch):
-    monkeypatch.setattr(copying._Crew, "_help", lambda self: None)
-    monkeypatch.setattr(copying, "_crew", None)
-    source = np.arange(1 << 20)
-    target = np.zeros_like(source)
-    copying.copy_into(target, source)
-    assert np.array_equal(target, source)
+def test_an_upload_that_fails_raises_in_the_caller(standin, either_way, conv, fresh):
+    with trtrun.Engine(conv, shapes=[LARGE], memory="device") as engine:
+        engine.warmup()
+        standin.fail("upload")
+        with pytest.raises(trtrun.DeviceError, match="cuMemcpyHtoDAsync"):
+            engine.infer(fresh(LARGE))
+        serve(engine, conv, fresh, [LARGE])
+    assert not any(standin.live().values())

@@ -108,6 +108,7 @@ def make_libcuda(standin):
     add("cuGetErrorName", "ip", error_text(0))
     add("cuGetErrorString", "ip", error_text(1))
     add("cuMemcpyDtoH_v2", "ppz", lambda host, device, size: gpu.download(host, device, size, 0))
+    add("cuMemcpyHtoDAsync_v2", "ppzp", gpu.upload)
     add("cuStreamCreate", "pi", lambda out, flags: store(out, streams.create(flags)))
     add("cuStreamDestroy_v2", "p", streams.destroy)
     add("cuStreamSynchronize", "p", streams.synchronize)

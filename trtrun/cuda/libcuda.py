@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
-from typing import Any, Callable
+from typing import Any, Callable, Optional
 
 from trtrun.errors import DeviceError, OutOfMemoryError
 
@@ -37,6 +37,12 @@ def function(symbol: str, *argtypes: Any) -> Callable[..., None]:
             raise failure(symbol, code)
 
     return checked
+
+
+@functools.lru_cache(maxsize=None)
+def address(symbol: str) -> Optional[int]:
+    """For C code to call."""
+    return ctypes.cast(getattr(_library(), symbol), c_void_p).value
 
 
 def failure(symbol: str, code: int) -> DeviceError:

@@ -8,6 +8,7 @@ from typing import Dict, List, NamedTuple, Optional, Tuple
 import numpy as np
 
 from trtrun import __version__, board, files
+from trtrun.cuda import copying
 from trtrun.doctor import probes
 from trtrun.doctor.isolation import Outcome
 from trtrun.units import format_bytes
@@ -55,6 +56,7 @@ class Machine(NamedTuple):
             "Board": str(self.jetson or "not a Jetson"),
             "Python": f"{platform.python_version()} ({sys.executable})",
             "NumPy": self.numpy,
+            "Host copies": copying.describe(),
             "Memory": f"{format_bytes(self.available_memory)} available of "
             f"{format_bytes(self.total_memory)}",
             "Swap": f"{format_bytes(self.disk_swap)} on disk, {format_bytes(zram)} in zram",

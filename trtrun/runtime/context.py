@@ -193,7 +193,7 @@ class Context:
             elif buffers.mapped:
                 copy_into(target, array)
             else:
-                copy_into(target, array, Upload(self._setup.plan.device, self.stream, address))
+                copy_into(target, array, Upload(self.stream, address))
 
     def stage(self, arrays: Sequence[np.ndarray]) -> None:
         for target, array in zip(self.input_buffers.arrays, arrays):

@@ -12,7 +12,6 @@ from trtrun.backends.output_dims import over_profiles, unknown
 from trtrun.building.shape_grammar import format_spec
 from trtrun.building.source import Source
 from trtrun.errors import DeviceError, Error, InputError
-from trtrun.helper_thread import HelperThread
 from trtrun.profiles import Profile, Shape, TensorInfo
 from trtrun.runtime.context import Context, Setup
 from trtrun.runtime.dispatch import Dispatcher
@@ -21,6 +20,7 @@ from trtrun.runtime.lane import Lane
 from trtrun.runtime.options import RunOptions
 from trtrun.runtime.overheads import Overheads
 from trtrun.runtime.pool import Pool, closed_error
+from trtrun.runtime.preparation import Preparation
 from trtrun.runtime.signature import Key, Signature
 
 _log = logging.getLogger(__name__)
@@ -140,7 +140,7 @@ class Core:
             return
         thread = threading.current_thread()
         in_a_call = any(pool.lane.holder == thread.ident for pool in self.pools)
-        if in_a_call or isinstance(thread, HelperThread):
+        if in_a_call or isinstance(thread, Preparation):
             # A signal handler or the garbage collector, in the middle of work that close waits for.
             threading.Thread(target=self.close, name="trtrun-close", daemon=False).start()
             return

@@ -1,15 +1,15 @@
 """Binding a context on another thread, where that means seconds of compiling kernels."""
 
+import threading
 from typing import Optional
 
 from trtrun.cuda.device import Memory, Stream
 from trtrun.errors import DeviceError
-from trtrun.helper_thread import HelperThread
 from trtrun.runtime.context import Context, Seat, Setup
 from trtrun.runtime.signature import Key
 
 
-class Preparation(HelperThread):
+class Preparation(threading.Thread):
     """It has its own scratch block, because calls go on using the shared one."""
 
     def __init__(self, setup: Setup, seat: Seat, key: Key) -> None:

@@ -143,7 +143,7 @@ class Workspace:
             address, upload = pinned.address + offset, None
         else:
             address = self.banks[0].device.reserve(total).address + offset
-            upload = Upload(self.path.device, self.stream, address)
+            upload = Upload(self.stream, address)
         copy_into(staged, array, upload, rows)
         return DevicePixels(address, shape, packed_strides(shape), order)
 

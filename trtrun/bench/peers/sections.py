@@ -19,7 +19,7 @@ from trtrun.bench.peers import dispatch, scenarios
 from trtrun.bench.peers.heat import Job, Result
 from trtrun.bench.peers.workloads import WORKLOADS
 from trtrun.bench.processes import Worker
-from trtrun.cuda import open_gpu
+from trtrun.cuda import copying, open_gpu
 from trtrun.cuda.host import HostDevice
 from trtrun.errors import Error
 
@@ -55,6 +55,7 @@ def describe_machine() -> Dict[str, str]:
     with contextlib.suppress(ImportError):
         machine["Polygraphy"] = importlib.import_module("polygraphy").__version__
     machine["CPU"] = f"{len(split_cores()[0])} cores of {HostDevice().info.name}"
+    machine["host copies"] = copying.describe()
     return machine
 
 
