@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 import trtrun
-from tests.engine.common import serve
+from tests.engine.common import LARGE, serve
 from trtrun.cuda import copying, open_gpu
 
 needs_copier = pytest.mark.skipif(not copying.copier, reason="needs the compiled copier")
-LARGE = (1, 1, 700, 900)
 
 
 @pytest.fixture(autouse=True)

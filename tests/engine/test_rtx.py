@@ -9,8 +9,9 @@ import trtrun
 from tests.engine.common import RANGE, A, B, C, D, bound, row, serve
 from tests.models import assert_matches
 from tests.vision.helpers import RAW, brightest, stripes
-from trtrun.backends.tensorrt.rtx import RtxPlan
+from trtrun.backends.tensorrt import library
 from trtrun.cuda.device import Device
+from trtrun.engine import source_of
 from trtrun.runtime.preparation import Preparation
 from trtrun.units import MIB
 from trtrun.vision import SegNet
@@ -58,10 +59,18 @@ def test_an_evicted_context_serves_the_next_shape(use_standin, conv, fresh):
     assert not any(standin.live().values())
 
 
-def test_a_spare_is_renewed_after_many_rebinds(use_standin, conv, fresh, monkeypatch):
+@pytest.mark.parametrize("layers, rebinds", [(6, 4096), (60, 546), (900, 128)])
+def test_a_deeper_networks_spare_is_renewed_sooner(use_standin, conv, monkeypatch, layers, rebinds):
+    use_standin("rtx")
+    monkeypatch.setattr(library.load().trt.ICudaEngine, "num_layers", layers)
+    with trtrun.Engine(conv, profiles=[RANGE]) as engine:
+        assert source_of(engine).plan.most_rebinds == rebinds
+
+
+def test_a_spare_is_renewed_after_many_rebinds(use_standin, conv, fresh):
     standin = use_standin("rtx")
-    monkeypatch.setattr(RtxPlan, "most_rebinds", 3)
     with trtrun.Engine(conv, profiles=[RANGE], max_contexts=1) as engine:
+        source_of(engine).plan.most_rebinds = 3
         creations = standin.fail("create_context", nth=10)
         serve(engine, conv, fresh, [A, B] * 4)
         assert (creations.remaining, standin.live()["contexts"]) == (10 - 3, 1)

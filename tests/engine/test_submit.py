@@ -10,7 +10,7 @@ import pytest
 
 import trtrun
 from tests import models
-from tests.engine.common import ODD, RANGE, A, B, serve
+from tests.engine.common import LARGE, ODD, RANGE, A, B, serve
 from tests.models import assert_matches
 
 ONE, FOUR = (1, 1, 8, 16), (4, 1, 8, 16)
@@ -49,6 +49,41 @@ def test_the_array_is_free_as_soon_as_submit_returns(open_engine, conv, fresh, m
     engine.close()
     for x, future in calls:
         assert_matches(future.result(timeout=0), conv, x)
+
+
+@pytest.mark.parametrize("memory_limit", [None, "1GiB"])
+def test_a_large_input_is_uploaded_while_it_waits(standin, conv, fresh, memory_limit):
+    frames = [fresh(LARGE), fresh(A), fresh(LARGE), fresh(LARGE)]
+    options = {"shapes": [A, LARGE], "memory": "device", "memory_limit": memory_limit}
+    with trtrun.Engine(conv, **options) as engine, worker_held(engine, fresh(A)):
+        uploads = standin.fail("upload", nth=100)
+        futures = [engine.submit(x) for x in frames[:3]]
+        futures.append(engine.submit(standin.device_array(frames[3])))
+        assert (uploads.remaining < 100) == (memory_limit is None)
+    for x, future in zip(frames, futures):
+        assert_matches(future.result(timeout=0), conv, x)
+
+
+def test_large_inputs_from_several_threads(open_engine, conv, fresh):
+    engine = open_engine(shapes=[LARGE, A], memory="device", streams=2)
+    frames = [fresh(shape) for shape in [LARGE, LARGE, A] * 4]
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        for x, future in zip(frames, threads.map(engine.submit, frames)):
+            assert_matches(future.result(), conv, x)
+
+
+@pytest.mark.parametrize("interrupt", [False, True], ids=["failure", "ctrl-c"])
+@pytest.mark.parametrize("point", ["allocate", "allocate_host", "upload", "synchronize"])
+def test_an_early_upload_that_fails_leaks_nothing(standin, conv, fresh, point, interrupt):
+    x = fresh(LARGE)
+    with trtrun.Engine(conv, shapes=[LARGE], memory="device") as engine:
+        engine.warmup()
+        failure = standin.fail(point, 1, KeyboardInterrupt() if interrupt else None)
+        with contextlib.suppress(KeyboardInterrupt if interrupt else trtrun.DeviceError):
+            assert_matches(engine.submit(x).result(), conv, x)
+        assert failure.fired
+        assert_matches(engine.submit(x).result(), conv, x)
+    assert not any(standin.live().values())
 
 
 def test_asyncio_can_await_it(open_engine, conv, fresh):

@@ -59,7 +59,7 @@ class Scheduler:
         self.batched_traffic = Traffic(signature.names, signature.shape_inputs)
         self._core = core
         self._options = options
-        self._staging = Staging(core.setup)
+        self._staging = Staging(core.setup, may_use_device=options.memory_limit is None)
         self._batcher = None if options.batch_wait is None else Batcher(core, options.queue_size)
         self._queue: Deque[_Request] = deque()
         self._lock = threading.RLock()
@@ -104,7 +104,7 @@ class Scheduler:
                     self._has_work.notify()
         finally:
             if request is None:
-                staged.memory.release()
+                staged.release()
         if dropped:
             self._staging.give_back(dropped.staged)
             try:

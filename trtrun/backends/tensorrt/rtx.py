@@ -16,15 +16,21 @@ _log = logging.getLogger(__name__)
 
 Kind = Tuple[int, bool, bool]  # the profile, whether it needs scratch, whether it has one shape
 
+# A context keeps host memory for each layer at each rebind, until it is closed. Renewing it costs a
+# stall and leaks a little, so that is neither frequent nor left for ever.
+_KEPT_PER_LAYER = 1 << 10
+_REBIND_BYTES = 32 << 20
+
 _first_context_bytes: "WeakKeyDictionary[Device, int]" = WeakKeyDictionary()
 
 
 class RtxPlan(NamePlan):
     compiles_kernels = True
-    most_rebinds = 4096  # each takes host memory until the context is closed
 
     def prepare_kernels(self, saved: Optional[bytes]) -> None:
         trt = self.library.trt
+        layers = max(self.engine.num_layers, 1)
+        self.most_rebinds = min(max(_REBIND_BYTES // (layers * _KEPT_PER_LAYER), 128), 4096)
         self._cache = self._new_config().create_runtime_cache()
         if self._cache is None:
             raise self.failure("create a runtime cache")
