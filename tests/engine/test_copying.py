@@ -67,7 +67,7 @@ def test_random_views_arrive(monkeypatch):
 
 
 @needs_copier
-def test_a_copy_of_more_than_a_thousand_chunks_arrives():
+def test_a_copy_so_large_that_its_chunks_grow_arrives():
     assert_copied(noise((33 << 20) + 5), offset=3)
 
 

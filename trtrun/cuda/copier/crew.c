@@ -12,8 +12,8 @@
 
 #include "copier.h"
 
-#define CHUNK_BYTES (32 << 10)
-#define MOST_CHUNKS 1024        // beyond which they grow
+#define CHUNK_BYTES (128 << 10)
+#define MOST_CHUNKS 256         // beyond which they grow
 #define UPLOAD_BYTES (1 << 20)  // each upload costs a driver call
 #define SPIN_NANOSECONDS 200000
 

@@ -12,14 +12,14 @@ static size_t least(size_t a, size_t b) { return a < b ? a : b; }
 
 // These stores bypass the cache. That spares reading the target first, and a GPU then fetches it
 // from memory at twice the speed that it would from a core's cache.
-static void stream_lines(char* target, const char* source, size_t nbytes) {
-    for (size_t at = 0; at < nbytes; at += sizeof(__m128i)) {
-        _mm_stream_si128((__m128i*)(target + at), _mm_loadu_si128((const __m128i*)(source + at)));
+__attribute__((target("avx"))) static void stream_lines(char* target, const char* source, size_t nbytes) {
+    for (size_t at = 0; at < nbytes; at += sizeof(__m256i)) {
+        _mm256_stream_si256((__m256i*)(target + at), _mm256_loadu_si256((const __m256i*)(source + at)));
     }
 }
 
 static void move(char* target, const char* source, size_t nbytes) {
-    if (nbytes < 8 * LINE) {
+    if (nbytes < 8 * LINE || !__builtin_cpu_supports("avx")) {
         memcpy(target, source, nbytes);
         return;
     }
