@@ -151,7 +151,7 @@ class Engine:
     def save_traffic(self, path: Any) -> None:
         """Write the count of the shapes served so far, for `trtrun tune`."""
         served = (pool.traffic for pool in self._core.pools)
-        self._scheduler.batched_traffic.merged(served).save(path)
+        self._scheduler.answerer.batched_traffic.merged(served).save(path)
 
     def close(self) -> None:
         """Finish the calls that are running or queued, and free everything."""

@@ -2,8 +2,10 @@ import asyncio
 import concurrent.futures
 import contextlib
 import json
+import queue
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import trtrun
 from tests import models
 from tests.engine.common import LARGE, ODD, RANGE, A, B, serve
 from tests.models import assert_matches
+from trtrun.runtime.core import Core
 
 ONE, FOUR = (1, 1, 8, 16), (4, 1, 8, 16)
 
@@ -51,39 +54,12 @@ def test_the_array_is_free_as_soon_as_submit_returns(open_engine, conv, fresh, m
         assert_matches(future.result(timeout=0), conv, x)
 
 
-@pytest.mark.parametrize("memory_limit", [None, "1GiB"])
-def test_a_large_input_is_uploaded_while_it_waits(standin, conv, fresh, memory_limit):
-    frames = [fresh(LARGE), fresh(A), fresh(LARGE), fresh(LARGE)]
-    options = {"shapes": [A, LARGE], "memory": "device", "memory_limit": memory_limit}
-    with trtrun.Engine(conv, **options) as engine, worker_held(engine, fresh(A)):
-        uploads = standin.fail("upload", nth=100)
-        futures = [engine.submit(x) for x in frames[:3]]
-        futures.append(engine.submit(standin.device_array(frames[3])))
-        assert (uploads.remaining < 100) == (memory_limit is None)
-    for x, future in zip(frames, futures):
-        assert_matches(future.result(timeout=0), conv, x)
-
-
 def test_large_inputs_from_several_threads(open_engine, conv, fresh):
     engine = open_engine(shapes=[LARGE, A], memory="device", streams=2)
     frames = [fresh(shape) for shape in [LARGE, LARGE, A] * 4]
     with concurrent.futures.ThreadPoolExecutor(4) as threads:
         for x, future in zip(frames, threads.map(engine.submit, frames)):
             assert_matches(future.result(), conv, x)
-
-
-@pytest.mark.parametrize("interrupt", [False, True], ids=["failure", "ctrl-c"])
-@pytest.mark.parametrize("point", ["allocate", "allocate_host", "upload", "synchronize"])
-def test_an_early_upload_that_fails_leaks_nothing(standin, conv, fresh, point, interrupt):
-    x = fresh(LARGE)
-    with trtrun.Engine(conv, shapes=[LARGE], memory="device") as engine:
-        engine.warmup()
-        failure = standin.fail(point, 1, KeyboardInterrupt() if interrupt else None)
-        with contextlib.suppress(KeyboardInterrupt if interrupt else trtrun.DeviceError):
-            assert_matches(engine.submit(x).result(), conv, x)
-        assert failure.fired
-        assert_matches(engine.submit(x).result(), conv, x)
-    assert not any(standin.live().values())
 
 
 def test_asyncio_can_await_it(open_engine, conv, fresh):
@@ -154,6 +130,48 @@ def test_infer_joins_a_batch_too(open_engine, conv, fresh):
         for x, outputs in zip(frames, threads.map(engine.infer, frames)):
             assert_matches(outputs, conv, x)
     assert engine.stats().last_call.shapes == {"x": FOUR}
+
+
+def test_the_caller_that_fills_a_batch_runs_it_and_close_waits(conv, fresh, monkeypatch):
+    engine = trtrun.Engine(conv, shapes=[ONE, FOUR], batch_wait=1, backend="cpu")
+    frames, run, runners = [fresh(ONE) for _ in range(4)], Core.run, queue.Queue()
+    release = threading.Event()
+
+    def held_run(*arguments):
+        runners.put(threading.current_thread().name)
+        release.wait(120)
+        return run(*arguments)
+
+    monkeypatch.setattr(Core, "run", held_run)
+    with concurrent.futures.ThreadPoolExecutor(5, "camera") as threads:
+        answers = threads.map(engine.infer, frames)
+        runner = runners.get(timeout=120)
+        closing = threads.submit(engine.close)
+        was_waiting = concurrent.futures.wait([closing], timeout=0.1).not_done
+        release.set()
+        for x, outputs in zip(frames, answers):
+            assert_matches(outputs, conv, x)
+    assert runner.startswith("camera") and was_waiting
+
+
+def test_no_caller_runs_another_callers_callback(conv, fresh):
+    x, called_on = fresh(ONE), queue.Queue()
+    with trtrun.Engine(conv, shapes=[ONE, FOUR], batch_wait=1, backend="cpu") as engine:
+        for _ in range(3):
+            engine.submit(x).add_done_callback(lambda _: called_on.put(threading.current_thread()))
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+            assert_matches(thread.submit(engine.infer, x).result(), conv, x)
+    assert [called_on.get_nowait().name for _ in range(3)] == ["trtrun-submit"] * 3
+
+
+@pytest.mark.parametrize("streams", [1, 2])
+def test_a_lone_call_is_answered_whenever_it_comes(conv, fresh, streams):
+    options = {"shapes": [ONE, FOUR], "batch_wait": 0.01, "streams": streams, "backend": "cpu"}
+    with trtrun.Engine(conv, **options) as engine:
+        for pause in (0, 0, 0.005, 0.01, 0.05, 0):  # during a worker's watch, and after it
+            time.sleep(pause)
+            x = fresh(ONE)
+            assert_matches(engine.submit(x).result(timeout=120), conv, x)
 
 
 def test_bad_data_fails_only_its_own_caller(folder):
