@@ -6,11 +6,14 @@
 churn:  a small model over 200 shapes whose popularity drifts, under a memory limit
 heavy:  a trained model over 8 shapes
 cycles: open, use and close an Engine again and again
+bare:   the same through TensorRT's own API, to tell its leaks from trtrun's; only on request
 """
 
 import argparse
+import contextlib
 import faulthandler
 import gc
+import itertools
 import json
 import os
 import random
@@ -24,8 +27,10 @@ import numpy as np
 
 import trtrun
 from trtrun.bench.memory import host_bytes
+from trtrun.bench.peers import rivals
 from trtrun.bench.reference import Reference, blotches, worst_error
 from trtrun.building.onnx_model import read_model
+from trtrun.cuda import open_gpu
 from trtrun.cuda.usage import own_device_bytes
 from trtrun.engine import source_of
 from trtrun.units import format_bytes, parse_bytes
@@ -232,23 +237,56 @@ def heavy(cases, threads, options, **length):
 
 
 def cycles(cases, count, options):
+    """Each cycle has two contexts: a declared shape's, and the spare."""
+
+    @contextlib.contextmanager
+    def opened():
+        with cases.open(shapes=cases.shapes[:1], **options) as engine:
+            yield engine.infer, lambda x: engine.submit(x).result()
+
+    with cases.open(shapes=cases.shapes[:1], **options) as engine:
+        meter = Meter(engine)
+    return repeat(opened, cases, count, meter)
+
+
+def bare(cases, count):
+    """The same plan and two contexts. The Engine only lends its plan and its compiled kernels."""
+
+    @contextlib.contextmanager
+    def opened():
+        with contextlib.ExitStack() as stack:
+            yield [rivals.graph_per_shape(rivals.RawPlan(engine, stack), cases.shapes[:2])]
+
+    with cases.open(shapes=cases.shapes[:1], backend="tensorrt") as engine, open_gpu().active():
+        engine.warmup()
+        return repeat(opened, cases, count, Meter(engine))
+
+
+def repeat(opened, cases, count, meter):
     """Growth is counted from the end of the first tenth, once libraries and caches are loaded."""
     readings, faults, begin = [], [], time.monotonic()
-    for cycle in range(count):
-        with cases.open(shapes=cases.shapes[:1], **options) as engine:
-            meter = Meter(engine)
-            for pairs in cases.pairs[:2]:  # a declared shape, and one for the spare
+
+    def use(cycle):
+        with opened() as calls:
+            for pairs, call in itertools.product(cases.pairs[:2], calls):
                 x, expected = pairs[cycle % len(pairs)]
-                for outputs in (engine.infer(x), engine.submit(x).result()):
-                    if worst_error(outputs, expected) > TOLERANCE:
-                        faults.append(f"a wrong answer at {x.shape} in cycle {cycle}")
+                if worst_error(call(x), expected) > TOLERANCE:
+                    faults.append(f"a wrong answer at {x.shape} in cycle {cycle}")
+
+    for cycle in range(count):
+        use(cycle)
         gc.collect()
         readings.append(meter.read())
     tenth = max(count // 10, 1)
+    memory = meter.growth(readings[tenth : 2 * tenth], readings[-tenth:])
+    between = max(count - 2 * tenth, 1)
     return {
         "cycles": count,
         "seconds": round(time.monotonic() - begin, 1),
-        "memory": meter.growth(readings[tenth : 2 * tenth], readings[-tenth:]),
+        "KiB per cycle": {
+            k: round((m["to"] - m["from"]) / between / 1024) for k, m in memory.items()
+        },
+        "memory": memory,
         "memory by tenths": readings[::tenth],
         "faults": faults,
     }
@@ -273,6 +311,8 @@ def run_part(name, args):
     elif name == "churn":
         cases = Cases(args.model, churn_shapes(args.shapes))
         report = churn(cases, args.threads, options, args.memory_limit, seconds=args.seconds)
+    elif name == "bare":
+        report = bare(Cases(args.model, churn_shapes(2)), args.cycles)
     else:
         report = cycles(Cases(args.model, churn_shapes(2)), args.cycles, options)
     report["faults"] = judge(report, args.evictions if name == "churn" else 0)
@@ -299,7 +339,7 @@ def main(argv=None):
     )
     add = parser.add_argument
     parts = ["churn", "heavy", "cycles"]
-    add("--only", nargs="+", choices=parts, default=parts)
+    add("--only", nargs="+", choices=[*parts, "bare"], default=parts)
     add("--model", type=Path, default=SHARED / "cases/free_hw.onnx", help="Nx1xHxW")
     add("--heavy-model", type=Path, default=SHARED / "models/deeplabv3_voc.onnx", help="Nx3xHxW")
     add("--seconds", type=float, default=240, help="of churn (%(default)s)")

@@ -1,14 +1,18 @@
+import contextlib
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from tests.bench.conftest import write_convolution
-from trtrun.bench.peers import page, sections
+from trtrun.bench.peers import page, rivals, sections
 from trtrun.bench.peers.__main__ import main
 from trtrun.bench.peers.heat import Heat, Job, Way
 from trtrun.bench.peers.targets import claims, good_way
+from trtrun.bench.peers.workloads import Workload
+from trtrun.cuda import open_gpu
 
 VERSION_1 = """{"version": 1, "machine": {"GPU": "Some card"}, "quick": false, "sections": {
  "cameras": {"ways": {
@@ -101,7 +105,7 @@ def test_a_wrong_or_failing_way_earns_no_ratio_and_stops_no_other(tmp_path):
     heat.enter("broken", lambda: 1 / 0)
     results = {"batching": heat.run()}
     assert good_way(results["batching"], "one_by_one")["rounds"] == 2
-    assert [claim.ratio for claim in claims(results)] == [None]
+    assert [claim.ratio for claim in claims(results)] == [None, None]
     wrong, failed = page.faults(results)
     assert "batched is wrong" in wrong and "broken failed: ZeroDivisionError" in failed
 
@@ -135,6 +139,18 @@ def test_a_quick_run_on_the_rtx_stand_in(use_standin, tmp_path, capsys, monkeypa
     # Exact profiles and the range once each, whoever used them; then the cold start's.
     assert len(standin.builds) == 3
     assert len(standin.compilations) == 9
+
+
+def test_the_batch_by_hand_gives_each_thread_its_own_row(use_standin, model):
+    use_standin("rtx")
+    one, four = (1, 1, 8, 8), (4, 1, 8, 8)
+    workload = Workload(model, [one] * 12)
+    frames, reference = workload.rounds()[0], workload.reference()
+    with open_gpu().active(), contextlib.ExitStack() as stack, ThreadPoolExecutor(4) as threads:
+        engine = stack.enter_context(workload.open(shapes=[one, four]))
+        infer = rivals.batch_by_hand(rivals.RawPlan(engine, stack), four)
+        answers = list(threads.map(infer, frames))
+    assert max(map(reference.error, answers, frames)) < 1e-5
 
 
 def test_a_section_that_outlasts_its_patience_is_stopped(tmp_path):

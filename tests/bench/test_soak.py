@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+import trtrun
 from tests import soak
 
 
@@ -36,6 +37,15 @@ def test_opening_and_closing_returns_the_device_memory(standin, cases):
     report = soak.cycles(cases, 5, {"backend": "tensorrt"})
     assert report["faults"] == []
     assert report["memory"]["device"]["growth"] == 0
+
+
+def test_the_control_runs_on_tensorrt_alone(use_standin, cases, monkeypatch):
+    standin = use_standin("rtx")
+    monkeypatch.delattr(trtrun.Engine, "infer")
+    report = soak.bare(cases, 4)
+    assert report["faults"] == []
+    assert report["KiB per cycle"]["device"] == 0
+    assert not any(standin.live().values())
 
 
 def test_a_leak_is_noticed(standin, cases, monkeypatch):

@@ -149,7 +149,7 @@ def _time_calls(
     if board.watts is not None:
         row["millijoules"] = board.watts * 1e3 / row["per_second"]
     rounds = min(len(seconds), _MOST_STAGE_RUNS)
-    split = stages.time_stages(engine, dict(zip(shapes, inputs[0])), rounds)
+    split = stages.time_stages(engine, shapes, inputs, rounds)
     row.update({f"{stage}_ms": ms for stage, ms in split._asdict().items()})
     return row
 

@@ -12,6 +12,8 @@ from trtrun.cuda import libcuda
 from trtrun.engine import Engine, run_bound
 from trtrun.profiles import Profile
 
+Feed = Dict[str, np.ndarray]
+
 _LAYER_RUNS = 5
 
 
@@ -37,17 +39,22 @@ class _HostEvent:
         pass
 
 
-def time_stages(engine: Engine, feeds: Dict[Profile, Dict[str, np.ndarray]], rounds: int) -> Stages:
-    """The medians over `rounds` calls at each of these shapes, in turn."""
+def time_stages(
+    engine: Engine, shapes: Sequence[Profile], inputs: Sequence[Sequence[Feed]], rounds: int
+) -> Stages:
+    """The medians over `rounds` calls at each shape in turn. Each round takes the next `inputs`."""
     make_event: Any = _HostEvent if engine.backend == "cpu" else libcuda.Event
 
-    def work(feed: Dict[str, np.ndarray], context: Any) -> Sequence[float]:
+    def work(feed: Feed, context: Any) -> Sequence[float]:
         with contextlib.ExitStack() as stack:
             events = [stack.enter_context(contextlib.closing(make_event())) for _ in range(4)]
             return _one_call(context, [feed[name] for name in context.inputs], events)
 
-    calls = list(feeds.items()) * rounds
-    times = [run_bound(engine, shapes, functools.partial(work, feed)) for shapes, feed in calls]
+    times = [
+        run_bound(engine, shape, functools.partial(work, feed))
+        for index in range(rounds)
+        for shape, feed in zip(shapes, inputs[index % len(inputs)])
+    ]
     return Stages(*(float(ms) for ms in np.median(times, axis=0)))
 
 
@@ -66,9 +73,7 @@ def _one_call(context: Any, arrays: List[np.ndarray], events: List[Any]) -> Sequ
     return [copying * 1e3, *(b.milliseconds_since(a) for a, b in zip(events, events[1:]))]
 
 
-def time_layers(
-    engine: Engine, shapes: Profile, feed: Dict[str, np.ndarray]
-) -> List[Tuple[str, float]]:
+def time_layers(engine: Engine, shapes: Profile, feed: Feed) -> List[Tuple[str, float]]:
     """Each layer's median milliseconds, the slowest first. It leaves the Engine slowed down."""
 
     def work(context: Any) -> Dict[str, List[float]]:

@@ -39,6 +39,7 @@ _OTHER_WAYS = {
     "submit_4": "Four cameras through `submit`, 4 streams",
     "one_by_one": "Eight callers, one by one",
     "batched": "Eight callers, batched",
+    "batched_by_hand": "Eight callers in step, batched by hand",
     "one_range": "A skewed stream on one range profile",
     "tuned": "The same after `tune`",
     "opencv_polygraphy": "OpenCV, NumPy and Polygraphy",

@@ -5,13 +5,14 @@ They run the plan, and the compiled kernels, of the Engine that they are compare
 
 import contextlib
 import os
+import threading
 from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
 from trtrun.backends.tensorrt import library
 from trtrun.building.build import build
-from trtrun.cuda import libcuda
+from trtrun.cuda import libcuda, open_gpu
 from trtrun.cuda.gpu import NON_BLOCKING_STREAM
 from trtrun.engine import Engine, source_of
 from trtrun.errors import DeviceError
@@ -19,6 +20,8 @@ from trtrun.profiles import Shape
 
 Outputs = Dict[str, np.ndarray]
 Infer = Callable[[np.ndarray], Outputs]
+
+_PATIENCE = 30  # seconds
 
 
 def _checked(result: Any, call: str) -> Any:
@@ -64,21 +67,27 @@ class RawPlan:
         return self.library.numpy_dtype(self._engine.get_tensor_dtype(name), name)
 
     def context(self, shape: Optional[Shape] = None, built_in_graphs: bool = False) -> Any:
-        """A context on the exact profile of `shape` if the plan has one, else on the first."""
+        """A context on the first profile that holds `shape`. Exact ones come first in a plan."""
         if self.library.is_rtx:
             context = self._engine.create_execution_context(self._config(built_in_graphs))
         else:
             strategy = self.library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
             context = self._engine.create_execution_context(strategy)
         _checked(context, "create_execution_context")
-        for index in range(1, self._engine.num_optimization_profiles):
-            low, _, high = self._engine.get_tensor_profile_shape(self.input, index)
-            if tuple(low) == tuple(high) == shape:
-                chosen = context.set_optimization_profile_async(index, self.stream.handle)
-                _checked(chosen, "set_optimization_profile_async")
-                self.stream.synchronize()
+        index = self._profile_for(shape) if shape else 0
+        if index:
+            chosen = context.set_optimization_profile_async(index, self.stream.handle)
+            _checked(chosen, "set_optimization_profile_async")
+            self.stream.synchronize()
         context.set_device_memory(self._scratch, self._engine.device_memory_size_v2)
         return context
+
+    def _profile_for(self, shape: Shape) -> int:
+        for index in range(self._engine.num_optimization_profiles):
+            low, _, high = self._engine.get_tensor_profile_shape(self.input, index)
+            if all(least <= dim <= most for least, dim, most in zip(low, shape, high)):
+                return index
+        raise DeviceError(f"no profile of the plan holds {shape}.")
 
     def _config(self, built_in_graphs: bool) -> Any:
         if built_in_graphs not in self._configs:
@@ -196,6 +205,43 @@ def _loop(ready: Mapping[Shape, Tuple[Buffers, Callable[[], None]]]) -> Infer:
         buffers.input[...] = x
         launch()
         return buffers.collect()
+
+    return infer
+
+
+def batch_by_hand(plan: RawPlan, batch: Shape) -> Infer:
+    """The least that threads can do to batch: for one thread per row, all in step.
+
+    Each copies into its own row, and the last to finish runs the graph and wakes the others.
+    """
+    buffers = Buffers(plan, plan.context(batch), batch)
+    launch, device = plan.capture(buffers.enqueue), open_gpu()
+    lock = threading.Lock()
+    sleepers: List[Any] = []
+    copied: List[int] = []
+    answers: Outputs = {}
+
+    def infer(x: np.ndarray) -> Outputs:
+        alarm = threading.Lock()
+        alarm.acquire()
+        with lock:
+            row = len(sleepers)
+            sleepers.append(alarm)
+        buffers.input[row : row + 1] = x
+        with lock:
+            copied.append(row)
+            is_last = len(copied) == batch[0]
+        if is_last:
+            with device.active():
+                launch()
+                answers.update(buffers.collect())
+            waiting = sleepers[:]
+            del sleepers[:], copied[:]
+            for sleeper in waiting:
+                sleeper.release()
+        if not alarm.acquire(timeout=_PATIENCE):
+            raise DeviceError("a batch did not fill.")
+        return {name: array[row : row + 1] for name, array in answers.items()}
 
     return infer
 

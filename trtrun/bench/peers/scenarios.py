@@ -83,15 +83,11 @@ def cameras(job: Job) -> Result:
             engine.warmup()
             return engine
 
-        def one_loop() -> Way:
-            infer = open_warm(1).infer
-            return Way(lambda burst: [[infer(x) for x in frames] for frames in burst], inputs, 10)
-
         def submitting(streams: int) -> Way:
             submit = open_warm(streams).submit
             return Way(_in_threads(threads, lambda x: submit(x).result()), inputs, 10)
 
-        heat.enter("one_loop", one_loop)
+        heat.enter("one_loop", lambda: Way(_in_one_loop(open_warm(1).infer), inputs, 10))
         for streams in (1, 2, 4):
             heat.enter(f"submit_{streams}", functools.partial(submitting, streams))
         return heat.run(calls_per_argument=sum(map(len, inputs[0][0])))
@@ -103,18 +99,26 @@ def batching(job: Job) -> Result:
     shapes = [one, (_CALLERS, *one[1:])]
     inputs = _bursts(workload, _CALLERS, 2 if job.quick else 50)
     heat = Heat(job, functools.partial(_burst_error, workload.reference()))
-    with contextlib.ExitStack() as stack:
+    with open_gpu().active(), contextlib.ExitStack() as stack:
         threads = stack.enter_context(ThreadPoolExecutor(_CALLERS))
 
-        def callers(**options: Any) -> Way:
+        def open_warm(**options: Any) -> Engine:
             engine = stack.enter_context(workload.open(shapes=shapes, **options))
             engine.warmup()
-            return Way(_in_threads(threads, engine.infer), inputs, 10)
+            return engine
 
-        heat.enter("one_by_one", callers)
-        heat.enter("batched", lambda: callers(batch_wait=_BATCH_WAIT))
+        def callers(infer: rivals.Infer) -> Way:
+            return Way(_in_threads(threads, infer), inputs, 10)
+
+        def by_hand() -> Way:
+            return callers(rivals.batch_by_hand(rivals.RawPlan(engine, stack), shapes[1]))
+
+        engine = open_warm()
+        heat.enter("one_loop", lambda: Way(_in_one_loop(engine.infer), inputs, 10))
+        heat.enter("one_by_one", lambda: callers(engine.infer))
+        heat.enter("batched", lambda: callers(open_warm(batch_wait=_BATCH_WAIT).infer))
+        heat.enter("batched_by_hand", by_hand)
         result = heat.run(calls_per_argument=sum(map(len, inputs[0][0])))
-        engine = stack.enter_context(workload.open(shapes=shapes))
         stages = {
             f"batching, a batch of {shape[0]}": workloads.split_call(
                 job, workload._replace(shapes=[shape]), engine
@@ -189,8 +193,12 @@ def _bursts(workload: Workload, threads: int, frames: int) -> List[List[Burst]]:
     ]
 
 
+def _in_one_loop(call: rivals.Infer) -> Callable[[Burst], List[List[Outputs]]]:
+    return lambda burst: [[call(x) for x in frames] for frames in burst]
+
+
 def _in_threads(
-    threads: ThreadPoolExecutor, call: Callable[[np.ndarray], Outputs]
+    threads: ThreadPoolExecutor, call: rivals.Infer
 ) -> Callable[[Burst], List[List[Outputs]]]:
     """Each thread waits for one frame's answer before it sends its next."""
     return lambda burst: list(threads.map(lambda frames: [call(x) for x in frames], burst))

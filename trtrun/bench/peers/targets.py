@@ -88,6 +88,8 @@ def claims(sections: Dict[str, Result]) -> Iterator[Claim]:
     )
     text = "Eight callers batched: throughput against one by one"
     yield from claim(text, "batching", "one_by_one", "batched", 3)
+    text = "Eight callers batched: throughput against one `infer` loop"
+    yield from claim(text, "batching", "one_loop", "batched", None)
     text = "A skewed stream after `tune`: speed against one range profile"
     yield from claim(text, "tuning", "one_range", "tuned", 2)
     text = "A 1920x1080 frame to the result: speed against OpenCV, NumPy and Polygraphy"

@@ -85,9 +85,10 @@ def split_call(job: Job, workload: Workload, engine: Engine) -> Dict[str, float]
     """Microseconds in each stage of a call: each shape's median, averaged over the shapes."""
     splits = []
     with timing.pinned(job.cores):
-        for x in workload.rounds()[0]:
-            by_shape = {exact_profile({workload.input: x.shape}): {workload.input: x}}
-            splits.append(stages.time_stages(engine, by_shape, 2 if job.quick else 50))
+        for shape, arrays in zip(workload.shapes, zip(*workload.rounds())):
+            shapes = [exact_profile({workload.input: shape})]
+            inputs = [[{workload.input: x}] for x in arrays]
+            splits.append(stages.time_stages(engine, shapes, inputs, 2 if job.quick else 50))
     return dict(zip(stages.Stages._fields, (np.mean(splits, axis=0) * 1e3).tolist()))
 
 
