@@ -13,4 +13,5 @@ def test_the_hand_written_pipelines_agree_with_ours(use_standin, shared, name):
             assert compared.disagreement(compared.ours(frame), reference) < 0.01
         assert compared.disagreement(compared.peer(compared.frames[0]), references[0]) < 0.001
         assert compared.disagreement(*references) > 0.1
-        assert list(compared.time_steps(1)) == ["preprocess", "network", "postprocess"]
+        steps = compared.time_steps(1)
+        assert list(steps) == ["preprocess", "network", "postprocess", "the_graph_alone"]

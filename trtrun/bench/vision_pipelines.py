@@ -6,13 +6,14 @@ can matter. Over the peer's runner they are the peer, and over ONNX Runtime the 
 
 import contextlib
 import functools
+import time
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
 from trtrun.backends.cpu import open_session
-from trtrun.engine import Engine
+from trtrun.engine import Engine, run_bound
 from trtrun.errors import DeviceError
 from trtrun.vision import DetectNet, SegNet, load_image, opencv
 from trtrun.vision.boxes import overlap
@@ -67,7 +68,20 @@ def _time_steps(
     for frame in frames * rounds:
         call(frame)
         timings.append(net.timings)
-    return {step: float(np.median([ms[step] for ms in timings])) * 1e3 for step in timings[0]}
+    steps = {step: float(np.median([ms[step] for ms in timings])) * 1e3 for step in timings[0]}
+    graph = functools.partial(_time_graph, rounds)
+    return {**steps, "the_graph_alone": run_bound(net.engine, (1, 3, *net.sizes[0]), graph)}
+
+
+def _time_graph(rounds: int, context: Any) -> float:
+    """The part of the network step that is neither a transfer nor one of our kernels."""
+    seconds = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        context.launch()
+        context.stream.synchronize()
+        seconds.append(time.perf_counter() - start)
+    return float(np.median(seconds)) * 1e6
 
 
 def _classes(net: SegNet, frame: np.ndarray) -> np.ndarray:
