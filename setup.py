@@ -19,7 +19,7 @@ COPIER = Extension(
     "trtrun.cuda._copier",
     [f"trtrun/cuda/copier/{name}.c" for name in ("module", "crew", "gather")],
     depends=["trtrun/cuda/copier/copier.h"],
-    extra_compile_args=["-std=gnu11", "-O2", "-pthread"],
+    extra_compile_args=["-std=gnu11", "-O2", "-funroll-loops", "-pthread"],
     extra_link_args=["-pthread"],
     optional=True,
 )

@@ -11,6 +11,7 @@ import trtrun
 from tests.engine.common import LARGE, serve
 from trtrun.cuda import copying, open_gpu
 
+count_helpers = copying._helpers.__wrapped__
 needs_copier = pytest.mark.skipif(not copying.copier, reason="needs the compiled copier")
 
 
@@ -49,6 +50,21 @@ def test_every_layout_arrives(either_way, dtype):
         assert_copied(source)
         assert_copied(source, rows)
         assert_copied(source[None].transpose(0, 3, 1, 2))
+
+
+def test_a_pinned_thread_does_not_set_the_number_of_helpers(monkeypatch):
+    def from_one_core():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        return count_helpers()
+
+    monkeypatch.delenv("TRTRUN_COPY_THREADS", raising=False)
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(from_one_core).result() == min(len(os.sched_getaffinity(0)), 4) - 1
+    monkeypatch.setenv("TRTRUN_COPY_THREADS", "1")
+    assert count_helpers() == 0
+    monkeypatch.setenv("TRTRUN_COPY_THREADS", "none")
+    with pytest.raises(trtrun.InputError, match="takes 1 to 4"):
+        count_helpers()
 
 
 @needs_copier

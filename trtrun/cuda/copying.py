@@ -9,6 +9,7 @@ import numpy as np
 
 from trtrun.cuda import libcuda
 from trtrun.cuda.device import Stream
+from trtrun.errors import InputError
 
 try:
     copier: Any = importlib.import_module("trtrun.cuda._copier")
@@ -17,7 +18,7 @@ except ImportError:
 
 LARGE_BYTES = 3 << 18  # below this, the copy is over before a helper thread has woken
 _SMALL_BYTES = 1 << 16  # below this, NumPy is as fast
-_MOST_CORES = 4
+_MOST_THREADS = 4
 _UPLOAD = "cuMemcpyHtoDAsync_v2"
 
 
@@ -52,14 +53,19 @@ def copy_into(
 
 def describe() -> str:
     if copier is None:
-        return "by NumPy, which is slower: install gcc and python3-dev, then trtrun again"
+        return (
+            "by NumPy, which is slower: install gcc and python3-dev, then reinstall trtrun "
+            "(to run it inside a checkout, with pip install -e .)"
+        )
     return f"compiled, on {_helpers() + 1} thread(s)"
 
 
 @functools.lru_cache(maxsize=None)
 def _helpers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-    return min(cores, _MOST_CORES) - 1
+    wanted = os.environ.get("TRTRUN_COPY_THREADS") or str(_MOST_THREADS)
+    if wanted not in map(str, range(1, _MOST_THREADS + 1)):
+        raise InputError(f"TRTRUN_COPY_THREADS is {wanted!r}, but it takes 1 to {_MOST_THREADS}.")
+    return min(len(os.sched_getaffinity(os.getpid())), int(wanted)) - 1
 
 
 def _copy_with_numpy(target: np.ndarray, source: np.ndarray, rows: Optional[np.ndarray]) -> None:

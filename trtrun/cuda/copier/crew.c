@@ -4,11 +4,13 @@
 // copies too, and uploads what is ready. Helpers sleep between copies, and serve one at a time.
 #define _GNU_SOURCE
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "copier.h"
 
@@ -46,6 +48,8 @@ static bool copy_next_chunk(Job* job) {
 
 static void* help(void* unused) {
     pthread_setname_np(pthread_self(), "trtrun-copy");
+    cpu_set_t cores;  // the main thread's, in case the one that started this is pinned
+    if (!sched_getaffinity(getpid(), sizeof cores, &cores)) sched_setaffinity(0, sizeof cores, &cores);
     for (;;) {
         sem_wait(&crew.calls);
         ++crew.at_work;

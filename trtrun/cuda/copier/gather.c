@@ -43,7 +43,7 @@ static inline void pick(char* target, const char* source, size_t count, ptrdiff_
 }
 
 // With a constant `run`, each memcpy compiles to one load and one store.
-static void move_runs(char* target, const char* source, size_t count, ptrdiff_t stride, size_t run) {
+static inline void move_runs(char* target, const char* source, size_t count, ptrdiff_t stride, size_t run) {
     switch (run) {
         case 1: pick(target, source, count, stride, 1); return;
         case 2: pick(target, source, count, stride, 2); return;
@@ -77,9 +77,17 @@ void gather(const Copy* copy, size_t start, size_t stop) {
             move(copy->target + start, source + within, nbytes);
             start += nbytes;
         } else {
-            const size_t count = least(evenly_spaced - index % evenly_spaced, (stop - start) / run);
-            move_runs(copy->target + start, source, count, copy->strides[last], run);
-            start += count * run;
+            const size_t left = (stop - start) / run;
+            const size_t count = least(evenly_spaced - index % evenly_spaced, left);
+            size_t lines = 1;  // where they are short, as a pixel is, finding each would cost most
+            if (count == evenly_spaced && last > (copy->rows ? 1 : 0)) {
+                const size_t length = copy->lengths[last - 1];
+                lines = least(length - index / count % length, left / count);
+            }
+            for (; lines--; start += count * run) {
+                move_runs(copy->target + start, source, count, copy->strides[last], run);
+                if (lines) source += copy->strides[last - 1];
+            }
         }
     }
     finish_moves();
