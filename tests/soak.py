@@ -250,16 +250,18 @@ def cycles(cases, count, options):
 
 
 def bare(cases, count):
-    """The same plan and two contexts. The Engine only lends its plan and its compiled kernels."""
+    """The same plan and compiled kernels, and two contexts."""
 
     @contextlib.contextmanager
     def opened():
         with contextlib.ExitStack() as stack:
-            yield [rivals.graph_per_shape(rivals.RawPlan(engine, stack), cases.shapes[:2])]
+            yield [rivals.graph_per_shape(rivals.RawPlan(saved, stack), cases.shapes[:2])]
 
-    with cases.open(shapes=cases.shapes[:1], backend="tensorrt") as engine, open_gpu().active():
+    with cases.open(shapes=cases.shapes[:1], backend="tensorrt") as engine:
         engine.warmup()
-        return repeat(opened, cases, count, Meter(engine))
+        saved, meter = rivals.save_plan(engine), Meter(engine)
+    with open_gpu().active():
+        return repeat(opened, cases, count, meter)
 
 
 def repeat(opened, cases, count, meter):
@@ -353,6 +355,8 @@ def main(argv=None):
     add("--backend", default="tensorrt", choices=["tensorrt", "cpu"])
     add("--json", type=Path, help="saved after each part")
     args = parser.parse_args(argv)
+    if "bare" in args.only and args.backend == "cpu":
+        parser.error("bare runs on TensorRT only")
     reports = {}
     for name in args.only:
         # For a hang outside a call, or one that holds the GIL.

@@ -148,7 +148,7 @@ def test_the_batch_by_hand_gives_each_thread_its_own_row(use_standin, model):
     frames, reference = workload.rounds()[0], workload.reference()
     with open_gpu().active(), contextlib.ExitStack() as stack, ThreadPoolExecutor(4) as threads:
         engine = stack.enter_context(workload.open(shapes=[one, four]))
-        infer = rivals.batch_by_hand(rivals.RawPlan(engine, stack), four)
+        infer = rivals.batch_by_hand(rivals.RawPlan(rivals.save_plan(engine), stack), four)
         answers = list(threads.map(infer, frames))
     assert max(map(reference.error, answers, frames)) < 1e-5
 

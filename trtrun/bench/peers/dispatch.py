@@ -48,7 +48,7 @@ def measure(job: Job, name: str) -> Result:
         earned = stack.enter_context(workloads.open_on_span(workload))
         missing = stack.enter_context(workload.open(profiles=[workload.span()], max_contexts=1))
         missing.warmup()
-        raw = functools.lru_cache(maxsize=None)(lambda engine: RawPlan(engine, stack))
+        raw = functools.lru_cache(None)(lambda engine: RawPlan(rivals.save_plan(engine), stack))
 
         enter("engine", _FOR_TAILS, lambda: declared.infer)
         enter("earned", _MIDDLING, lambda: earned.infer)

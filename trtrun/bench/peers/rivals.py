@@ -6,7 +6,7 @@ They run the plan, and the compiled kernels, of the Engine that they are compare
 import contextlib
 import os
 import threading
-from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -30,13 +30,27 @@ def _checked(result: Any, call: str) -> Any:
     return result
 
 
+class SavedPlan(NamedTuple):
+    """What an Engine with one input runs, as bytes and names."""
+
+    data: bytes
+    kernels: Optional[bytes]
+    input: str
+    outputs: List[str]
+
+
+def save_plan(engine: Engine) -> SavedPlan:
+    source = source_of(engine)
+    assert source.model is not None
+    data = build(source.model.path, profiles=engine.profiles, precision=engine.precision)
+    outputs = [output.name for output in engine.outputs]
+    return SavedPlan(data, source.plan.kernel_cache(), engine.inputs[0].name, outputs)
+
+
 class RawPlan:
-    """A second copy of an Engine's plan, for a model with one input. The device must be active.
+    """The device must be active. `stack` frees the plan and all that is made from it."""
 
-    `stack` frees it and all that is made from it.
-    """
-
-    def __init__(self, engine: Engine, stack: contextlib.ExitStack) -> None:
+    def __init__(self, saved: SavedPlan, stack: contextlib.ExitStack) -> None:
         import pycuda.driver
 
         self.library = library.load()
@@ -44,14 +58,9 @@ class RawPlan:
             raise DeviceError(
                 f"the peers need TensorRT 10 or TensorRT-RTX, but this is {self.library.version}."
             )
-        source = source_of(engine)
-        assert source.model is not None
-        data = build(source.model.path, profiles=engine.profiles, precision=engine.precision)
         self.cuda = pycuda.driver
         self.stack = stack
-        self.input = engine.inputs[0].name
-        self.outputs = [output.name for output in engine.outputs]
-        self._kernels = source.plan.kernel_cache()
+        data, self._kernels, self.input, self.outputs = saved
         self._configs: Dict[bool, Tuple[Any, Any]] = {}
         self._runtime = self.library.trt.Runtime(self.library.logger)
         self._engine = _checked(self._runtime.deserialize_cuda_engine(data), "loading the plan")

@@ -111,7 +111,8 @@ def batching(job: Job) -> Result:
             return Way(_in_threads(threads, infer), inputs, 10)
 
         def by_hand() -> Way:
-            return callers(rivals.batch_by_hand(rivals.RawPlan(engine, stack), shapes[1]))
+            plan = rivals.RawPlan(rivals.save_plan(engine), stack)
+            return callers(rivals.batch_by_hand(plan, shapes[1]))
 
         engine = open_warm()
         heat.enter("one_loop", lambda: Way(_in_one_loop(engine.infer), inputs, 10))
@@ -172,7 +173,7 @@ def vision(job: Job, name: str) -> Result:
 
         def make_runner(engine: Engine) -> Callable[[Outputs], Outputs]:
             engine.warmup()  # so that the peer finds its kernels compiled
-            return rivals.polygraphy_runner(rivals.RawPlan(engine, stack))
+            return rivals.polygraphy_runner(rivals.RawPlan(rivals.save_plan(engine), stack))
 
         found = stack.enter_context(pipelines(name, job.models, make_runner))
         expected = {id(frame): found.reference(frame) for frame in found.frames}
