@@ -106,8 +106,31 @@ def test_a_callback_may_use_and_close_the_engine(open_engine, conv, fresh):
     with worker_held(engine, x):
         engine.submit(x).add_done_callback(callback)
     outputs, *futures = done.result(timeout=120)
-    for result in (outputs, *(future.result(timeout=0) for future in futures)):
+    for result in (outputs, *(future.result(timeout=120) for future in futures)):
         assert_matches(result, conv, x)
+
+
+def test_a_callback_that_closes_waits_for_the_other_stream(conv, fresh, monkeypatch):
+    engine, x = trtrun.Engine(conv, shapes=[A], streams=2, backend="cpu"), fresh(A)
+    run, gates = Core.run, queue.Queue()
+
+    def gated_run(*arguments):
+        gate = threading.Event()
+        gates.put(gate)
+        gate.wait(120)
+        return run(*arguments)
+
+    monkeypatch.setattr(Core, "run", gated_run)
+    closed = threading.Event()
+    engine.submit(x).add_done_callback(lambda _: (engine.close(), closed.set()))
+    first_gate = gates.get(timeout=120)
+    second = engine.submit(x)
+    second_gate = gates.get(timeout=120)
+    first_gate.set()
+    assert closed.wait(120)
+    second_gate.set()
+    assert_matches(second.result(timeout=120), conv, x)
+    engine.close()
 
 
 @pytest.mark.parametrize("memory", ["mapped", "device"])
@@ -152,6 +175,28 @@ def test_the_caller_that_fills_a_batch_runs_it_and_close_waits(conv, fresh, monk
         for x, outputs in zip(frames, answers):
             assert_matches(outputs, conv, x)
     assert runner.startswith("camera") and was_waiting
+
+
+def test_a_full_batch_passes_a_waiting_call_of_another_shape(conv, fresh):
+    tall, x = (1, 1, 16, 8), fresh(ONE)
+    shapes = [ONE, FOUR, tall, (4, *tall[1:])]
+    finished = []
+    with trtrun.Engine(conv, shapes=shapes, batch_wait=1, backend="cpu") as engine:
+        for frame in (fresh(tall), x, x, x, x):
+            last = engine.submit(frame)
+            last.add_done_callback(lambda _, shape=frame.shape: finished.append(shape))
+        last.result()
+    assert finished == [ONE] * 4 + [tall]
+
+
+@pytest.mark.parametrize("queue_size", [3, 4])
+def test_a_queue_too_short_for_any_batch_is_named(conv, fresh, caplog, queue_size):
+    options = {"shapes": [ONE, FOUR], "batch_wait": 0, "queue_size": queue_size}
+    with trtrun.Engine(conv, backend="cpu", **options) as engine:
+        serve(engine, conv, fresh, [ONE, FOUR, ONE])
+    assert (
+        caplog.text.count("takes 4, but queue_size is 3") == len(caplog.records) == 4 - queue_size
+    )
 
 
 def test_no_caller_runs_another_callers_callback(conv, fresh):

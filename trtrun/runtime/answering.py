@@ -62,6 +62,13 @@ class Answerer:
             for request in requests:
                 self._staging.give_back(request.staged)
 
+    def cancel(self, request: Request) -> None:
+        self._staging.give_back(request.staged)
+        try:
+            request.future.cancel()
+        finally:
+            request.future.set_running_or_notify_cancel()  # or wait() would never see it
+
     def _answer(self, requests: Sequence[Request]) -> None:
         if not requests:
             return

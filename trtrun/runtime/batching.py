@@ -1,6 +1,7 @@
 """Running several calls of one shape as one batch."""
 
 import functools
+import logging
 from typing import Dict, List, Tuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from trtrun.runtime.core import Core
 from trtrun.runtime.signature import Key
 
 Outputs = Dict[str, np.ndarray]
+
+_log = logging.getLogger(__name__)
 
 _KEYS_REMEMBERED = 256
 
@@ -42,9 +45,24 @@ class Batcher:
             return (1,)
         holders = {n: dispatcher.holders(_times(key, n)) for n in range(2, self._most_calls + 1)}
         held = [n for n, profiles in holders.items() if profiles]
+        if not held:
+            self._warn_if_the_queue_is_too_short(key)
         exact = [n for n in held if dispatcher.profiles[holders[n][0]].is_exact]
         doubling = [n for n in held if n > max(exact, default=1) and n & (n - 1) == 0]
         return tuple(sorted({1, *exact, *doubling, *held[-1:]}))
+
+    def _warn_if_the_queue_is_too_short(self, key: Key) -> None:
+        dispatcher, first = self._setup.dispatcher, self._setup.signature.names[0]
+        needed = {-(-profile.shapes[first].min[0] // key[0][0]) for profile in dispatcher.profiles}
+        fitting = [n for n in needed if n > 1 and dispatcher.holders(_times(key, n))]
+        if fitting:
+            _log.warning(
+                "Calls of %s run one by one: the smallest batch that the plan has for them takes "
+                "%d, but queue_size is %d. Raise it, or declare a smaller batch.",
+                dispatcher.describe(key),
+                min(fitting),
+                self._most_calls,
+            )
 
     def _refuse_unbatchable(self, core: Core) -> None:
         signature = self._setup.signature

@@ -13,6 +13,7 @@ from trtrun.building.shape_grammar import format_spec
 from trtrun.building.source import Source
 from trtrun.errors import DeviceError, Error, InputError
 from trtrun.profiles import Profile, Shape, TensorInfo
+from trtrun.runtime import signals
 from trtrun.runtime.context import Context, Setup
 from trtrun.runtime.dispatch import Dispatcher
 from trtrun.runtime.inventory import Inventory, Limits
@@ -36,7 +37,7 @@ class Core:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.pools: List[Pool] = []
-        self.before_close: List[Callable[[], None]] = []
+        self.scheduler: Any = None  # once there is one
         self.on_close: List[Callable[[], None]] = []
         self.closed = False
         self._is_freed = False
@@ -140,12 +141,12 @@ class Core:
             return
         thread = threading.current_thread()
         in_a_call = any(pool.lane.holder == thread.ident for pool in self.pools)
-        if in_a_call or isinstance(thread, Preparation):
-            # A signal handler or the garbage collector, in the middle of work that close waits for.
+        if in_a_call or isinstance(thread, Preparation) or signals.is_inside(self.scheduler):
+            # A signal handler, a callback or the collector, on top of work that close waits for.
             threading.Thread(target=self.close, name="trtrun-close", daemon=False).start()
             return
-        for finish in self.before_close:
-            finish()
+        if self.scheduler:
+            self.scheduler.finish()
         with self._closing:
             if self._is_freed:
                 return

@@ -3,17 +3,20 @@
 import threading
 from collections import deque
 from concurrent.futures import Future
-from time import monotonic
-from typing import Any, Deque, List, Optional, Sequence, Set
+from time import monotonic, sleep
+from typing import Any, Deque, Dict, List, Optional, Sequence, Set
 
 from trtrun.errors import DeviceError
+from trtrun.runtime import signals
 from trtrun.runtime.answering import Answerer, Request, Waiter
 from trtrun.runtime.batching import Batcher, Outputs
 from trtrun.runtime.core import Core
 from trtrun.runtime.options import RunOptions
 from trtrun.runtime.pool import closed_error
 from trtrun.runtime.signature import Array, Key
-from trtrun.runtime.staging import Staging
+from trtrun.runtime.staging import Staged, Staging
+
+_LOOK_FOR_ROOM = 0.1  # seconds, in case Ctrl-C took the caller that the bell woke
 
 
 class Scheduler:
@@ -21,18 +24,19 @@ class Scheduler:
         self.dropped = 0
         self._core = core
         self._options = options
-        self._staging = Staging(core.setup)
+        self._lock = threading.RLock()
+        self._staging = Staging(core.setup, self._lock)
         self._batcher = None if options.batch_wait is None else Batcher(core, options.queue_size)
         self.answerer = Answerer(core, self._staging, self._batcher)
         self._queue: Deque[Request] = deque()
-        self._lock = threading.RLock()
-        self._has_work = threading.Condition(self._lock)
-        self._has_room = threading.Condition(self._lock)
+        # Whoever a bell wakes rings it again, if there is work or room for another.
+        self._has_work = signals.Bell()
+        self._has_room = signals.Bell()
         self._workers: List[threading.Thread] = []
-        self._leaders: Set[threading.Thread] = set()  # callers that are running a batch
+        self._leaders: Set[int] = set()  # callers that are running a batch
         self._watchers = 0  # waiting workers that will wake in time for any call that comes now
         self._closed = False
-        core.before_close.append(self._finish)
+        core.scheduler = self
         core.on_close.append(self._staging.close)
 
     @property
@@ -49,73 +53,89 @@ class Scheduler:
         waiter = Waiter()
         batch = self._enqueue(key, arrays, waiter)
         if batch:
-            self._lead(batch)
+            try:
+                self.answerer.settle(batch)
+            finally:
+                self._leaders.remove(threading.get_ident())
         return waiter.result()
+
+    def finish(self) -> None:
+        """Refuse new calls, and wait for those that were accepted."""
+        try:
+            with self._lock:
+                self._closed = True
+        finally:
+            signals.release_if_held(self._lock)
+        self._has_work.ring()
+        self._has_room.ring()
+        for worker in self._workers:
+            worker.join()
+        while self._leaders:
+            sleep(0.001)
 
     def _enqueue(self, key: Key, arrays: Sequence[Array], future: Any) -> List[Request]:
         """Returns the batch that this call fills, where the caller is to run it."""
         self._core.check_open()
         self._core.setup.dispatcher.rank(key)
-        staged = self._staging.stage(key, arrays)
-        request = dropped = None
+        dropped: List[Request] = []
+        staged: Optional[Staged] = None
         try:
-            with self._lock:
-                if len(self._queue) >= self._options.queue_size:
-                    dropped = self._make_room(may_drop=isinstance(future, Future))
-                if self._closed:
-                    raise closed_error()
-                if len(self._workers) < len(self._core.pools):
-                    self._start_workers()
-                request = Request(key, staged, future, monotonic())
-                self._queue.append(request)
-                places_left = self._batch_size(key) - len(self._queue)
-                if not places_left and self._caller_may_lead(key):
-                    self._leaders.add(threading.current_thread())
-                    return self._take_ready()
-                if places_left <= 0 or not self._watchers:
-                    self._has_work.notify()
+            staged = self._staging.stage(key, arrays)
+            while True:
+                with self._lock:
+                    if self._admits(future, dropped):
+                        request, staged = Request(key, staged, future, monotonic()), None
+                        return self._add(request)
+                self._has_room.wait(_LOOK_FOR_ROOM)
+        except BaseException:
+            signals.release_if_held(self._lock)
+            self._has_work.ring()
+            self._has_room.ring()
+            if staged:
+                self._staging.give_back(staged)
+            raise
         finally:
-            if request is None:
-                staged.memory.release()
-        if dropped:
-            self._staging.give_back(dropped.staged)
-            try:
-                dropped.future.cancel()
-            finally:
-                dropped.future.set_running_or_notify_cancel()  # or wait() would never see it
+            for request in dropped:
+                self.answerer.cancel(request)
+
+    def _admits(self, future: Any, dropped: List[Request]) -> bool:
+        """Whether there is room for one more call, if need be by moving another to `dropped`."""
+        if self._closed:
+            raise closed_error()
+        if len(self._workers) < len(self._core.pools):
+            self._start_workers()
+        if len(self._queue) < self._options.queue_size:
+            return True
+        if isinstance(future, Future) and self._options.when_full == "drop_oldest":
+            for index, request in enumerate(self._queue):
+                if isinstance(request.future, Future):
+                    del self._queue[index]
+                    dropped += (request,)  # no call in between, at which Ctrl-C could come
+                    self.dropped += 1
+                    return True
+        self._has_work.ring()
+        return self.on_worker
+
+    def _add(self, request: Request) -> List[Request]:
+        self._queue.append(request)
+        if len(self._queue) < self._options.queue_size:
+            self._has_room.ring()
+        places_left = self._batch_size(request.key) - len(self._queue)
+        if not places_left and self._caller_may_lead(request.key):
+            self._leaders.add(threading.get_ident())
+            return self._take_ready()
+        if places_left <= 0 or not self._watchers:
+            self._has_work.ring()
         return []
 
     def _batch_size(self, key: Key) -> int:
         return self._batcher.sizes(key)[-1] if self._batcher else 1
 
     def _caller_may_lead(self, key: Key) -> bool:
-        """Not where Ctrl-C could strand the others, or a future's callback would run."""
+        """It spares waking a worker, but Ctrl-C must strand nobody, and no callback run here."""
         return threading.current_thread() is not threading.main_thread() and all(
             request.key == key and isinstance(request.future, Waiter) for request in self._queue
         )
-
-    def _lead(self, batch: Sequence[Request]) -> None:
-        """This spares the wait for a worker to wake."""
-        try:
-            self.answerer.settle(batch)
-        finally:
-            with self._lock:
-                self._leaders.remove(threading.current_thread())
-                self._has_room.notify_all()
-
-    def _make_room(self, may_drop: bool) -> Optional[Request]:
-        while len(self._queue) >= self._options.queue_size and not self._closed:
-            if may_drop and self._options.when_full == "drop_oldest":
-                for index, request in enumerate(self._queue):
-                    if isinstance(request.future, Future):
-                        del self._queue[index]
-                        self.dropped += 1
-                        return request
-            if self.on_worker:
-                break
-            self._has_work.notify()
-            self._has_room.wait()
-        return None
 
     def _start_workers(self) -> None:
         while len(self._workers) < len(self._core.pools):
@@ -129,6 +149,7 @@ class Scheduler:
     def _serve(self) -> None:
         while self._serve_one():
             pass
+        self._has_work.ring()
 
     def _serve_one(self) -> bool:
         """A function of its own, so that an idle worker keeps no future or result alive."""
@@ -139,55 +160,45 @@ class Scheduler:
     def _take(self) -> List[Request]:
         """The next calls to run together; none once the queue is closed and empty."""
         # A worker stays on watch after a batch, so that the next one's first call need not wake it.
-        watch = self._options.batch_wait
-        with self._lock:
-            while self._queue or not self._closed:
+        seconds, is_watching = self._options.batch_wait, False
+        while True:
+            with self._lock:
+                self._watchers -= is_watching
                 requests = self._take_ready()
-                if requests:
+                if requests or self._closed:
                     return requests
-                self._wait(self._time_left() if self._queue else watch)
-                watch = None
-        return []
-
-    def _wait(self, seconds: Optional[float]) -> None:
-        is_watching = seconds is not None
-        self._watchers += is_watching
-        self._has_work.wait(seconds)
-        self._watchers -= is_watching
+                if self._queue:
+                    seconds = self._time_left()
+                is_watching = seconds is not None
+                self._watchers += is_watching
+            self._has_work.wait(seconds)
+            seconds = None
 
     def _time_left(self) -> float:
         return self._queue[0].arrived + (self._options.batch_wait or 0) - monotonic()
 
     def _take_ready(self) -> List[Request]:
-        requests = self._ready() if self._queue else []
-        if requests:
-            self._has_room.notify(len(requests))
-            if self._queue:
-                self._has_work.notify()
-        return requests
-
-    def _ready(self) -> List[Request]:
-        if self._batcher is None:
-            return [self._queue.popleft()]
-        key = self._queue[0].key
-        most = self._batch_size(key)
-        alike = [index for index, request in enumerate(self._queue) if request.key == key][:most]
-        can_grow = len(alike) < most and len(self._queue) < self._options.queue_size
-        if can_grow and not self._closed and self._time_left() > 0:
-            return []
-        requests = [self._queue[index] for index in alike]
-        for index in reversed(alike):
+        places = self._ready() if self._queue else []
+        requests = [self._queue[index] for index in places]
+        for index in reversed(places):
             del self._queue[index]
+        if requests:
+            self._has_room.ring()
+            if self._queue:
+                self._has_work.ring()
         return requests
 
-    def _finish(self) -> None:
-        with self._lock:
-            self._closed = True
-            self._has_work.notify_all()
-            self._has_room.notify_all()
-            self._has_room.wait_for(lambda: self._leaders <= {threading.current_thread()})
-        if self.on_worker:
-            self._serve()
-        else:
-            for worker in self._workers:
-                worker.join()
+    def _ready(self) -> List[int]:
+        """The places of the oldest call's batch if it can wait no longer, else of a full one."""
+        if self._batcher is None:
+            return [0]
+        by_key: Dict[Key, List[int]] = {}
+        for index, request in enumerate(self._queue):
+            by_key.setdefault(request.key, []).append(index)
+        is_due = self._closed or len(self._queue) >= self._options.queue_size
+        is_due = is_due or self._time_left() <= 0
+        for key, places in by_key.items():
+            size = self._batch_size(key)
+            if is_due or len(places) >= size:
+                return places[:size]
+        return []

@@ -1,7 +1,6 @@
 """Pinned memory that holds a submitted call's inputs until a stream is free for them."""
 
-import threading
-from typing import List, Optional, Sequence
+from typing import ContextManager, List, Optional, Sequence
 
 import numpy as np
 
@@ -34,12 +33,12 @@ class Staged:
 class Staging:
     """Blocks are reused, so there are never more than there were calls waiting at one time."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, lock: ContextManager[bool]) -> None:
         self._signature = setup.signature
         self._device = setup.plan.device
         self._idle: List[Staged] = []
         self._is_closed = False
-        self._lock = threading.RLock()
+        self._lock = lock  # the queue's own, so that there is one to recover after Ctrl-C
 
     def stage(self, key: Key, arrays: Sequence[Array]) -> Staged:
         staged = self._take(key)

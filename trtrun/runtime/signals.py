@@ -1,0 +1,53 @@
+"""Help for code that a signal may cut into at any point: by raising, or by calling it again."""
+
+import contextlib
+import sys
+import threading
+from typing import Any, Optional
+
+_FUTURES = "concurrent.futures._base"
+
+
+class Bell:
+    """Wakes one waiter, or else the next to wait.
+
+    Ringing is one step. A Condition's `notify` is several, and loses a later wake-up if Ctrl-C
+    comes between them.
+    """
+
+    def __init__(self) -> None:
+        self._silence = threading.Lock()
+        self._silence.acquire()
+
+    def ring(self) -> None:
+        try:
+            if self._silence.locked():
+                self._silence.release()
+        except RuntimeError:  # another thread rang it meanwhile
+            pass
+
+    def wait(self, seconds: Optional[float]) -> None:
+        self._silence.acquire(timeout=-1 if seconds is None else max(seconds, 0))
+
+
+def release_if_held(lock: Any) -> None:
+    """For an RLock, after an exception: one that comes as a `with` block ends skips its exit."""
+    with contextlib.suppress(RuntimeError):
+        lock.release()
+
+
+def is_inside(owner: object) -> bool:
+    """Whether the caller runs on top of a method of `owner`, as a handler or a callback does.
+
+    On the main thread a Future's methods count too, since a handler there may hold its lock.
+    """
+    on_main = threading.current_thread() is threading.main_thread()
+    frame: Any = sys._getframe(1)
+    while frame:
+        module = frame.f_globals.get("__name__")
+        if module == type(owner).__module__ and frame.f_locals.get("self") is owner:
+            return True
+        if module == _FUTURES and on_main:
+            return True
+        frame = frame.f_back
+    return False
