@@ -59,6 +59,30 @@ def test_an_evicted_context_serves_the_next_shape(use_standin, conv, fresh):
     assert not any(standin.live().values())
 
 
+def test_both_contexts_that_a_large_shape_displaces_are_used_again(use_standin, conv, fresh):
+    standin, small, large = use_standin("rtx"), (1, 1, 5, 5), (1, 1, 600, 600)
+    standin.configure(context_overhead=20 * MIB)
+    wide = [trtrun.Profile({"x": ((1, 1, 4, 4), large, large)})]
+
+    def earn(engine, *shapes):
+        for shape in shapes:
+            serve(engine, conv, fresh, [shape] * 12)
+            engine.warmup()
+        return bound(engine)
+
+    with trtrun.Engine(conv, profiles=wide) as engine:
+        earn(engine, large, A, B)
+        limit = engine.stats().device_bytes - row(engine, large).bytes + 2 * MIB
+    with trtrun.Engine(conv, profiles=wide, memory_limit=limit) as engine:
+        engine.warmup()
+        assert earn(engine, A, B) == {A, B}
+        creation = standin.fail("create_context")
+        assert earn(engine, large) == {large}
+        assert earn(engine, D, small) == {D, small}
+        assert not creation.fired
+    assert not any(standin.live().values())
+
+
 @pytest.mark.parametrize("layers, rebinds", [(6, 4096), (60, 546), (900, 128)])
 def test_a_deeper_networks_spare_is_renewed_sooner(use_standin, conv, monkeypatch, layers, rebinds):
     use_standin("rtx")

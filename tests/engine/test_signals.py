@@ -25,7 +25,7 @@ def at_line(nth, modules, handler):
     lines, ran = itertools.count(), []
 
     def trace(frame, event, _):
-        if not frame.f_globals["__name__"].endswith(modules):
+        if not frame.f_globals.get("__name__", "").endswith(modules):
             return None
         if event == "line" and next(lines) == nth:
             ran.append(nth)

@@ -123,9 +123,9 @@ class Inventory:
         return False
 
     def displace(self, leaving: Sequence[Context]) -> None:
-        """Evict these for one new context, which may be made from the last of them."""
+        """Evict these for one new context, which may be made from one of them."""
         for context in leaving:
-            self.evict(context, recycle=context is leaving[-1])
+            self.evict(context, recycle=True)
 
     def evict(self, context: Context, recycle: bool = False) -> None:
         record = self.history.get(context.key) if context.number is not None else None

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from typing import Any, Dict, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 from weakref import WeakKeyDictionary
 
 from trtrun.backends.interface import ExecutionContext
@@ -20,6 +20,8 @@ Kind = Tuple[int, bool, bool]  # the profile, whether it needs scratch, whether 
 # stall and leaks a little, so that is neither frequent nor left for ever.
 _KEPT_PER_LAYER = 1 << 10
 _REBIND_BYTES = 32 << 20
+# No pool counts these. But near a memory limit, a shape often displaces two, and the next none.
+_MOST_IDLE = 2
 
 _first_context_bytes: "WeakKeyDictionary[Device, int]" = WeakKeyDictionary()
 
@@ -40,7 +42,7 @@ class RtxPlan(NamePlan):
         strategies = trt.ExecutionContextAllocationStrategy
         kernels = trt.DynamicShapesKernelSpecializationStrategy
         self._configs = {}
-        self._idle: Dict[Kind, Any] = {}  # one at most, as no pool counts it
+        self._idle: Dict[Kind, List[Any]] = {}  # of one kind
         for needs_scratch in (False, True):
             for one_shape in (False, True):
                 config = self._configs[needs_scratch, one_shape] = self._new_config()
@@ -68,8 +70,9 @@ class RtxPlan(NamePlan):
         """A recycled context is used again, as each new one leaks host memory and takes long."""
         kind = (profile, share_scratch and self._can_attach, one_shape)
         with self.device.quiet:
-            used = self._idle.pop(kind, None)
-            self._idle.clear()
+            alike = self._idle.get(kind, [])
+            used = alike.pop() if alike else None
+            self._idle = {kind: alike}
         if used is None:
             context = super().create_context(profile, stream, share_scratch, one_shape)
         else:
@@ -93,7 +96,7 @@ class RtxPlan(NamePlan):
 
     def _keep(self, kind: Kind, context: Any) -> None:
         with self.device.quiet:
-            self._idle = {kind: context}
+            self._idle = {kind: [*self._idle.get(kind, []), context][-_MOST_IDLE:]}
 
     def _new_config(self) -> Any:
         config = self.engine.create_runtime_config()
