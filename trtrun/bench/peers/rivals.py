@@ -219,7 +219,7 @@ def _loop(ready: Mapping[Shape, Tuple[Buffers, Callable[[], None]]]) -> Infer:
 
 
 def batch_by_hand(plan: RawPlan, batch: Shape) -> Infer:
-    """The least that threads can do to batch: for one thread per row, all in step.
+    """Batching with no queue, time limit or checks: for one thread per row, all in step.
 
     Each copies into its own row, and the last to finish runs the graph and wakes the others.
     """
