@@ -6,13 +6,13 @@ can matter. Over the peer's runner they are the peer, and over ONNX Runtime the 
 
 import contextlib
 import functools
-import time
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
 from trtrun.backends.cpu import open_session
+from trtrun.bench import timing
 from trtrun.engine import Engine, run_bound
 from trtrun.errors import DeviceError
 from trtrun.vision import DetectNet, SegNet, load_image, opencv
@@ -75,13 +75,12 @@ def _time_steps(
 
 def _time_graph(rounds: int, context: Any) -> float:
     """The part of the network step that is neither a transfer nor one of our kernels."""
-    seconds = []
-    for _ in range(rounds):
-        start = time.perf_counter()
+
+    def run(_: None) -> None:
         context.launch()
         context.stream.synchronize()
-        seconds.append(time.perf_counter() - start)
-    return float(np.median(seconds)) * 1e6
+
+    return timing.per_call(timing.race({"": timing.Contender(run, [[None]], rounds)})[""]) * 1e6
 
 
 def _classes(net: SegNet, frame: np.ndarray) -> np.ndarray:

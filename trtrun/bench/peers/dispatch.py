@@ -43,11 +43,9 @@ def measure(job: Job, name: str) -> Result:
         heat.enter(key, way)
 
     with open_gpu().active(), contextlib.ExitStack() as stack:
-        declared = stack.enter_context(workload.open(shapes=shapes))
-        declared.warmup()
+        declared = workload.open_warm(stack, shapes=shapes)
         earned = stack.enter_context(workloads.open_on_span(workload))
-        missing = stack.enter_context(workload.open(profiles=[workload.span()], max_contexts=1))
-        missing.warmup()
+        missing = workload.open_warm(stack, profiles=[workload.span()], max_contexts=1)
         raw = functools.lru_cache(None)(lambda engine: RawPlan(rivals.save_plan(engine), stack))
 
         enter("engine", _FOR_TAILS, lambda: declared.infer)
@@ -78,8 +76,7 @@ def measure(job: Job, name: str) -> Result:
 
 def _borrow(workload: Workload, stack: contextlib.ExitStack, device: bool) -> Dict[Shape, Any]:
     """From an Engine of their own, since a handle takes its context out of the pool."""
-    engine = stack.enter_context(workload.open(shapes=workload.shapes))
-    engine.warmup()
+    engine = workload.open_warm(stack, shapes=workload.shapes)
     return {s: stack.enter_context(engine.no_copy(s, device=device)) for s in workload.shapes}
 
 

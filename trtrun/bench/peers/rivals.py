@@ -16,7 +16,7 @@ from trtrun.cuda import libcuda, open_gpu
 from trtrun.cuda.gpu import NON_BLOCKING_STREAM
 from trtrun.engine import Engine, source_of
 from trtrun.errors import DeviceError
-from trtrun.profiles import Shape
+from trtrun.profiles import Range, Shape
 
 Outputs = Dict[str, np.ndarray]
 Infer = Callable[[np.ndarray], Outputs]
@@ -93,8 +93,8 @@ class RawPlan:
 
     def _profile_for(self, shape: Shape) -> int:
         for index in range(self._engine.num_optimization_profiles):
-            low, _, high = self._engine.get_tensor_profile_shape(self.input, index)
-            if all(least <= dim <= most for least, dim, most in zip(low, shape, high)):
+            corners = self._engine.get_tensor_profile_shape(self.input, index)
+            if Range(*map(tuple, corners)).holds(shape):
                 return index
         raise DeviceError(f"no profile of the plan holds {shape}.")
 

@@ -42,8 +42,7 @@ def many_shapes(job: Job) -> Result:
     heat = Heat(job, Reference(model).error)
     with contextlib.ExitStack() as stack:
         for key, workload in (("shapes_40", many), ("shapes_4", few)):
-            engine = stack.enter_context(workload.open(shapes=workload.shapes))
-            engine.warmup()
+            engine = workload.open_warm(stack, shapes=workload.shapes)
             repeats = len(many.shapes) // len(workload.shapes)
             inputs = [arrays * repeats for arrays in workload.rounds()]
             heat.enter(key, functools.partial(Way, engine.infer, inputs, 300))
@@ -77,17 +76,13 @@ def cameras(job: Job) -> Result:
     heat = Heat(job, functools.partial(_burst_error, workload.reference()))
     with contextlib.ExitStack() as stack:
         threads = stack.enter_context(ThreadPoolExecutor(_CAMERAS))
-
-        def open_warm(streams: int) -> Engine:
-            engine = stack.enter_context(workload.open(shapes=workload.shapes, streams=streams))
-            engine.warmup()
-            return engine
+        open_warm = functools.partial(workload.open_warm, stack, shapes=workload.shapes)
 
         def submitting(streams: int) -> Way:
-            submit = open_warm(streams).submit
+            submit = open_warm(streams=streams).submit
             return Way(_in_threads(threads, lambda x: submit(x).result()), inputs, 10)
 
-        heat.enter("one_loop", lambda: Way(_in_one_loop(open_warm(1).infer), inputs, 10))
+        heat.enter("one_loop", lambda: Way(_in_one_loop(open_warm().infer), inputs, 10))
         for streams in (1, 2, 4):
             heat.enter(f"submit_{streams}", functools.partial(submitting, streams))
         return heat.run(calls_per_argument=sum(map(len, inputs[0][0])))
@@ -101,11 +96,7 @@ def batching(job: Job) -> Result:
     heat = Heat(job, functools.partial(_burst_error, workload.reference()))
     with open_gpu().active(), contextlib.ExitStack() as stack:
         threads = stack.enter_context(ThreadPoolExecutor(_CALLERS))
-
-        def open_warm(**options: Any) -> Engine:
-            engine = stack.enter_context(workload.open(shapes=shapes, **options))
-            engine.warmup()
-            return engine
+        open_warm = functools.partial(workload.open_warm, stack, shapes=shapes)
 
         def callers(infer: rivals.Infer) -> Way:
             return Way(_in_threads(threads, infer), inputs, 10)

@@ -1,5 +1,6 @@
 """The models, shapes and data that the sections run, and getting an Engine ready for them."""
 
+import contextlib
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
@@ -39,6 +40,11 @@ class Workload(NamedTuple):
 
     def open(self, **options: Any) -> Engine:
         return Engine(self.model, backend="tensorrt", **options)
+
+    def open_warm(self, stack: contextlib.ExitStack, **options: Any) -> Engine:
+        engine = stack.enter_context(self.open(**options))
+        engine.warmup()
+        return engine
 
 
 def images(job: Job, *sizes: Tuple[int, int]) -> List[Shape]:
