@@ -3,6 +3,7 @@ from tests.models import assert_matches
 
 WIDE, TALL, ODD = (1, 1, 256, 512), (1, 1, 512, 256), (1, 1, 17, 33)
 LARGE = (1, 1, 700, 900)  # enough for helper threads, and for an upload in pieces
+ONE, FOUR = (1, 1, 8, 16), (4, 1, 8, 16)  # a call, and a batch of such calls
 A, B, C, D = (1, 1, 8, 16), (1, 1, 16, 8), (2, 1, 8, 8), (1, 1, 12, 12)
 RANGE = trtrun.Profile({"x": ((1, 1, 4, 4), (1, 1, 32, 32), (4, 1, 64, 64))})
 

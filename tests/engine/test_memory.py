@@ -70,9 +70,7 @@ def test_engines_of_two_back_ends_cannot_share(standin, conv):
 
 def test_declared_shapes_that_cannot_fit_fail_at_once(standin, conv):
     standin.configure(context_overhead=10 * MIB)
-    with pytest.raises(
-        trtrun.DeviceError, match=r"16x8 cannot be served: [23]0\.\d MiB.*15\.0 MiB"
-    ):
+    with pytest.raises(trtrun.DeviceError, match=r"16x8 cannot be served: 20\.\d MiB.*15\.0 MiB"):
         open_range(conv, shapes=[A, B], memory_limit="15MiB")
     assert not any(standin.live().values())
 

@@ -9,9 +9,9 @@ import threading
 import pytest
 
 import trtrun
+from tests.engine.common import FOUR, ONE
 from tests.models import assert_matches
 
-ONE, FOUR = (1, 1, 8, 16), (4, 1, 8, 16)
 QUEUE = ("runtime.scheduler", "runtime.staging", "runtime.answering", "runtime.signals")
 CALLS = {
     "submit": lambda engine, x: engine.submit(x).result(timeout=120),

@@ -12,11 +12,9 @@ import pytest
 
 import trtrun
 from tests import models
-from tests.engine.common import LARGE, ODD, RANGE, A, B, serve
+from tests.engine.common import FOUR, LARGE, ODD, ONE, RANGE, A, B, serve
 from tests.models import assert_matches
 from trtrun.runtime.core import Core
-
-ONE, FOUR = (1, 1, 8, 16), (4, 1, 8, 16)
 
 
 @contextlib.contextmanager
