@@ -1,4 +1,4 @@
-"""What TensorRT-RTX needs beyond the name API: compiling, one stream, and used contexts."""
+"""What TensorRT-RTX needs beyond the name API: compiling, and used contexts."""
 
 import gc
 import threading
@@ -8,13 +8,11 @@ import pytest
 import trtrun
 from tests.engine.common import RANGE, A, B, C, D, bound, row, serve
 from tests.models import assert_matches
-from tests.vision.helpers import RAW, brightest, stripes
 from trtrun.backends.tensorrt import library
 from trtrun.cuda.device import Device
 from trtrun.engine import source_of
 from trtrun.runtime.preparation import Preparation
 from trtrun.units import MIB
-from trtrun.vision import SegNet
 
 
 def test_calls_go_on_while_a_context_compiles(use_standin, conv, fresh, monkeypatch):
@@ -33,18 +31,6 @@ def test_calls_go_on_while_a_context_compiles(use_standin, conv, fresh, monkeypa
         x = fresh(C)
         assert_matches(engine.infer(x), conv, x)
         assert engine.stats().last_call.hit and row(engine, C).graph
-    assert not any(standin.live().values())
-
-
-def test_networks_never_overlap_on_the_gpu(use_standin, conv, fresh):
-    standin = use_standin("rtx")
-    with trtrun.Engine(conv, shapes=[A, B], streams=2) as first:
-        with trtrun.Engine(conv, shapes=[A, B]) as second:
-            first.warmup()
-            serve(second, conv, fresh, [A, B])
-            assert standin.live()["streams"] == 1
-        serve(first, conv, fresh, [A, B, A])
-        assert row(first, A).graph
     assert not any(standin.live().values())
 
 
@@ -98,13 +84,6 @@ def test_a_spare_is_renewed_after_many_rebinds(use_standin, conv, fresh):
         creations = standin.fail("create_context", nth=10)
         serve(engine, conv, fresh, [A, B] * 4)
         assert (creations.remaining, standin.live()["contexts"]) == (10 - 3, 1)
-
-
-def test_an_overlay_never_overlaps_a_network(use_standin, tmp_path):
-    standin = use_standin("rtx")
-    with SegNet(brightest(tmp_path), sizes=[(96, 96)], **RAW) as net:
-        assert net.segment(stripes(30, 90)[0]).overlay().shape == (30, 90, 3)
-        assert net.uses_kernels and standin.live()["streams"] == 1
 
 
 @pytest.mark.parametrize("point", ["graph_launch", "synchronize"])

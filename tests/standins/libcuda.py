@@ -1,8 +1,10 @@
 """libcuda.so.1 for ctypes. Calls pass through real C callbacks, so ctypes' own rules apply."""
 
 import ctypes
+import functools
 import threading
 
+from tests.standins.edges import change_edges, get_edges
 from tests.standins.status import CUDA_STATUS, CudaError
 
 C_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int, "z": ctypes.c_size_t}
@@ -94,6 +96,9 @@ def make_libcuda(standin):
     def elapsed(out, start, end):
         store(out, streams.milliseconds(start, end), ctypes.c_float)
 
+    def on_edges(function):
+        return lambda graph, *rest: function(streams.edges(graph), *rest)
+
     def device_count(out):
         gpu.require_initialised()
         store(out, 1, ctypes.c_int)
@@ -122,6 +127,11 @@ def make_libcuda(standin):
         add("cuGraphInstantiate_v2", "ppppz", instantiate)
     if cuda >= 11040:
         add("cuGraphInstantiateWithFlags", "ppz", instantiate)
+    if cuda >= 12030:
+        add("cuGraphGetEdges_v2", "ppppp", on_edges(get_edges))
+        add("cuGraphAddDependencies_v2", "ppppz", on_edges(functools.partial(change_edges, True)))
+        removing = functools.partial(change_edges, False)
+        add("cuGraphRemoveDependencies_v2", "ppppz", on_edges(removing))
     add("cuGraphLaunch", "pp", streams.launch)
     add("cuGraphDestroy", "p", lambda graph: streams.remove("graph", graph))
     add("cuGraphExecDestroy", "p", lambda graph: streams.remove("executable graph", graph))

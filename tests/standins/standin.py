@@ -24,6 +24,7 @@ CONFIG_VARIABLE = "TRTRUN_TEST_STANDIN_CONFIG"
 FAULTS = {
     "wrong_output_dims": False,  # the parser makes each output's last axis one too long
     "corrupt_replay": False,  # a graph's replay of a network writes wrong bytes
+    "busy_gpu": False,  # kernels that start early, as TensorRT-RTX's do from SM 9, go wrong
     "uncapturable": False,  # enqueue fails during capture
     "build_killed": False,  # True, or "libraries": only while cuDNN or cuBLAS tactics are on
     "build_seconds": 0,
@@ -78,7 +79,8 @@ def install(
     """
     if version not in RELEASES or driver not in (None, *DRIVER_MODULES):
         raise ValueError(f"no stand-in for TensorRT {version!r} with driver {driver!r}")
-    sm = sm or ((7, 2) if RELEASES[version].cuda < 13000 else (8, 7))  # CUDA 13 has no Xavier
+    board = (7, 2) if RELEASES[version].cuda < 13000 else (8, 7)  # CUDA 13 has no Xavier
+    sm = sm or ((9, 0) if RELEASES[version].is_rtx else board)
     options = dict(FAULTS, version=version, driver=driver, integrated=integrated, sm=list(sm))
     options.update(total_memory=total_memory, dla_cores=dla_cores, over_rtx=over_rtx)
     options.update(old_cuda_python=old_cuda_python, **_known_faults(faults))

@@ -15,12 +15,12 @@ class Work:
 
     `uses` must stay alive until it has run. `claims` are (label, start, end) ranges that no other
     stream may be using. `stale()` says why a graph may no longer replay it. `after` is a
-    (stream, position) to wait for.
+    (stream, position) to wait for. `edge` is the one between a network's kernels.
     """
 
-    def __init__(self, label, run=None, uses=(), claims=(), stale=None, after=None):
+    def __init__(self, label, run=None, uses=(), claims=(), stale=None, after=None, edge=None):
         self.label, self.run, self.uses, self.claims = label, run, uses, claims
-        self.stale, self.after = stale, after
+        self.stale, self.after, self.edge = stale, after, edge
 
 
 class Capture:
@@ -274,6 +274,9 @@ class Streams:
         if self._standin.trip("end_capture") or capture.invalid:
             raise CudaError(901)
         return self._add("graph", capture.work)
+
+    def edges(self, graph):
+        return [work.edge for work in self._find("graph", graph) if work.edge]
 
     def instantiate(self, graph):
         work = self._find("graph", graph)

@@ -37,7 +37,8 @@ class ExecutionContext(ABC):
         """Take the device address of every tensor but the late outputs."""
 
     @abstractmethod
-    def enqueue(self, stream: Stream) -> None: ...
+    def enqueue(self, stream: Stream, for_graph: bool = False) -> None:
+        """`for_graph`: a capture, or the run before one. Its answer must reach no caller."""
 
     def late_output(self, name: str) -> Tuple[int, Shape]:
         """Where the last enqueue put a late output, and the shape that it turned out to have."""
@@ -73,15 +74,12 @@ class Plan(ABC):
     shares_profiles = True  # whether several live contexts can use one profile
     compiles_kernels = False  # whether a context's first run at a shape may take seconds
     can_capture = False
+    has_racy_kernels = False  # whether they may start early, and then answer wrongly
     most_rebinds: Optional[int] = None  # after which a context is made anew, to free its memory
 
     def scratch_bytes(self) -> int:
         """The size of a scratch block that serves every profile."""
         return 0
-
-    def create_stream(self) -> Stream:
-        """A stream for contexts, or for kernels that may run while they do."""
-        return self.device.create_stream()
 
     def least_context_bytes(self, profile: int) -> int:
         """What a context holds even when making it took no new memory from the driver."""

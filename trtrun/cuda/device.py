@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from abc import ABC, abstractmethod
-from typing import Any, Callable, ContextManager, Iterator, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Iterator, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -80,14 +80,6 @@ class Stream(ABC):
     @abstractmethod
     def synchronize(self) -> None: ...
 
-    @contextlib.contextmanager
-    def _itself(self) -> Iterator["Stream"]:
-        yield self
-
-    def for_capture(self) -> ContextManager["Stream"]:
-        """A stream to record a graph on: one that no other thread puts work on."""
-        return self._itself()
-
     @abstractmethod
     def close(self) -> None: ...
 
@@ -130,8 +122,8 @@ class Device(ABC):
         own = own_device_bytes() if self.is_gpu else None
         return own or self.info.total_memory - self.free_memory()
 
-    def capture(self, stream: Stream, enqueue: Callable[[Stream], None]) -> Graph:
-        """A graph of what `enqueue` puts on the stream that it is given, to launch on `stream`."""
+    def capture(self, stream: Stream, enqueue: Callable[[], None], in_order: bool) -> Graph:
+        """A graph of what `enqueue` puts on `stream`. `in_order`: no kernel may start early."""
         raise NotImplementedError
 
     @contextlib.contextmanager

@@ -37,12 +37,12 @@ class Gpu(Device):
     def allocate_host(self, nbytes: int) -> Memory:
         return self._own(self._allocate_host, nbytes, "pinned")
 
-    def capture(self, stream: Stream, enqueue: Callable[[Stream], None]) -> Graph:
-        with self.quiet, stream.for_capture() as recorder:
+    def capture(self, stream: Stream, enqueue: Callable[[], None], in_order: bool) -> Graph:
+        with self.quiet:
             collecting = gc.isenabled()
             gc.disable()  # a finalizer that frees memory on this thread would break the capture
             try:
-                return Graph(recorder.handle, functools.partial(enqueue, recorder), stream.handle)
+                return Graph(stream.handle, enqueue, in_order)
             finally:
                 if collecting:
                     gc.enable()

@@ -80,9 +80,9 @@ class Event:
 
 
 class Graph:
-    """What `enqueue` puts on a stream, recorded so that one call replays it on `target`."""
+    """What `enqueue` puts on a stream, recorded so that one call replays it there."""
 
-    def __init__(self, stream: int, enqueue: Callable[[], None], target: int) -> None:
+    def __init__(self, stream: int, enqueue: Callable[[], None], in_order: bool = False) -> None:
         self._handle = c_void_p()
         graph = c_void_p()
         begin = function("cuStreamBeginCapture_v2", c_void_p, c_int)
@@ -93,6 +93,8 @@ class Graph:
                 enqueue()
             finally:
                 end(stream, byref(graph))
+            if in_order:
+                _forbid_early_starts(graph)
             self._instantiate(graph)
         except KeyboardInterrupt:
             # It may have come before `end`, and a stream left capturing can run nothing.
@@ -102,7 +104,7 @@ class Graph:
             if graph:
                 function("cuGraphDestroy", c_void_p)(graph)
         launch = function("cuGraphLaunch", c_void_p, c_void_p)
-        self.launch = functools.partial(launch, self._handle, c_void_p(target))
+        self.launch = functools.partial(launch, self._handle, c_void_p(stream))
 
     def _instantiate(self, graph: c_void_p) -> None:
         result = POINTER(c_void_p)
@@ -115,3 +117,21 @@ class Graph:
 
     def close(self) -> None:
         function("cuGraphExecDestroy", c_void_p)(self._handle)
+
+
+def _forbid_early_starts(graph: c_void_p) -> None:
+    """Make every edge an ordinary one: a kernel starts only when those before it have ended."""
+    lists = [c_void_p] * 4  # the graph, then arrays of the edges' sources, targets and kinds
+    get_edges = function("cuGraphGetEdges_v2", *lists, POINTER(c_size_t))
+    count = c_size_t()
+    get_edges(graph, None, None, None, byref(count))
+    if not count.value:
+        return
+    sources, targets = (c_void_p * count.value)(), (c_void_p * count.value)()
+    kinds = (c_ulonglong * count.value)()  # a CUgraphEdgeData is 8 bytes, all 0 if it is ordinary
+    get_edges(graph, sources, targets, kinds, byref(count))
+    if any(kinds):
+        remove = function("cuGraphRemoveDependencies_v2", *lists, c_size_t)
+        add = function("cuGraphAddDependencies_v2", *lists, c_size_t)
+        remove(graph, sources, targets, kinds, count)
+        add(graph, sources, targets, None, count)

@@ -155,7 +155,7 @@ class Context:
             array[...] = np.resize(np.array(pattern, array.dtype), array.size).reshape(array.shape)
         if self._setup.plan.device.is_gpu:
             self.upload()
-            self.launch() if capture else self._enqueue(self.stream)
+            self.launch() if capture else self._enqueue(for_graph=not self.why_no_graph)
             self.stream.synchronize()
 
     def infer(self, arrays: Sequence[Array]) -> Dict[str, np.ndarray]:
@@ -206,11 +206,10 @@ class Context:
         if self.graph is not None:
             self.graph.launch()
         elif self.why_no_graph:
-            self._enqueue(self.stream)
+            self._enqueue(for_graph=False)
         else:
-            device = self._setup.plan.device
             self.graph, self.why_no_graph = proven_graph(
-                device, self.stream, self._enqueue, self.output_buffers
+                self._setup.plan, self.stream, self._enqueue, self.output_buffers
             )
             if self.graph is None:
                 _log.info("Running without a CUDA graph: %s", self.why_no_graph)
@@ -245,9 +244,9 @@ class Context:
             self.input_buffers.close()
             self.output_buffers.close()
 
-    def _enqueue(self, stream: Stream) -> None:
+    def _enqueue(self, for_graph: bool) -> None:
         try:
-            self._execution.enqueue(stream)
+            self._execution.enqueue(self.stream, for_graph)
         except ShapeError as error:
             assert self.key is not None
             raise self._cannot_run(self.key, error) from None

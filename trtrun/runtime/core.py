@@ -74,7 +74,7 @@ class Core:
         numbers = itertools.count()
         for index in range(streams):
             with plan.device.active():
-                lane = shared[index] if shared else Lane(plan, index)
+                lane = shared[index] if shared else Lane(plan.device, index)
             copies = [c if plan.shares_profiles else c[index::streams] for c in dispatcher.copies]
             inventory = Inventory(self.setup, lane, copies, declared, limits, numbers)
             pool = Pool(self.setup, lane, inventory, self._warn_of_too_few_profiles)

@@ -4,8 +4,9 @@ from typing import Callable, List, Optional, Tuple
 
 import numpy as np
 
+from trtrun.backends.interface import Plan
 from trtrun.building.overflow import peak
-from trtrun.cuda.device import Device, Stream
+from trtrun.cuda.device import Stream
 from trtrun.cuda.libcuda import Graph
 from trtrun.errors import Error
 from trtrun.runtime.buffers import Buffers
@@ -15,18 +16,28 @@ _ROUNDING = 1e-3  # kernels that add with atomics differ a little from run to ru
 
 
 def proven_graph(
-    device: Device, stream: Stream, enqueue: Callable[[Stream], None], outputs: Buffers
+    plan: Plan, stream: Stream, enqueue: Callable[[bool], None], outputs: Buffers
 ) -> Tuple[Optional[Graph], str]:
-    """A graph of `enqueue`, or the reason why there is none. Either way the network has run."""
-    enqueue(stream)
-    expected = _read(outputs, stream)
+    """A graph of the network, or the reason why there is none. Either way the network has run.
+
+    `enqueue` takes `for_graph`.
+    """
+
+    def run_plainly(for_graph: bool) -> List[np.ndarray]:
+        enqueue(for_graph)
+        return _read(outputs, stream)
+
+    expected = run_plainly(for_graph=True)
     graph = None
     try:
-        graph = device.capture(stream, enqueue)
+        graph = plan.device.capture(stream, lambda: enqueue(True), in_order=plan.has_racy_kernels)
         if outputs.layout.nbytes:
             stream.fill(outputs.on_device.address, _POISON, outputs.layout.nbytes)
         graph.launch()
-        if all(map(_agree, _read(outputs, stream), expected)):
+        replayed = _read(outputs, stream)
+        if plan.has_racy_kernels and not all(map(_agree, replayed, expected)):
+            expected = run_plainly(for_graph=False)  # the first run may be the wrong one
+        if all(map(_agree, replayed, expected)):
             proven, graph = graph, None
             return proven, ""
         reason = "its replay differed from a plain run"
@@ -38,7 +49,7 @@ def proven_graph(
                 stream.synchronize()
             finally:
                 graph.close()
-    enqueue(stream)
+    enqueue(False)
     return None, reason
 
 

@@ -3,8 +3,7 @@
 import threading
 from typing import Any, Callable, Optional, Set, TypeVar
 
-from trtrun.backends.interface import Plan
-from trtrun.cuda.device import Memory
+from trtrun.cuda.device import Device, Memory
 from trtrun.cuda.libcuda import Event
 from trtrun.errors import DeviceError, Error
 
@@ -14,10 +13,10 @@ Result = TypeVar("Result")
 class Lane:
     """Several Engines may share one. Each joins it, and the last to leave frees it."""
 
-    def __init__(self, plan: Plan, index: int) -> None:
-        self.device = plan.device
+    def __init__(self, device: Device, index: int) -> None:
+        self.device = device
         self.index = index
-        self.stream = plan.create_stream()
+        self.stream = device.create_stream()
         self.scratch: Optional[Memory] = None
         self.holder: Optional[int] = None
         self.users: Set[Any] = set()

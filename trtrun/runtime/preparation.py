@@ -37,7 +37,7 @@ class Preparation(threading.Thread):
         device = setup.plan.device
         try:
             with device.active():
-                self._stream = setup.plan.create_stream()
+                self._stream = device.create_stream()
                 if setup.share_scratch:
                     self._scratch = device.allocate(setup.plan.scratch_bytes())
                 self.context = Context(setup, self.seat, self._stream, self._scratch, True)

@@ -55,7 +55,7 @@ class KernelPath:
         device = self.device = plan.device
         self.closed = False
         self.kernels: Dict[str, Kernel] = {}
-        # Work on finished results runs beside the engine's, where the plan allows that.
+        # Work on finished results runs beside the engine's.
         self.side_lock = threading.RLock()
         self.side_buffers = BufferPair(device)
         self._workspaces: Dict[int, Workspace] = {}
@@ -65,7 +65,7 @@ class KernelPath:
                 stack.callback(module.close)
                 for name, layout in _KERNELS[file].items():
                     self.kernels[name] = module.kernel(name, layout)
-            self.side_stream = plan.create_stream()
+            self.side_stream = device.create_stream()
             stack.callback(self.side_stream.close)
             stack.callback(self.side_buffers.free)
             self._resources = stack.pop_all()

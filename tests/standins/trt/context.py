@@ -85,6 +85,13 @@ class IExecutionContext:
 
     profiler = property(lambda self: self._execution.profiler, _set_profiler)
 
+    def _set_emits(self, emits):
+        self._execution.emits_profile = emits
+
+    enqueue_emits_profile = only("8.2- rtx")(
+        property(lambda self: self._execution.emits_profile, _set_emits)
+    )
+
     def _set_device_memory(self, memory):
         self._standin.count("device_memory")
         if self._standin.options["scratch_setter_raises"]:

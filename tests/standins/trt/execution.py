@@ -17,7 +17,9 @@ CHECK_FAILED = (
 )
 
 # One enqueue. `scratch` is (address, bytes) or None; `stale()` is that of streams.Work.
-Job = collections.namedtuple("Job", "shapes values outputs addresses scratch stream owner stale")
+Job = collections.namedtuple(
+    "Job", "shapes values outputs addresses scratch stream owner stale starts_early"
+)
 
 
 def refusal(text):
@@ -60,7 +62,7 @@ class Execution:
         self.state = Liveness()
         self.shapes, self.values, self.allocators = {}, {}, {}
         self._enqueued_at, self._kernels = None, set()
-        self.profile, self.profiler = 0, None
+        self.profile, self.profiler, self.emits_profile = 0, None, True
         with plan.lock:
             if plan.spec["exclusive_profiles"] and 0 in plan.taken:
                 self.profile = -1
@@ -223,7 +225,7 @@ class Execution:
                 self.standin.violate(f"the address of '{name}' is misaligned")
         job = Job(
             shapes, dict(self.values), outputs, addresses, scratch, stream, self.state,
-            self.state.watch(),
+            self.state.watch(), self._starts_kernels_early,
         )  # fmt: skip
         if any(-1 in shape for shape in outputs.values()):
             if not by_name:
@@ -234,15 +236,24 @@ class Execution:
         self._compile(shapes)
         self.runner.enqueue(job)
         self._enqueued_at = self.state.changes
-        if self.profiler:
+        if self._reports:
             for position, name in enumerate(plan.spec["layers"], 1):
                 self.profiler.report_layer_time(name, position / 100)  # made-up milliseconds
+
+    @property
+    def _reports(self):
+        return self.profiler and self.emits_profile
+
+    @property
+    def _starts_kernels_early(self):
+        standin = self.standin
+        return standin.release.is_rtx and standin.options["sm"][0] >= 9 and not self.profiler
 
     @property
     def capturable(self):
         spec = self.plan.spec
         fit = spec["capturable"] and spec["dla_core"] is None
-        return fit and not self.profiler and not self.standin.options["uncapturable"]
+        return fit and not self._reports and not self.standin.options["uncapturable"]
 
     def _row(self, bindings):
         plan = self.plan

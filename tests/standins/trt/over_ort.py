@@ -4,6 +4,7 @@ import threading
 
 import numpy as np
 
+from tests.standins.edges import ORDINARY, PROGRAMMATIC, Edge
 from tests.standins.status import Refused
 from tests.standins.streams import Work
 from tests.standins.trt.values import DTYPE_NAMES, volume
@@ -210,15 +211,23 @@ class Runner:
             claims.append(("one scratch block", start, start + nbytes))
             scratch = uses[-1].view(start, nbytes)
 
+        edge = Edge(PROGRAMMATIC if job.starts_early else ORDINARY)
+
         def run(replay):
+            if edge.kind is None:
+                self._standin.violate("a graph lacks the edge between two kernels")
+            options = self._standin.options
+            is_wrong = replay and options["corrupt_replay"]
+            is_wrong = is_wrong or (edge.kind == PROGRAMMATIC and options["busy_gpu"])
             scratch[:] = 0xA5
             results = self._compute(job, inputs)
             for name, result in results.items():
                 self._write(outputs[name], result)
-                if replay and self._standin.options["corrupt_replay"]:
+                if is_wrong:
                     outputs[name].reshape(-1).view(np.uint8)[::2] ^= 0x41
 
-        self._gpu.streams.submit(job.stream, Work("an enqueue", run, uses, claims, job.stale))
+        work = Work("an enqueue", run, uses, claims, job.stale, edge=edge)
+        self._gpu.streams.submit(job.stream, work)
 
     def _write(self, target, result):
         if self._network.spec["wrong_output_dims"]:

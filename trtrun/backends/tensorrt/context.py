@@ -18,6 +18,8 @@ class TensorRTContext(ExecutionContext):
         self._context = context
         self.needs_scratch = needs_scratch
         self._has_run = False
+        self._wants_graph = False
+        self._is_profiled = False
         self.hand_back: Optional[Callable[[Any], None]] = None  # takes a recycled context
 
     @abstractmethod
@@ -65,7 +67,14 @@ class TensorRTContext(ExecutionContext):
             outputs[name] = shape
         return outputs
 
-    def enqueue(self, stream: Stream) -> None:
+    def enqueue(self, stream: Stream, for_graph: bool = False) -> None:
+        self._wants_graph |= for_graph
+        if self._plan.has_racy_kernels and not for_graph and not self._is_profiled:
+            # A profiler puts an event between each two kernels, so none can start early.
+            if self._context.profiler is None:  # else it was recycled with one
+                self._attach_profiler(lambda *_: None)
+            self._context.enqueue_emits_profile = False
+            self._is_profiled = True
         if self._execute(stream.handle):
             self._has_run = True
             return
@@ -79,14 +88,16 @@ class TensorRTContext(ExecutionContext):
     def layer_times(self, stream: Stream) -> List[Tuple[str, float]]:
         self.hand_back = None
         times: List[Tuple[str, float]] = []
-        report = {"report_layer_time": lambda _, layer, ms: times.append((layer, ms))}
-        self._context.profiler = type("Profiler", (self._plan.library.trt.IProfiler,), report)()
+        self._attach_profiler(lambda _, layer, ms: times.append((layer, ms)))
+        if self._plan.has_racy_kernels:
+            self._context.enqueue_emits_profile = True
         self.enqueue(stream)
         stream.synchronize()
         return list(times)
 
     def recycle(self) -> None:
-        if self.hand_back and self._has_run:
+        # A profiler cannot be taken off again, and its events would slow the next graph.
+        if self.hand_back and self._has_run and not (self._wants_graph and self._is_profiled):
             self.hand_back(self._context)
         self.close()
 
@@ -94,6 +105,11 @@ class TensorRTContext(ExecutionContext):
         self.hand_back = None
         with self._plan.device.quiet:
             self._context = None
+
+    def _attach_profiler(self, report: Callable[[Any, str, float], None]) -> None:
+        base = self._plan.library.trt.IProfiler
+        self._context.profiler = type("Profiler", (base,), {"report_layer_time": report})()
+        self._is_profiled = True
 
 
 def _capsule(address: int) -> Any:

@@ -88,11 +88,11 @@ class _NameContext(TensorRTContext):
             if name not in self._on_host and not self._context.set_tensor_address(name, address):
                 raise self._plan.failure(f"take the address of '{name}'")
 
-    def enqueue(self, stream: Stream) -> None:
+    def enqueue(self, stream: Stream, for_graph: bool = False) -> None:
         for output in self._late.values():
             output.reset()
         try:
-            super().enqueue(stream)
+            super().enqueue(stream, for_graph)
         finally:
             for output in self._late.values():
                 output.raise_failure()

@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary
 from trtrun.backends.interface import ExecutionContext
 from trtrun.backends.tensorrt.context import TensorRTContext
 from trtrun.backends.tensorrt.name_api import NamePlan
-from trtrun.cuda.common_stream import CommonStream
 from trtrun.cuda.device import Device, Stream
 from trtrun.cuda.usage import own_device_bytes
 
@@ -22,6 +21,9 @@ _KEPT_PER_LAYER = 1 << 10
 _REBIND_BYTES = 32 << 20
 # No pool counts these. But near a memory limit, a shape often displaces two, and the next none.
 _MOST_IDLE = 2
+# From this compute capability a kernel can start before the one ahead of it has ended. RTX's
+# convolutions do, and on a busy GPU they then answer wrongly: see docs/performance.md.
+_EARLY_STARTS = (9, 0)
 
 _first_context_bytes: "WeakKeyDictionary[Device, int]" = WeakKeyDictionary()
 
@@ -31,6 +33,7 @@ class RtxPlan(NamePlan):
 
     def prepare_kernels(self, saved: Optional[bytes]) -> None:
         trt = self.library.trt
+        self.has_racy_kernels = self.device.info.compute_capability >= _EARLY_STARTS
         layers = max(self.engine.num_layers, 1)
         self.most_rebinds = min(max(_REBIND_BYTES // (layers * _KEPT_PER_LAYER), 128), 4096)
         self._cache = self._new_config().create_runtime_cache()
@@ -55,10 +58,6 @@ class RtxPlan(NamePlan):
                 )
                 if config.set_runtime_cache(self._cache) is False:
                     raise self.failure("use a runtime cache")
-
-    def create_stream(self) -> Stream:
-        # Networks that overlap on the GPU now and then answer wrongly: see docs/performance.md.
-        return CommonStream(self.device)
 
     def least_context_bytes(self, profile: int) -> int:
         # A context is born on profile 0, and keeps that share when it moves to another.

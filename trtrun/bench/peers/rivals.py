@@ -123,8 +123,7 @@ class RawPlan:
         """Run `enqueue` once, capture it, and return the function that launches the graph."""
         enqueue()
         self.stream.synchronize()
-        handle = self.stream.handle
-        graph = libcuda.Graph(handle, enqueue, handle)  # pycuda has no graph calls
+        graph = libcuda.Graph(self.stream.handle, enqueue)  # pycuda has no graph calls
         self.stack.callback(graph.close)
         return graph.launch
 
