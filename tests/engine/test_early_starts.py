@@ -22,8 +22,8 @@ def profiled(engine):
 
 
 @pytest.mark.parametrize("way", ["graphs", "graphs=False", "uncapturable"])
-def test_answers_are_right_on_a_busy_gpu(use_standin, conv, fresh, way):
-    standin = use_standin("rtx", busy_gpu=True, uncapturable=way == "uncapturable")
+def test_answers_are_right_on_a_early_starts_fail(use_standin, conv, fresh, way):
+    standin = use_standin("rtx", early_starts_fail=True, uncapturable=way == "uncapturable")
     options = {"graphs": way != "graphs=False", "max_contexts": 3}
     with trtrun.Engine(conv, shapes=[A], profiles=[RANGE], **options) as engine:
         serve(engine, conv, fresh, [A, B, A] + [C] * 5 + [D] * 8)
@@ -34,7 +34,7 @@ def test_answers_are_right_on_a_busy_gpu(use_standin, conv, fresh, way):
 
 @pytest.mark.parametrize("use_graphs", [True, False])
 def test_the_busy_stand_in_is_wrong_without_that(use_standin, conv, fresh, monkeypatch, use_graphs):
-    use_standin("rtx", busy_gpu=True)
+    use_standin("rtx", early_starts_fail=True)
     monkeypatch.setattr(rtx, "_EARLY_STARTS", (99, 0))
     engine = trtrun.Engine(conv, shapes=[A], graphs=use_graphs)
     with engine, pytest.raises(AssertionError):
@@ -53,11 +53,11 @@ def test_only_plain_runs_at_risk_are_profiled(use_standin, conv, fresh, version,
 
 
 def test_a_profiled_context_is_not_reused_for_a_graph(use_standin, conv, fresh):
-    standin = use_standin("rtx", busy_gpu=True)
+    standin = use_standin("rtx", early_starts_fail=True)
     with trtrun.Engine(conv, profiles=[RANGE], max_contexts=2) as engine:
         serve(engine, conv, fresh, [A] * 5)
         assert A in profiled(engine) and row(engine, A).graph
-        standin.configure(busy_gpu=False)
+        standin.configure(early_starts_fail=False)
         serve(engine, conv, fresh, [B] * 8 + [C])
         assert profiled(engine) == {C} and row(engine, B).graph
 

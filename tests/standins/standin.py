@@ -24,7 +24,7 @@ CONFIG_VARIABLE = "TRTRUN_TEST_STANDIN_CONFIG"
 FAULTS = {
     "wrong_output_dims": False,  # the parser makes each output's last axis one too long
     "corrupt_replay": False,  # a graph's replay of a network writes wrong bytes
-    "busy_gpu": False,  # kernels that start early, as TensorRT-RTX's do from SM 9, go wrong
+    "early_starts_fail": False,  # TensorRT-RTX's kernels start early from SM 9, and go wrong
     "uncapturable": False,  # enqueue fails during capture
     "build_killed": False,  # True, or "libraries": only while cuDNN or cuBLAS tactics are on
     "build_seconds": 0,

@@ -218,7 +218,7 @@ class Runner:
                 self._standin.violate("a graph lacks the edge between two kernels")
             options = self._standin.options
             is_wrong = replay and options["corrupt_replay"]
-            is_wrong = is_wrong or (edge.kind == PROGRAMMATIC and options["busy_gpu"])
+            is_wrong = is_wrong or (edge.kind == PROGRAMMATIC and options["early_starts_fail"])
             scratch[:] = 0xA5
             results = self._compute(job, inputs)
             for name, result in results.items():
