@@ -7,6 +7,7 @@ from trtrun.building.verify import verify
 from trtrun.engine import Engine
 from trtrun.errors import (
     BuildError,
+    ClosedError,
     DeviceError,
     Error,
     InputError,
@@ -18,6 +19,7 @@ from trtrun.profiles import Profile, TensorInfo
 
 __all__ = [
     "BuildError",
+    "ClosedError",
     "DeviceError",
     "Engine",
     "Error",

@@ -29,5 +29,13 @@ class DeviceError(Error):
     """The GPU, its driver or TensorRT is missing, or failed."""
 
 
+class ClosedError(Error):
+    """An Engine, or a handle from one, that was used after `close()`."""
+
+
 class OutOfMemoryError(DeviceError):
     """The one device failure that evicting a context can cure."""
+
+
+class OverLimitError(OutOfMemoryError):
+    """More than an Engine's limits allow, whatever it evicts."""

@@ -1,3 +1,6 @@
+import contextlib
+import threading
+
 import trtrun
 from tests.models import assert_matches
 
@@ -15,6 +18,28 @@ def serve(engine, model, fresh, shapes):
         assert_matches(engine.infer(x), model, x)
         for pool in engine._core.pools:
             pool.lane.call(pool.finish_binding)
+
+
+@contextlib.contextmanager
+def worker_held(engine, x):
+    """The queue stands still meanwhile: the one worker is inside a callback."""
+    held, release = threading.Event(), threading.Event()
+    main = threading.current_thread()
+
+    def hold(_):
+        if threading.current_thread() is not main:
+            held.set()
+            release.wait(120)
+
+    while not held.is_set():
+        future = engine.submit(x)
+        future.add_done_callback(hold)
+        future.result()
+        held.wait(0.05)
+    try:
+        yield
+    finally:
+        release.set()
 
 
 def row(engine, shape):

@@ -1,4 +1,4 @@
-"""TensorRT-RTX starts kernels early, and on a busy GPU they go wrong. No caller may see it."""
+"""TensorRT-RTX starts kernels early, and then they can go wrong. No caller may see it."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,7 +22,7 @@ def profiled(engine):
 
 
 @pytest.mark.parametrize("way", ["graphs", "graphs=False", "uncapturable"])
-def test_answers_are_right_on_a_early_starts_fail(use_standin, conv, fresh, way):
+def test_answers_are_right_where_early_starts_fail(use_standin, conv, fresh, way):
     standin = use_standin("rtx", early_starts_fail=True, uncapturable=way == "uncapturable")
     options = {"graphs": way != "graphs=False", "max_contexts": 3}
     with trtrun.Engine(conv, shapes=[A], profiles=[RANGE], **options) as engine:
@@ -33,7 +33,7 @@ def test_answers_are_right_on_a_early_starts_fail(use_standin, conv, fresh, way)
 
 
 @pytest.mark.parametrize("use_graphs", [True, False])
-def test_the_busy_stand_in_is_wrong_without_that(use_standin, conv, fresh, monkeypatch, use_graphs):
+def test_the_stand_in_is_wrong_without_that(use_standin, conv, fresh, monkeypatch, use_graphs):
     use_standin("rtx", early_starts_fail=True)
     monkeypatch.setattr(rtx, "_EARLY_STARTS", (99, 0))
     engine = trtrun.Engine(conv, shapes=[A], graphs=use_graphs)

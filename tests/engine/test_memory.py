@@ -7,6 +7,7 @@ from tests.engine.common import ODD, RANGE, A, B, C, bound, row, serve
 from trtrun.runtime.context import Context
 
 MIB = 1 << 20
+BIG = (1, 1, 200, 200)
 
 
 def open_range(conv, **options):
@@ -126,3 +127,45 @@ def test_a_jetson_uses_mapped_memory(use_standin, conv, fresh, integrated, memor
         transfers = [standin.fail("upload", nth=2), standin.fail("download", nth=2)]
         serve(engine, conv, fresh, [A])
         assert [failure.remaining for failure in transfers] == [2 if is_mapped else 1] * 2
+
+
+def test_a_shared_scratch_block_costs_each_engine_only_its_own_need(standin, conv, fresh):
+    with open_range(conv, memory_limit="1MiB") as small:
+        before = small.stats().device_bytes
+        with trtrun.Engine(conv, shapes=[(1, 1, 1500, 1500)], share_with=small):
+            assert small.stats().device_bytes == before
+            serve(small, conv, fresh, [A, B])
+
+
+def open_tight(conv, fresh, spare_bytes):
+    """An Engine with A and B earned, whose limit is what BIG needs and `spare_bytes` more."""
+    wide = [trtrun.Profile({"x": ((1, 1, 4, 4), A, BIG)})]
+    with trtrun.Engine(conv, profiles=wide) as engine:
+        serve(engine, conv, fresh, [BIG])
+        limit = engine.stats().device_bytes + spare_bytes
+    engine = trtrun.Engine(conv, profiles=wide, memory_limit=limit)
+    serve(engine, conv, fresh, [A, B] * 4)
+    assert bound(engine) == {A, B}
+    return engine
+
+
+def test_the_pool_recovers_from_one_large_frame(standin, conv, fresh):
+    with open_tight(conv, fresh, 100) as engine:
+        serve(engine, conv, fresh, [BIG])
+        assert not bound(engine)
+        serve(engine, conv, fresh, [A, B] * 15)
+        assert bound(engine) == {A, B}
+
+
+def test_a_large_frame_that_keeps_coming_keeps_its_buffers(standin, conv, fresh):
+    with open_tight(conv, fresh, 100) as engine:
+        serve(engine, conv, fresh, [BIG, A, B] * 15)
+        assert engine.stats().evictions == 2
+
+
+def test_a_frame_that_can_never_fit_evicts_nothing(standin, conv, fresh):
+    with open_tight(conv, fresh, -100) as engine:
+        with pytest.raises(trtrun.DeviceError, match="even with everything evicted"):
+            engine.infer(fresh(BIG))
+        assert (bound(engine), engine.stats().evictions) == ({A, B}, 0)
+        serve(engine, conv, fresh, [A, ODD])

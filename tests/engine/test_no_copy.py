@@ -162,3 +162,10 @@ def test_a_device_array_is_never_reinterpreted(standin, conv, fresh, change, wor
         trtrun.InputError, match=words
     ):
         engine.infer(array)
+
+
+def test_a_run_is_the_last_call(open_engine):
+    engine = open_engine(shapes=[A, B])
+    with engine.no_copy(B) as call:
+        call.run()
+    assert engine.stats().last_call.shapes == engine.stats().slowest_call.shapes == {"x": B}

@@ -9,10 +9,12 @@ import threading
 import pytest
 
 import trtrun
-from tests.engine.common import FOUR, ONE
+from tests.engine.common import FOUR, ONE, worker_held
 from tests.models import assert_matches
+from trtrun.engine import on_close
 
 QUEUE = ("runtime.scheduler", "runtime.staging", "runtime.answering", "runtime.signals")
+QUEUE += ("runtime.futures",)
 CALLS = {
     "submit": lambda engine, x: engine.submit(x).result(timeout=120),
     "infer": lambda engine, x: engine.infer(x),
@@ -44,6 +46,12 @@ def interrupt():
     raise KeyboardInterrupt
 
 
+def wait_for_closers():
+    closers = [thread for thread in threading.enumerate() if thread.name == "trtrun-close"]
+    for thread in closers:
+        thread.join()
+
+
 def open_small(conv):
     return trtrun.Engine(conv, shapes=[ONE, FOUR], batch_wait=0, backend="cpu")
 
@@ -71,16 +79,70 @@ def test_a_handler_may_close_at_any_line(conv, fresh, call):
         with at_line(nth, (*QUEUE, "futures._base"), engine.close) as ran:
             try:
                 outputs = CALLS[call](engine, x)
-            except trtrun.Error as error:
-                assert "closed" in str(error)
+            except trtrun.ClosedError:
+                pass
             else:
                 assert_matches(outputs, conv, x)
         if not ran:
             break
-        for thread in threading.enumerate():
-            if thread.name == "trtrun-close":
-                thread.join()
-        with pytest.raises(trtrun.Error, match="closed"):
+        wait_for_closers()
+        with pytest.raises(trtrun.ClosedError):
             engine.infer(x)
     engine.close()
+    assert nth > 30
+
+
+def test_ctrl_c_at_any_line_leaves_the_stream_free(conv, fresh):
+    x = fresh(ONE)
+    engine = trtrun.Engine(conv, shapes=[ONE], backend="cpu")
+    with engine, concurrent.futures.ThreadPoolExecutor(1) as other:
+        for nth in itertools.count():
+            with contextlib.suppress(KeyboardInterrupt), at_line(nth, ".lane", interrupt) as ran:
+                engine.infer(x)
+            assert_matches(other.submit(engine.infer, x).result(timeout=120), conv, x)
+            if not ran:
+                break
+    assert nth > 10
+
+
+def test_ctrl_c_never_strands_a_dropped_call(use_standin, conv, fresh):
+    standin, x, futures = use_standin("8.2"), fresh(ONE), []
+    engine = trtrun.Engine(conv, shapes=[ONE], queue_size=1, when_full="drop_oldest")
+    with engine, worker_held(engine, x):
+        for nth in itertools.count():
+            futures.append(engine.submit(x))
+            with contextlib.suppress(KeyboardInterrupt), at_line(nth, QUEUE, interrupt) as ran:
+                engine.submit(x)
+            if not ran:
+                break
+    assert nth > 30 and len(concurrent.futures.wait(futures, timeout=0).done) == len(futures)
+    assert not any(standin.live().values())
+
+
+def test_a_handler_that_cut_into_any_call_closes_on_another_thread(conv, fresh):
+    """Closing in place would wait for a worker, which may need a lock that the call holds."""
+    x, closed_on = fresh(ONE), set()
+    with trtrun.Engine(conv, shapes=[ONE], backend="cpu") as engine:
+        for nth in itertools.count():
+            other = trtrun.Engine(conv, shapes=[ONE], backend="cpu")
+            on_close(other, lambda: closed_on.add(threading.current_thread().name))
+            with at_line(nth, ".lane", other.close) as ran:
+                engine.infer(x)
+            if not ran:
+                break
+        wait_for_closers()
+    assert closed_on == {"trtrun-close"}
+
+
+def test_a_handler_may_close_during_close(use_standin, conv, fresh):
+    standin = use_standin("8.2")
+    for nth in itertools.count():
+        engine = trtrun.Engine(conv, shapes=[ONE])
+        engine.submit(fresh(ONE)).result()
+        with at_line(nth, (*QUEUE, ".core", ".lane"), engine.close) as ran:
+            engine.close()
+        wait_for_closers()
+        assert not any(standin.live().values())
+        if not ran:
+            break
     assert nth > 30

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"use at most N contexts per stream, one for each profile ({DEFAULT_CONTEXTS})",
     )
-    add("--memory-limit", metavar="SIZE", help="keep those contexts within SIZE, such as 512MiB")
+    add("--memory-limit", metavar="SIZE", help="keep each stream's within SIZE, such as 512MiB")
     output.add_json_flag(parser)
 
 

@@ -14,35 +14,11 @@ from trtrun.traffic import Traffic
 _log = logging.getLogger(__name__)
 
 
-class Waiter:
-    """What `infer` needs of a Future, at a fraction of the cost."""
-
-    def __init__(self) -> None:
-        self._outcome: Any = None
-        self._done = threading.Lock()
-        self._done.acquire()
-
-    def set_running_or_notify_cancel(self) -> bool:
-        return True
-
-    def set_result(self, outcome: Any) -> None:
-        self._outcome = outcome
-        self._done.release()
-
-    set_exception = set_result
-
-    def result(self) -> Outputs:
-        self._done.acquire()
-        if isinstance(self._outcome, BaseException):
-            raise self._outcome
-        return self._outcome
-
-
 class Request(NamedTuple):
     key: Key
     staged: Staged
     future: Any  # or a Waiter, which is never dropped
-    arrived: float
+    arrived: float  # by perf_counter
 
 
 class Answerer:
@@ -54,47 +30,53 @@ class Answerer:
         self._staging = staging
         self._batcher = batcher
         self._lock = threading.RLock()
+        self._has_warned = False
 
     def settle(self, requests: Sequence[Request]) -> None:
         try:
-            self._answer([r for r in requests if r.future.set_running_or_notify_cancel()])
+            self._answer([request for request in requests if _start(request.future)])
         finally:
             for request in requests:
                 self._staging.give_back(request.staged)
 
-    def cancel(self, request: Request) -> None:
-        self._staging.give_back(request.staged)
-        try:
-            request.future.cancel()
-        finally:
-            request.future.set_running_or_notify_cancel()  # or wait() would never see it
-
-    def _answer(self, requests: Sequence[Request]) -> None:
+    def _answer(self, requests: Sequence[Request]) -> bool:
+        """Whether every call got its outputs."""
         if not requests:
-            return
+            return True
         try:
             results = self._run(requests)
         except BaseException as error:
             if len(requests) == 1:
                 _tell(requests[0].future.set_exception, error)
-            else:  # one caller's data may be the cause, and must fail that caller alone
-                for request in requests:
-                    self._answer([request])
-        else:
-            for request, outputs in zip(requests, results):
-                _tell(request.future.set_result, outputs)
+                return False
+            # One caller's data may be the cause, and must fail that caller alone.
+            failures = sum(not self._answer([request]) for request in requests)
+            if not failures and not self._has_warned:
+                self._has_warned = True
+                _log.warning("A batch failed, so its calls ran one by one: %s", error)
+            return not failures
+        for request, outputs in zip(requests, results):
+            _tell(request.future.set_result, outputs)
+        return True
 
     def _run(self, requests: Sequence[Request]) -> List[Outputs]:
-        key = requests[0].key
+        key, _, _, arrived = requests[0]
         if len(requests) == 1 or self._batcher is None:
-            return [self._core.run(key, _run_staged, requests)]
+            return [self._core.run(key, _run_staged, requests, arrived)]
         batch = self._batcher.key_for(key, len(requests))
         # Spare rows are filled too, since what an earlier batch left there may be what failed it.
         padding = [requests[0]] * (batch[0][0] // key[0][0] - len(requests))
-        outputs = self._core.run(batch, _run_staged, [*requests, *padding])
+        outputs = self._core.run(batch, _run_staged, [*requests, *padding], arrived)
         with self._lock:
             self.batched_traffic.count(key)
         return self._batcher.split(outputs, key, batch, len(requests))
+
+
+def _start(future: Any) -> bool:
+    try:
+        return future.set_running_or_notify_cancel()
+    except RuntimeError:  # the caller has settled it itself
+        return False
 
 
 def _tell(settle: Callable[[Any], None], outcome: Any) -> None:

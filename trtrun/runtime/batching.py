@@ -6,9 +6,7 @@ from typing import Dict, List, Tuple
 
 import numpy as np
 
-from trtrun.building.planning import batch_axis
-from trtrun.errors import InputError, ShapeError
-from trtrun.profiles import format_shape
+from trtrun.runtime.batch_checks import check_rows, refuse_unbatchable
 from trtrun.runtime.core import Core
 from trtrun.runtime.signature import Key
 
@@ -24,14 +22,14 @@ class Batcher:
         self._setup = core.setup
         self._most_calls = most_calls
         self.sizes = functools.lru_cache(_KEYS_REMEMBERED)(self._sizes)
-        self._refuse_unbatchable(core)
+        refuse_unbatchable(core)
 
     def key_for(self, key: Key, calls: int) -> Key:
         """The shapes to run `calls` at. Spare rows are thrown away."""
         return _times(key, next(size for size in self.sizes(key) if size >= calls))
 
     def split(self, outputs: Outputs, key: Key, batch: Key, calls: int) -> List[Outputs]:
-        _check_rows({name: array.shape for name, array in outputs.items()}, batch[0][0])
+        check_rows({name: array.shape for name, array in outputs.items()}, batch[0][0])
         rows = key[0][0]
         return [
             {name: array[start : start + rows].copy() for name, array in outputs.items()}
@@ -43,7 +41,10 @@ class Batcher:
         dispatcher = self._setup.dispatcher
         if len({shape[0] for shape in key}) > 1 or not key[0][0]:
             return (1,)
-        holders = {n: dispatcher.holders(_times(key, n)) for n in range(2, self._most_calls + 1)}
+        first = self._setup.signature.names[0]
+        most_rows = max(profile.shapes[first].max[0] for profile in dispatcher.profiles)
+        most = min(self._most_calls, most_rows // key[0][0])
+        holders = {n: dispatcher.holders(_times(key, n)) for n in range(2, most + 1)}
         held = [n for n, profiles in holders.items() if profiles]
         if not held:
             self._warn_if_the_queue_is_too_short(key)
@@ -64,48 +65,6 @@ class Batcher:
                 self._most_calls,
             )
 
-    def _refuse_unbatchable(self, core: Core) -> None:
-        signature = self._setup.signature
-        for name, _, shape in signature.inputs:
-            if name in signature.shape_inputs or shape[:1] != (-1,):
-                raise InputError(
-                    f"batch_wait= needs every input to vary in its first axis, but '{name}' is "
-                    f"{format_shape(shape)}. Declare a larger batch with shapes= or max_batch=."
-                )
-        model = core.source.model
-        for info in model.inputs if model else ():
-            axis = model and batch_axis(model, info)
-            if axis:
-                raise InputError(
-                    f"batch_wait= joins calls along the first axis, but the model names axis "
-                    f"{axis} of '{info.name}' as its batch. Leave batch_wait= out, or export the "
-                    "model with its batch first."
-                )
-        corners = [
-            tuple(profile.shapes[name][corner] for name in signature.names)
-            for profile in self._setup.dispatcher.profiles
-            for corner in range(3)
-        ]
-        # Two batch sizes tell a batch axis from one that is as long by chance.
-        checked: List[int] = []
-        for key in sorted(set(corners)):
-            if len(checked) < 2 and key[0][0] not in checked:
-                try:
-                    shapes = core.output_shapes(key)
-                except ShapeError:
-                    continue
-                _check_rows(shapes, key[0][0])
-                checked.append(key[0][0])
-
 
 def _times(key: Key, calls: int) -> Key:
     return tuple((shape[0] * calls, *shape[1:]) for shape in key)
-
-
-def _check_rows(shapes: Dict[str, Tuple[int, ...]], rows: int) -> None:
-    for name, shape in shapes.items():
-        if shape[:1] != (rows,):
-            raise InputError(
-                f"batch_wait= needs a batch axis first in every output, but for a batch of {rows} "
-                f"'{name}' is {format_shape(shape)}. Leave batch_wait= out for this model."
-            )

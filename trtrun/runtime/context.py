@@ -52,6 +52,7 @@ class Context:
         self.key: Optional[Key] = None
         self.number: Optional[int] = None
         self.last_used = 0
+        self.last_filled = 0  # when a call last needed nearly all of a spare's buffers
         self.overhead = 0
         self.inputs: Dict[str, TensorInfo] = {}
         self.outputs: Dict[str, TensorInfo] = {}
@@ -99,6 +100,10 @@ class Context:
         """What the buffers would take if they had only ever served this shape."""
         return sum(side.cost(side.layout) for side in (self.input_buffers, self.output_buffers))
 
+    @property
+    def is_oversized(self) -> bool:
+        return self.bytes_for_shape < 0.9 * (self.input_buffers.nbytes + self.output_buffers.nbytes)
+
     def move(self, stream: Stream, scratch: Optional[Memory]) -> bool:
         """Run on another stream or scratch block from now on. A graph cannot follow."""
         self._drop_graph()
@@ -144,6 +149,13 @@ class Context:
         if len(views) < len(outputs):
             self.why_no_graph = self.why_no_graph or "an output's shape depends on the data"
         self.key = key
+
+    def drop_buffers(self) -> None:
+        """The stream must be idle. The context cannot run until `bind`."""
+        self.key = None
+        self._results = []
+        self.input_buffers.close()
+        self.output_buffers.close()
 
     def prime(self, capture: bool = True) -> None:
         """Run once on made-up data, so that no real call pays for a first run."""
@@ -236,13 +248,11 @@ class Context:
 
     def close(self, recycle: bool = False) -> None:
         self.key = None
-        self._results = []
         try:
             self._drop_graph()
         finally:
             self._execution.recycle() if recycle else self._execution.close()
-            self.input_buffers.close()
-            self.output_buffers.close()
+            self.drop_buffers()
 
     def _enqueue(self, for_graph: bool) -> None:
         try:

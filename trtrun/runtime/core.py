@@ -83,9 +83,15 @@ class Core:
         if options.memory_limit is not None:  # only binding them shows whether they fit
             self.warm_up()
 
-    def run(self, key: Key, work: Callable[[Context, Any], Result], argument: Any) -> Result:
+    def run(
+        self, key: Key, work: Callable[[Context, Any], Result], argument: Any, began: float = 0
+    ) -> Result:
+        """`began` is when the call came, by `perf_counter`, if it has waited since."""
         pool = self.idle_pool(key)
-        return pool.lane.call(pool.run, key, work, argument, perf_counter())
+        return pool.lane.call(pool.run, key, work, argument, began or perf_counter())
+
+    def evict_one(self) -> bool:
+        return any(pool.lane.call(pool.inventory.evict_one) for pool in self.pools)
 
     def idle_pool(self, key: Key) -> Pool:
         self.check_process()
@@ -139,9 +145,9 @@ class Core:
     def close(self) -> None:
         if self._pid != os.getpid():
             return
-        thread = threading.current_thread()
-        in_a_call = any(pool.lane.holder == thread.ident for pool in self.pools)
-        if in_a_call or isinstance(thread, Preparation) or signals.is_inside(self.scheduler):
+        is_helper = isinstance(threading.current_thread(), Preparation)
+        is_helper = is_helper or (self.scheduler and self.scheduler.on_worker)
+        if is_helper or signals.is_on_top_of_a_call():
             # A signal handler, a callback or the collector, on top of work that close waits for.
             threading.Thread(target=self.close, name="trtrun-close", daemon=False).start()
             return

@@ -35,9 +35,9 @@ def proven_graph(
             stream.fill(outputs.on_device.address, _POISON, outputs.layout.nbytes)
         graph.launch()
         replayed = _read(outputs, stream)
-        if plan.has_racy_kernels and not all(map(_agree, replayed, expected)):
+        if plan.has_racy_kernels and not all(map(agree, replayed, expected)):
             expected = run_plainly(for_graph=False)  # the first run may be the wrong one
-        if all(map(_agree, replayed, expected)):
+        if all(map(agree, replayed, expected)):
             proven, graph = graph, None
             return proven, ""
         reason = "its replay differed from a plain run"
@@ -59,7 +59,7 @@ def _read(outputs: Buffers, stream: Stream) -> List[np.ndarray]:
     return [array.copy() for array in outputs.arrays]
 
 
-def _agree(replayed: np.ndarray, expected: np.ndarray) -> bool:
+def agree(replayed: np.ndarray, expected: np.ndarray) -> bool:
     if replayed.tobytes() == expected.tobytes():
         return True
     if expected.dtype.kind != "f":

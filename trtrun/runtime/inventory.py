@@ -3,9 +3,9 @@
 import itertools
 from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence
 
-from trtrun.errors import OutOfMemoryError
+from trtrun.errors import OutOfMemoryError, OverLimitError
 from trtrun.runtime.context import Context, Seat, Setup
-from trtrun.runtime.history import History
+from trtrun.runtime.history import History, Record
 from trtrun.runtime.lane import Lane
 from trtrun.runtime.signature import Key
 from trtrun.units import format_bytes
@@ -36,6 +36,8 @@ class Inventory:
         self.history = History()
         self.limits = limits
         self.evictions = 0
+        # This plan's need: another Engine on the lane may make the block larger.
+        self.scratch_bytes = setup.plan.scratch_bytes() if setup.share_scratch else 0
         self._numbers = numbers
         self._reserved: List[int] = []  # bytes for a context that is being made in the background
         self._setup = setup
@@ -53,9 +55,7 @@ class Inventory:
 
     @property
     def nbytes(self) -> int:
-        scratch = self._lane.scratch if self._setup.share_scratch else None
-        own = sum(context.nbytes for context in self) + sum(self._reserved)
-        return own + (scratch.nbytes if scratch else 0)
+        return sum(context.nbytes for context in self) + sum(self._reserved) + self.scratch_bytes
 
     def earned(self) -> List[Context]:
         """The contexts that may be evicted, longest idle first."""
@@ -100,27 +100,37 @@ class Inventory:
 
     def make_room(self, context: Optional[Context], nbytes: int) -> None:
         """Evict until `context` fits with `nbytes` more. With None, until a new one fits."""
-        while not self.has_room(context is None, nbytes):
-            if self.evict_one(keep=context):
-                continue
-            if self.limits.memory is None or self.has_room(0, nbytes):
-                raise OutOfMemoryError(
-                    f"all {self.limits.contexts} contexts that max_contexts allows a stream are "
-                    "declared or held by no_copy(). Raise max_contexts."
-                )
-            raise OutOfMemoryError(
-                f"{format_bytes(self.nbytes + nbytes)} are needed, with everything evicted that "
-                f"can be, but memory_limit allows a stream {format_bytes(self.limits.memory)}. "
+        if self.has_room(context is None, nbytes):
+            return
+        evictable = self._evictable(keep=context)
+        if self.has_room(context is None, nbytes, evictable):
+            while not self.has_room(context is None, nbytes):
+                self.evict(evictable.pop(0))
+        elif self.limits.memory is None or self.has_room(0, nbytes, evictable):
+            raise OverLimitError(
+                f"all {self.limits.contexts} contexts that max_contexts allows a stream are "
+                "declared or held by no_copy(). Raise max_contexts."
+            )
+        else:
+            needed = self.nbytes - sum(c.nbytes for c in evictable) + nbytes
+            raise OverLimitError(
+                f"{format_bytes(needed)} are needed, even with everything evicted that can be, "
+                f"but memory_limit allows a stream {format_bytes(self.limits.memory)}. "
                 "Raise it, or declare fewer or smaller shapes."
             )
 
     def evict_one(self, keep: Optional[Context] = None) -> bool:
-        spares = sorted(self.spares.values(), key=lambda context: context.last_used)
-        for context in self.earned() + spares:
-            if context is not keep:
-                self.evict(context)
-                return True
-        return False
+        evictable = self._evictable(keep)
+        if evictable:
+            self.evict(evictable[0])
+        return bool(evictable)
+
+    def shrink_spares(self, record: Record) -> None:
+        """Take back what a large shape left in the spares, if `record`'s has outlived it."""
+        for spare in self.spares.values() if self.limits.memory else ():
+            if spare.is_oversized and record.displaces(spare.last_filled):
+                self._lane.settle()
+                spare.drop_buffers()
 
     def displace(self, leaving: Sequence[Context]) -> None:
         """Evict these for one new context, which may be made from one of them."""
@@ -189,6 +199,10 @@ class Inventory:
         context.stream_index = self._lane.index
         context.number = next(self._numbers)
         context.overhead = self.overhead(context.seat.profile)
+
+    def _evictable(self, keep: Optional[Context]) -> List[Context]:
+        spares = sorted(self.spares.values(), key=lambda context: context.last_used)
+        return [context for context in self.earned() + spares if context is not keep]
 
     def _bindable(self, profile: int) -> Sequence[int]:
         """Where profiles cannot be shared, a range's first copy is kept for its spare."""

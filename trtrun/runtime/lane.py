@@ -5,7 +5,8 @@ from typing import Any, Callable, Optional, Set, TypeVar
 
 from trtrun.cuda.device import Device, Memory
 from trtrun.cuda.libcuda import Event
-from trtrun.errors import DeviceError, Error
+from trtrun.errors import ClosedError, DeviceError, Error
+from trtrun.runtime.signals import release_if_held
 
 Result = TypeVar("Result")
 
@@ -31,29 +32,32 @@ class Lane:
         me = threading.get_ident()
         if self.holder == me:
             raise Error("this thread is already inside a call on this Engine's stream.")
-        pushed = False
-        try:  # everything is inside, so that Ctrl-C at any line leaves the lane free
+        is_active = False
+        try:  # the way out is inside too, so that Ctrl-C at any line leaves the lane free
             with self._gate:
                 self._lock.acquire()
             self.holder = me
             self.device.push()
-            pushed = True
-            return work(*arguments)
+            is_active = True
+            result = work(*arguments)
+            is_active = False
+            self.device.pop()
+            self.holder = None
+            self._lock.release()
+            return result
         except BaseException:
-            if pushed:
-                self.settle()
-            raise
-        finally:
             try:
-                if pushed:
-                    self.device.pop()
+                if is_active:
+                    try:
+                        self.settle()
+                    finally:
+                        self.device.pop()
             finally:
                 if self.holder == me:
                     self.holder = None
-                try:  # noqa: SIM105
-                    self._lock.release()
-                except RuntimeError:  # interrupted while waiting for it
-                    pass
+                release_if_held(self._gate)
+                release_if_held(self._lock)
+            raise
 
     def settle(self) -> None:
         """Let queued work finish, since it may use memory that is about to be freed."""
@@ -72,7 +76,7 @@ class Lane:
     def join(self, user: Any, scratch_bytes: Optional[int]) -> None:
         """Add a pool. If it needs a larger block, the others' contexts move to that too."""
         if self._is_closed:
-            raise Error("the Engine in share_with= has been closed.")
+            raise ClosedError("the Engine in share_with= has been closed.")
         self.users.add(user)
         if scratch_bytes is not None and (
             self.scratch is None or scratch_bytes > self.scratch.nbytes

@@ -6,7 +6,7 @@ from typing import Any, Dict, Mapping, Optional
 
 from trtrun.cuda import libcuda
 from trtrun.cuda.arrays import DeviceArray, lend_host_bytes
-from trtrun.errors import Error, InputError
+from trtrun.errors import ClosedError, InputError
 from trtrun.runtime.buffers import Buffers
 from trtrun.runtime.context import Context
 from trtrun.runtime.core import Core
@@ -106,6 +106,7 @@ class NoCopy:
         context = self._context
         if context is None or context.key is None:
             raise _closed_error()
+        admitted = perf_counter()
         if self._on_device:
             self._pool.lane.wait_for(producer or libcuda.LEGACY_STREAM)
             context.launch()
@@ -114,8 +115,8 @@ class NoCopy:
             context.launch()
             context.download()
         context.stream.synchronize()
-        self._pool.count_lent(context, began)
+        self._pool.count_lent(context, began, admitted)
 
 
-def _closed_error() -> Error:
-    return Error("this no_copy() handle, or its Engine, is closed.")
+def _closed_error() -> ClosedError:
+    return ClosedError("this no_copy() handle, or its Engine, is closed.")

@@ -4,7 +4,7 @@ import logging
 from time import perf_counter
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple, TypeVar
 
-from trtrun.errors import DeviceError, Error, InputError, OutOfMemoryError
+from trtrun.errors import ClosedError, DeviceError, InputError, OutOfMemoryError, OverLimitError
 from trtrun.profiles import Shape
 from trtrun.runtime.context import Context, Seat, Setup
 from trtrun.runtime.history import Record
@@ -44,9 +44,8 @@ class Pool:
         self._preparation: Optional[Preparation] = None
 
     def open(self) -> None:
-        setup = self._setup
-        self.lane.join(self, setup.plan.scratch_bytes() if setup.share_scratch else None)
-        self.traffic.shared_bytes = self.lane.scratch.nbytes if self.lane.scratch else 0
+        self.traffic.shared_bytes = nbytes = self.inventory.scratch_bytes
+        self.lane.join(self, nbytes if self._setup.share_scratch else None)
 
     def run(
         self, key: Key, work: Callable[[Context, Any], Result], argument: Any, began: float
@@ -67,14 +66,12 @@ class Pool:
 
         context.last_used = self._clock = self._clock + 1
         record = self._records[key] if hit else self._note_miss(key, context)
-        record.calls += 1
-        record.latencies.append(ended - began)
-        self.hits += hit
-        self.traffic.count(key)
-        self.last_call = (key, context.seat, context.number, hit, began, admitted, ready, ended)
-        if ended - began > self._slowest:
-            self._slowest, self.slowest_call = ended - began, self.last_call
+        self._count(record, (key, context.seat, context.number, hit, began, admitted, ready, ended))
         return result
+
+    def try_out(self, key: Key, work: Callable[[Context], Result]) -> Result:
+        """Like `run`, but it counts as no call."""
+        return work(self._bound.get(key) or self._retrying(self._miss, key))
 
     def warm_up(self) -> None:
         self._get_ready()
@@ -116,13 +113,11 @@ class Pool:
         self.inventory.away.append(self._bound.pop(key))
         return context
 
-    def count_lent(self, context: Context, began: float) -> None:
-        assert context.key is not None
-        record = self.inventory.history.touch(context.key, self._bound)
-        record.calls += 1
-        record.latencies.append(perf_counter() - began)
-        self.hits += 1
-        self.traffic.count(context.key)
+    def count_lent(self, context: Context, began: float, admitted: float) -> None:
+        key = context.key
+        assert key is not None
+        call = (key, context.seat, context.number, True, began, admitted, admitted, perf_counter())
+        self._count(self.inventory.history.touch(key, self._bound), call)
 
     def take_back(self, context: Context) -> None:
         if context not in self.inventory.away:
@@ -151,6 +146,15 @@ class Pool:
             self.inventory.discard(context)
         self.lane.leave(self)
 
+    def _count(self, record: Record, call: Call) -> None:
+        key, _, _, hit, began, _, _, ended = self.last_call = call
+        record.calls += 1
+        record.latencies.append(ended - began)
+        self.hits += hit
+        self.traffic.count(key)
+        if ended - began > self._slowest:
+            self._slowest, self.slowest_call = ended - began, call
+
     def _miss(self, key: Key) -> Context:
         self._get_ready()
         self._setup.dispatcher.rank(key)
@@ -172,6 +176,8 @@ class Pool:
         if context.number is None:
             record.misses.append(self._clock)
             record.buffer_bytes = context.bytes_for_shape
+            if not context.is_oversized:
+                context.last_filled = self._clock
         return record
 
     def _bind_declared(self, key: Key) -> Optional[Context]:
@@ -195,6 +201,7 @@ class Pool:
         """Give a recurring shape a context, if there is room or it has outlived others."""
         if self._preparation:
             return None
+        self.inventory.shrink_spares(record)
         background_bytes = 0 if wait else self._setup.plan.scratch_bytes()
         place = self._find_place(key, record, record.buffer_bytes + background_bytes)
         if place is None:
@@ -275,7 +282,11 @@ class Pool:
         if spare is None:
             return self.inventory.create(seat, key, one_shape=False)
         if spare.key != key:
-            spare.bind(key, self.inventory.make_room)
+            try:
+                spare.bind(key, self.inventory.make_room)
+            except OverLimitError:  # what earlier shapes left it may be the excess
+                spare.drop_buffers()
+                spare.bind(key, self.inventory.make_room)
         return spare
 
     def _spare_seat(self, key: Key) -> Seat:
@@ -301,7 +312,7 @@ class Pool:
             except OutOfMemoryError as error:
                 if self._preparation:
                     self.finish_binding()
-                elif not self.inventory.evict_one():
+                elif isinstance(error, OverLimitError) or not self.inventory.evict_one():
                     shapes = self._setup.dispatcher.describe(key)
                     raise OutOfMemoryError(f"{shapes} cannot be served: {error}") from None
 
@@ -328,5 +339,5 @@ def _choices(idle: List[Context]) -> Iterator[List[Context]]:
         yield idle[:count]
 
 
-def closed_error() -> Error:
-    return Error("this Engine is closed. Open a new one.")
+def closed_error() -> ClosedError:
+    return ClosedError("this Engine is closed. Open a new one.")

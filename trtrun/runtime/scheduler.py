@@ -3,14 +3,15 @@
 import threading
 from collections import deque
 from concurrent.futures import Future
-from time import monotonic, sleep
+from time import perf_counter, sleep
 from typing import Any, Deque, Dict, List, Optional, Sequence, Set
 
 from trtrun.errors import DeviceError
 from trtrun.runtime import signals
-from trtrun.runtime.answering import Answerer, Request, Waiter
+from trtrun.runtime.answering import Answerer, Request
 from trtrun.runtime.batching import Batcher, Outputs
 from trtrun.runtime.core import Core
+from trtrun.runtime.futures import CallFuture, Waiter
 from trtrun.runtime.options import RunOptions
 from trtrun.runtime.pool import closed_error
 from trtrun.runtime.signature import Array, Key
@@ -25,7 +26,7 @@ class Scheduler:
         self._core = core
         self._options = options
         self._lock = threading.RLock()
-        self._staging = Staging(core.setup, self._lock)
+        self._staging = Staging(core.setup, self._lock, core.evict_one)
         self._batcher = None if options.batch_wait is None else Batcher(core, options.queue_size)
         self.answerer = Answerer(core, self._staging, self._batcher)
         self._queue: Deque[Request] = deque()
@@ -45,7 +46,7 @@ class Scheduler:
         return threading.current_thread() in self._workers
 
     def submit(self, key: Key, arrays: Sequence[Array]) -> "Future[Outputs]":
-        future: Future = Future()
+        future = CallFuture()
         self._enqueue(key, arrays, future)
         return future
 
@@ -77,28 +78,31 @@ class Scheduler:
         """Returns the batch that this call fills, where the caller is to run it."""
         self._core.check_open()
         self._core.setup.dispatcher.rank(key)
-        dropped: List[Request] = []
+        dropped: List[CallFuture] = []
         staged: Optional[Staged] = None
         try:
             staged = self._staging.stage(key, arrays)
             while True:
                 with self._lock:
                     if self._admits(future, dropped):
-                        request, staged = Request(key, staged, future, monotonic()), None
-                        return self._add(request)
+                        request, staged = Request(key, staged, future, perf_counter()), None
+                        batch = self._add(request)
+                        break
                 self._has_room.wait(_LOOK_FOR_ROOM)
+            for other in dropped:
+                other.drop()
+            return batch
         except BaseException:
             signals.release_if_held(self._lock)
             self._has_work.ring()
             self._has_room.ring()
             if staged:
                 self._staging.give_back(staged)
+            for other in dropped:
+                other.drop(was_interrupted=True)
             raise
-        finally:
-            for request in dropped:
-                self.answerer.cancel(request)
 
-    def _admits(self, future: Any, dropped: List[Request]) -> bool:
+    def _admits(self, future: Any, dropped: List[CallFuture]) -> bool:
         """Whether there is room for one more call, if need be by moving another to `dropped`."""
         if self._closed:
             raise closed_error()
@@ -106,13 +110,17 @@ class Scheduler:
             self._start_workers()
         if len(self._queue) < self._options.queue_size:
             return True
-        if isinstance(future, Future) and self._options.when_full == "drop_oldest":
-            for index, request in enumerate(self._queue):
-                if isinstance(request.future, Future):
-                    del self._queue[index]
-                    dropped += (request,)  # no call in between, at which Ctrl-C could come
-                    self.dropped += 1
-                    return True
+        submitted = [r for r in self._queue if isinstance(r.future, CallFuture)]
+        cancelled = [request for request in submitted if request.future.is_cancelled]
+        may_drop = isinstance(future, CallFuture) and self._options.when_full == "drop_oldest"
+        if cancelled or (may_drop and submitted):
+            leaving = (cancelled or submitted)[0]
+            rest = deque(request for request in self._queue if request is not leaving)
+            # One step with no call in it, at which Ctrl-C could come.
+            self._queue, dropped[:] = rest, (leaving.future,)
+            self.dropped += not cancelled
+            self._staging.give_back(leaving.staged)
+            return True
         self._has_work.ring()
         return self.on_worker
 
@@ -175,7 +183,7 @@ class Scheduler:
             seconds = None
 
     def _time_left(self) -> float:
-        return self._queue[0].arrived + (self._options.batch_wait or 0) - monotonic()
+        return self._queue[0].arrived + (self._options.batch_wait or 0) - perf_counter()
 
     def _take_ready(self) -> List[Request]:
         places = self._ready() if self._queue else []

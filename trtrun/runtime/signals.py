@@ -6,6 +6,7 @@ import threading
 from typing import Any, Optional
 
 _FUTURES = "concurrent.futures._base"
+_HOLD_LOCKS = ("trtrun.runtime.", "trtrun.backends.", "trtrun.cuda.")
 
 
 class Bell:
@@ -36,18 +37,17 @@ def release_if_held(lock: Any) -> None:
         lock.release()
 
 
-def is_inside(owner: object) -> bool:
-    """Whether the caller runs on top of a method of `owner`, as a handler or a callback does.
+def is_on_top_of_a_call() -> bool:
+    """Whether the caller was called from inside any Engine's work, as a handler or callback is.
 
-    On the main thread a Future's methods count too, since a handler there may hold its lock.
+    That work may hold a lock that another Engine needs too. On the main thread a Future's methods
+    count as well, since a handler there may hold its lock.
     """
     on_main = threading.current_thread() is threading.main_thread()
-    frame: Any = sys._getframe(1)
+    frame: Any = sys._getframe(1).f_back
     while frame:
-        module = frame.f_globals.get("__name__")
-        if module == type(owner).__module__ and frame.f_locals.get("self") is owner:
-            return True
-        if module == _FUTURES and on_main:
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith(_HOLD_LOCKS) or (module == _FUTURES and on_main):
             return True
         frame = frame.f_back
     return False

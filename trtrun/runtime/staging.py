@@ -1,12 +1,14 @@
 """Pinned memory that holds a submitted call's inputs until a stream is free for them."""
 
-from typing import ContextManager, List, Optional, Sequence
+import weakref
+from typing import Callable, ContextManager, List, Optional, Sequence
 
 import numpy as np
 
 from trtrun.cuda.arrays import DeviceView, wait_for_producer
 from trtrun.cuda.copying import copy_into
 from trtrun.cuda.device import Memory
+from trtrun.errors import OutOfMemoryError
 from trtrun.runtime.buffers import Layout
 from trtrun.runtime.context import Context, Setup
 from trtrun.runtime.signature import Array, Key
@@ -15,6 +17,8 @@ from trtrun.runtime.signature import Array, Key
 class Staged:
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
+        self.free = weakref.finalize(self, memory.release)  # even if Ctrl-C loses the block
+        self.free.atexit = False  # a worker may still be using it
         self.key: Optional[Key] = None
         self.layout = Layout([])
         self.arrays: List[np.ndarray] = []
@@ -33,7 +37,10 @@ class Staged:
 class Staging:
     """Blocks are reused, so there are never more than there were calls waiting at one time."""
 
-    def __init__(self, setup: Setup, lock: ContextManager[bool]) -> None:
+    def __init__(
+        self, setup: Setup, lock: ContextManager[bool], evict_one: Callable[[], bool]
+    ) -> None:
+        self._evict_one = evict_one
         self._signature = setup.signature
         self._device = setup.plan.device
         self._idle: List[Staged] = []
@@ -58,13 +65,13 @@ class Staging:
             if not self._is_closed:
                 self._idle.append(staged)
                 return
-        staged.memory.release()
+        staged.free()
 
     def close(self) -> None:
         with self._lock:
             idle, self._idle, self._is_closed = self._idle, [], True
         for staged in idle:
-            staged.memory.release()
+            staged.free()
 
     def _take(self, key: Key) -> Staged:
         with self._lock:
@@ -77,11 +84,19 @@ class Staging:
         layout = Layout(self._signature.bound_inputs(key))
         if staged is None or staged.memory.nbytes < layout.nbytes:
             if staged:
-                staged.memory.release()
-            with self._device.active():
-                staged = Staged(self._device.allocate_host(layout.nbytes))
+                staged.free()
+            staged = self._allocate(layout.nbytes)
         staged.key, staged.layout, staged.arrays = key, layout, layout.views(staged.memory.array)
         return staged
+
+    def _allocate(self, nbytes: int) -> Staged:
+        while True:
+            try:
+                with self._device.active():
+                    return Staged(self._device.allocate_host(nbytes))
+            except OutOfMemoryError:
+                if not self._evict_one():
+                    raise
 
     def _fetch(self, target: np.ndarray, array: DeviceView) -> None:
         if not target.size:

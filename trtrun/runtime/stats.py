@@ -120,7 +120,7 @@ def _row(core: Core, key: Key) -> ShapeStats:
 def _call(core: Core, call: Call) -> CallStats:
     key, seat, context, hit, began, admitted, ready, ended = call
     waits = {
-        "other calls on its stream": admitted - began,
+        "the queue, or other calls on its stream": admitted - began,
         "rebinding the spare context" if context is None else "binding its context": ready
         - admitted,
         "the copies and the network": ended - ready,

@@ -22,7 +22,7 @@ _REBIND_BYTES = 32 << 20
 # No pool counts these. But near a memory limit, a shape often displaces two, and the next none.
 _MOST_IDLE = 2
 # From this compute capability a kernel can start before the one ahead of it has ended. RTX's
-# convolutions do, and on a busy GPU they then answer wrongly: see docs/performance.md.
+# convolutions do, and can then answer wrongly: see docs/performance.md.
 _EARLY_STARTS = (9, 0)
 
 _first_context_bytes: "WeakKeyDictionary[Device, int]" = WeakKeyDictionary()

@@ -1,0 +1,124 @@
+"""Refusing `batch_wait=` for a model whose first axis is not a batch of independent rows."""
+
+import logging
+from typing import Dict, List, Optional, Sequence
+
+import numpy as np
+
+from trtrun.building.planning import batch_axis
+from trtrun.errors import Error, InputError, ShapeError
+from trtrun.profiles import Shape, format_shape, volume
+from trtrun.runtime.context import Context
+from trtrun.runtime.core import Core
+from trtrun.runtime.graphs import agree
+from trtrun.runtime.signature import Key
+
+_log = logging.getLogger(__name__)
+
+_ADVICE = "Leave batch_wait= out for this model."
+
+
+def refuse_unbatchable(core: Core) -> None:
+    _check_inputs(core)
+    _check_output_shapes(core)
+    for key in _small_batches(core):
+        pool = core.pools[0]
+        try:
+            shapes = core.output_shapes(key)
+            mixed = pool.lane.call(pool.try_out, key, _output_that_mixes_rows)
+        except Error as error:
+            _log.info("A trial batch did not run: %s", error)
+            continue
+        check_rows(shapes, key[0][0])
+        if mixed:
+            raise InputError(
+                f"batch_wait= joins calls along the first axis, but a row of output '{mixed}' "
+                f"changes with the input's other rows, so that axis is no batch. {_ADVICE}"
+            )
+        return
+
+
+def check_rows(shapes: Dict[str, Shape], rows: int) -> None:
+    for name, shape in shapes.items():
+        if shape[:1] != (rows,):
+            raise InputError(
+                f"batch_wait= needs a batch axis first in every output, but for a batch of {rows} "
+                f"'{name}' is {format_shape(shape)}. {_ADVICE}"
+            )
+
+
+def _check_inputs(core: Core) -> None:
+    signature = core.setup.signature
+    for name, _, shape in signature.inputs:
+        if name in signature.shape_inputs or shape[:1] != (-1,):
+            raise InputError(
+                f"batch_wait= needs every input to vary in its first axis, but '{name}' is "
+                f"{format_shape(shape)}. Declare a larger batch with shapes= or max_batch=."
+            )
+    model = core.source.model
+    for info in model.inputs if model else ():
+        axis = model and batch_axis(model, info)
+        if axis:
+            raise InputError(
+                f"batch_wait= joins calls along the first axis, but the model names axis "
+                f"{axis} of '{info.name}' as its batch. Leave batch_wait= out, or export the "
+                "model with its batch first."
+            )
+
+
+def _check_output_shapes(core: Core) -> None:
+    """Two batch sizes tell a batch axis from one that is as long by chance."""
+    setup = core.setup
+    corners = {
+        setup.signature.key_of(profile, corner)
+        for profile in setup.dispatcher.profiles
+        for corner in ("min", "opt", "max")
+    }
+    checked: List[int] = []
+    for key in sorted(corners):
+        if len(checked) < 2 and key[0][0] not in checked:
+            try:
+                shapes = core.output_shapes(key)
+            except ShapeError:
+                continue
+            check_rows(shapes, key[0][0])
+            checked.append(key[0][0])
+
+
+def _small_batches(core: Core) -> List[Key]:
+    """One for each profile that has any. Exact ones come first, as they get a context anyway."""
+    signature, dispatcher = core.setup.signature, core.setup.dispatcher
+    found = []
+    for profile in dispatcher.profiles:
+        rows = max(2, signature.key_of(profile, "min")[0][0])
+        key = tuple((rows, *shape[1:]) for shape in signature.key_of(profile))
+        if dispatcher.holders(key):
+            found.append((not profile.is_exact, sum(map(volume, key)), key))
+    return [key for _, _, key in sorted(found)]
+
+
+def _output_that_mixes_rows(context: Context) -> Optional[str]:
+    """Change one row, and see if another's answer moves. One shape means the same rounding."""
+    random = np.random.RandomState(0)
+    batch = [_noise(random, info.shape, info.dtype) for info in context.inputs.values()]
+    answers, again = context.infer(batch), context.infer(batch)
+    steady = [name for name in answers if agree(again[name], answers[name])]
+    for changed, others in ((0, slice(1, None)), (-1, slice(-1))):
+        moved = context.infer(_with_another_row(batch, changed))
+        for name in steady:
+            if answers[name].ndim and not agree(moved[name][others], answers[name][others]):
+                return name
+    return None
+
+
+def _noise(random: np.random.RandomState, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """From 0 to 1, which suits an index too."""
+    values = np.resize(random.rand(4099), shape)
+    return (values if dtype.kind == "f" else values.round()).astype(dtype)
+
+
+def _with_another_row(batch: Sequence[np.ndarray], row: int) -> List[np.ndarray]:
+    batch = [array.copy() for array in batch]
+    for array in batch:
+        array[row] = 1 - array[row]
+    return batch
