@@ -1,4 +1,5 @@
 import concurrent.futures
+import itertools
 import json
 import queue
 import threading
@@ -11,6 +12,7 @@ import trtrun
 from tests import models
 from tests.engine.common import FOUR, ONE, RANGE, A, B, serve, worker_held
 from tests.models import assert_matches
+from trtrun.runtime.context import Context
 from trtrun.runtime.core import Core
 
 
@@ -172,6 +174,23 @@ def test_an_output_that_is_as_long_by_chance_is_refused(folder, steps, message):
     profile = trtrun.Profile({"x": ((1, 1, 3), (steps, steps, 3), (8, 64, 3))})
     with pytest.raises(trtrun.InputError, match=message):
         trtrun.Engine(model, profiles=[profile], batch_wait=0, backend="cpu")
+
+
+@pytest.mark.parametrize("lasts", [False, True])
+@pytest.mark.parametrize("nth", range(6))
+def test_answers_that_drift_during_the_trial_refuse_nothing(conv, fresh, monkeypatch, nth, lasts):
+    """As where TensorRT swaps in other kernels, or one run goes astray."""
+    infer, runs = Context.infer, itertools.count()
+
+    def drifting(context, arrays):
+        run = next(runs)
+        drift = run >= nth if lasts else run == nth
+        return {name: array + drift for name, array in infer(context, arrays).items()}
+
+    monkeypatch.setattr(Context, "infer", drifting)
+    with trtrun.Engine(conv, shapes=[ONE, FOUR], batch_wait=0, backend="cpu") as engine:
+        assert next(runs) > nth
+        serve(engine, conv, fresh, [ONE])
 
 
 def test_the_trial_batch_is_no_call(open_engine):

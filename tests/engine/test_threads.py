@@ -96,7 +96,8 @@ def test_use_after_fork_is_refused(open_engine, conv, fresh):
     serve(engine, conv, fresh, [A])
 
 
-def test_a_program_may_end_without_close(backend, conv):
+def test_a_program_may_end_without_close(backend, open_engine, conv):
+    open_engine(shapes=[A, B], profiles=None)  # or the program may say that it waits for a build
     program = f"""
 import threading, numpy, trtrun
 engine = trtrun.Engine({str(conv)!r}, shapes=[{A}, {B}], backend={backend.option!r})

@@ -1,7 +1,7 @@
 """Refusing `batch_wait=` for a model whose first axis is not a batch of independent rows."""
 
 import logging
-from typing import Dict, List, Optional, Sequence
+from typing import Dict, List, Optional, Set
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from trtrun.runtime.context import Context
 from trtrun.runtime.core import Core
 from trtrun.runtime.graphs import agree
 from trtrun.runtime.signature import Key
+
+Batch = List[np.ndarray]
 
 _log = logging.getLogger(__name__)
 
@@ -101,14 +103,26 @@ def _output_that_mixes_rows(context: Context) -> Optional[str]:
     """Change one row, and see if another's answer moves. One shape means the same rounding."""
     random = np.random.RandomState(0)
     batch = [_noise(random, info.shape, info.dtype) for info in context.inputs.values()]
-    answers, again = context.infer(batch), context.infer(batch)
-    steady = [name for name in answers if agree(again[name], answers[name])]
     for changed, others in ((0, slice(1, None)), (-1, slice(-1))):
-        moved = context.infer(_with_another_row(batch, changed))
-        for name in steady:
-            if answers[name].ndim and not agree(moved[name][others], answers[name][others]):
-                return name
+        other_batch = _with_another_row(batch, changed)
+        moved = _outputs_that_move(context, batch, other_batch, others)
+        if moved:  # a refusal must not rest on one stray answer
+            moved &= _outputs_that_move(context, batch, other_batch, others)
+        if moved:
+            return min(moved)
     return None
+
+
+def _outputs_that_move(context: Context, batch: Batch, other: Batch, rows: slice) -> Set[str]:
+    """Those that differ from run to run anyway tell nothing."""
+    before, changed, after = map(context.infer, (batch, other, batch))
+    return {
+        name
+        for name, answer in before.items()
+        if answer.ndim
+        and agree(after[name], answer)
+        and not agree(changed[name][rows], answer[rows])
+    }
 
 
 def _noise(random: np.random.RandomState, shape: Shape, dtype: np.dtype) -> np.ndarray:
@@ -117,7 +131,7 @@ def _noise(random: np.random.RandomState, shape: Shape, dtype: np.dtype) -> np.n
     return (values if dtype.kind == "f" else values.round()).astype(dtype)
 
 
-def _with_another_row(batch: Sequence[np.ndarray], row: int) -> List[np.ndarray]:
+def _with_another_row(batch: Batch, row: int) -> Batch:
     batch = [array.copy() for array in batch]
     for array in batch:
         array[row] = 1 - array[row]
