@@ -193,6 +193,33 @@ def test_answers_that_drift_during_the_trial_refuse_nothing(conv, fresh, monkeyp
         serve(engine, conv, fresh, [ONE])
 
 
+@pytest.mark.parametrize(
+    "reduction, dtype", [("ReduceMax", "float32"), ("ReduceMin", "float32"), ("ReduceMax", "uint8")]
+)
+def test_scaling_by_the_batchs_range_is_refused(folder, reduction, dtype):
+    nodes = [models.node("Cast", ["x"], ["f"], to=1), models.node(reduction, ["f"], ["end"])]
+    nodes.append(models.node("Sub", ["f", "end"], ["y"]))
+    dims, path = ["N", 5000], folder / f"{reduction}_{dtype}.onnx"
+    model = models.save_model(path, nodes, {"x": (dtype, dims)}, {"y": dims})
+    with pytest.raises(trtrun.InputError, match="that axis is no batch"):
+        trtrun.Engine(model, max_batch=4, batch_wait=0, backend="cpu")
+
+
+def test_a_trial_that_does_not_fit_is_made_smaller_or_named(folder, caplog):
+    nodes, dims = [models.node("Softmax", ["x"], ["y"], axis=0)], ["N", "W"]
+    model = models.save_model(folder / "across.onnx", nodes, {"x": dims}, {"y": dims})
+
+    def open_from(least):
+        profile = trtrun.Profile({"x": ((1, least), (1, 10000), (8, 10000))})
+        options = {"batch_wait": 0, "memory_limit": 100000, "backend": "cpu"}
+        return trtrun.Engine(model, profiles=[profile], **options)
+
+    with pytest.raises(trtrun.InputError, match="that axis is no batch"):
+        open_from(8)
+    open_from(9999).close()
+    assert "No trial batch ran" in caplog.text
+
+
 def test_the_trial_batch_is_no_call(open_engine):
     stats = open_engine(shapes=[ONE, FOUR], batch_wait=0).stats()
     assert (stats.hits, stats.misses, stats.last_call) == (0, 0, None)

@@ -21,9 +21,10 @@ def profiled(engine):
     return {context.key[0] for context in contexts if context._execution._context.profiler}
 
 
-@pytest.mark.parametrize("way", ["graphs", "graphs=False", "uncapturable"])
+@pytest.mark.parametrize("way", ["graphs", "graphs=False", "uncapturable", "nested_graphs"])
 def test_answers_are_right_where_early_starts_fail(use_standin, conv, fresh, way):
-    standin = use_standin("rtx", early_starts_fail=True, uncapturable=way == "uncapturable")
+    faults = {fault: fault == way for fault in ("uncapturable", "nested_graphs")}
+    standin = use_standin("rtx", early_starts_fail=True, **faults)
     options = {"graphs": way != "graphs=False", "max_contexts": 3}
     with trtrun.Engine(conv, shapes=[A], profiles=[RANGE], **options) as engine:
         serve(engine, conv, fresh, [A, B, A] + [C] * 5 + [D] * 8)

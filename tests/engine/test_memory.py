@@ -169,3 +169,21 @@ def test_a_frame_that_can_never_fit_evicts_nothing(standin, conv, fresh):
             engine.infer(fresh(BIG))
         assert (bound(engine), engine.stats().evictions) == ({A, B}, 0)
         serve(engine, conv, fresh, [A, ODD])
+
+
+def test_a_roomy_limit_leaves_the_spares_buffers_alone(standin, conv, fresh):
+    with open_range(conv, max_contexts=1, memory_limit="1GiB") as engine:
+        serve(engine, conv, fresh, [(4, 1, 64, 64)])
+        allocation = standin.fail("allocate_host")
+        serve(engine, conv, fresh, [A] * 8 + [(4, 1, 64, 64)])
+        assert not allocation.fired
+
+
+def test_submit_evicts_nothing_for_inputs_above_the_limit(standin, conv, fresh):
+    wide = [trtrun.Profile({"x": ((1, 1, 4, 4), A, BIG)})]
+    with trtrun.Engine(conv, profiles=wide, memory_limit="100KiB") as engine:
+        serve(engine, conv, fresh, [A] * 4)
+        standin.fail("allocate_host")
+        with pytest.raises(trtrun.DeviceError, match="out of pinned memory"):
+            engine.submit(fresh(BIG))
+        assert bound(engine) == {A}

@@ -6,12 +6,15 @@ import itertools
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 import trtrun
 from tests.engine.common import FOUR, ONE, worker_held
 from tests.models import assert_matches
+from tests.vision.helpers import RAW, brightest, stripes
 from trtrun.engine import on_close
+from trtrun.vision import SegNet
 
 QUEUE = ("runtime.scheduler", "runtime.staging", "runtime.answering", "runtime.signals")
 QUEUE += ("runtime.futures",)
@@ -146,3 +149,36 @@ def test_a_handler_may_close_during_close(use_standin, conv, fresh):
         if not ran:
             break
     assert nth > 30
+
+
+@pytest.mark.parametrize("method", ["cancel", "cancelled", "done", "running"])
+def test_ctrl_c_inside_a_future_does_not_hold_up_the_worker(conv, fresh, method):
+    x = fresh(ONE)
+    with trtrun.Engine(conv, shapes=[ONE], queue_size=100, backend="cpu") as engine:
+        with worker_held(engine, x):
+            for nth in itertools.count():
+                call = getattr(engine.submit(x), method)
+                inside = at_line(nth, ("futures._base", "threading"), interrupt)
+                with contextlib.suppress(KeyboardInterrupt), inside as ran:
+                    call()
+                if not ran:
+                    break
+        assert_matches(engine.submit(x).result(timeout=120), conv, x)
+    assert nth > 2
+
+
+def test_a_handler_may_close_during_an_overlay(use_standin, tmp_path):
+    standin, model, frame = use_standin("8.2"), brightest(tmp_path), stripes(30, 90)[0]
+    for nth in itertools.count():
+        with SegNet(model, sizes=[(96, 96)], **RAW) as net:
+            result = net.segment(frame)
+            expected = result.overlay()
+            with at_line(nth, "vision.kept_frames", net.close) as ran:
+                assert net.uses_kernels
+                picture = result.overlay()
+        wait_for_closers()
+        if not ran:
+            break
+        assert np.abs(picture.astype(int) - expected).max() <= 1  # the CPU may have finished it
+    del result  # it keeps its own pinned memory
+    assert nth > 10 and not any(standin.live().values())

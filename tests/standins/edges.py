@@ -31,6 +31,13 @@ def get_edges(edges, sources, targets, kinds, count):
             _words(address, len(edges))[:] = column
 
 
+def get_nodes(edges, out, count):
+    nodes = [node for edge in edges for node in edge.nodes]
+    ctypes.c_size_t.from_address(count).value = len(nodes)
+    if out:
+        _words(out, len(nodes))[:] = nodes
+
+
 def _row(edge):
     return (*edge.nodes, edge.kind)
 

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import threading
 
-from tests.standins.edges import change_edges, get_edges
+from tests.standins.edges import change_edges, get_edges, get_nodes
 from tests.standins.status import CUDA_STATUS, CudaError
 
 C_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int, "z": ctypes.c_size_t}
@@ -99,6 +99,9 @@ def make_libcuda(standin):
     def on_edges(function):
         return lambda graph, *rest: function(streams.edges(graph), *rest)
 
+    def node_kind(_, out):
+        store(out, 4 if standin.options["nested_graphs"] else 0, ctypes.c_int)
+
     def device_count(out):
         gpu.require_initialised()
         store(out, 1, ctypes.c_int)
@@ -127,6 +130,8 @@ def make_libcuda(standin):
         add("cuGraphInstantiate_v2", "ppppz", instantiate)
     if cuda >= 11040:
         add("cuGraphInstantiateWithFlags", "ppz", instantiate)
+    add("cuGraphGetNodes", "ppp", on_edges(get_nodes))
+    add("cuGraphNodeGetType", "pp", node_kind)
     if cuda >= 12030:
         add("cuGraphGetEdges_v2", "ppppp", on_edges(get_edges))
         add("cuGraphAddDependencies_v2", "ppppz", on_edges(functools.partial(change_edges, True)))

@@ -25,6 +25,7 @@ FAULTS = {
     "wrong_output_dims": False,  # the parser makes each output's last axis one too long
     "corrupt_replay": False,  # a graph's replay of a network writes wrong bytes
     "early_starts_fail": False,  # TensorRT-RTX's kernels start early from SM 9, and go wrong
+    "nested_graphs": False,  # a captured graph's nodes say that they are child graphs
     "uncapturable": False,  # enqueue fails during capture
     "build_killed": False,  # True, or "libraries": only while cuDNN or cuBLAS tactics are on
     "build_seconds": 0,

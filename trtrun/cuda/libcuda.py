@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
-from typing import Any, Callable, Optional
+from typing import Any, Callable, Iterator, Optional
 
 from trtrun.errors import DeviceError, OutOfMemoryError
 
@@ -12,6 +12,7 @@ LEGACY_STREAM = 1
 _OUT_OF_MEMORY = 2
 _CAPTURE_THREAD_LOCAL = 1
 _EVENT_DISABLE_TIMING = 2
+_NODES_WITH_GRAPHS = (4, 13)  # a child graph, a conditional
 
 
 @functools.lru_cache(maxsize=None)
@@ -121,6 +122,8 @@ class Graph:
 
 def _forbid_early_starts(graph: c_void_p) -> None:
     """Make every edge an ordinary one: a kernel starts only when those before it have ended."""
+    if any(kind in _NODES_WITH_GRAPHS for kind in _node_kinds(graph)):
+        raise DeviceError("the graph holds another, whose kernels cannot be kept in order.")
     lists = [c_void_p] * 4  # the graph, then arrays of the edges' sources, targets and kinds
     get_edges = function("cuGraphGetEdges_v2", *lists, POINTER(c_size_t))
     count = c_size_t()
@@ -135,3 +138,15 @@ def _forbid_early_starts(graph: c_void_p) -> None:
         add = function("cuGraphAddDependencies_v2", *lists, c_size_t)
         remove(graph, sources, targets, kinds, count)
         add(graph, sources, targets, None, count)
+
+
+def _node_kinds(graph: c_void_p) -> Iterator[int]:
+    get_nodes = function("cuGraphGetNodes", c_void_p, c_void_p, POINTER(c_size_t))
+    count, kind = c_size_t(), c_int()
+    get_nodes(graph, None, byref(count))
+    nodes = (c_void_p * count.value)()
+    if nodes:
+        get_nodes(graph, nodes, byref(count))
+    for node in nodes:
+        function("cuGraphNodeGetType", c_void_p, POINTER(c_int))(node, byref(kind))
+        yield kind.value

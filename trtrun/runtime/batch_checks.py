@@ -23,13 +23,14 @@ _ADVICE = "Leave batch_wait= out for this model."
 def refuse_unbatchable(core: Core) -> None:
     _check_inputs(core)
     _check_output_shapes(core)
+    failure = ""
     for key in _small_batches(core):
         pool = core.pools[0]
         try:
             shapes = core.output_shapes(key)
             mixed = pool.lane.call(pool.try_out, key, _output_that_mixes_rows)
         except Error as error:
-            _log.info("A trial batch did not run: %s", error)
+            failure = str(error)
             continue
         check_rows(shapes, key[0][0])
         if mixed:
@@ -38,6 +39,8 @@ def refuse_unbatchable(core: Core) -> None:
                 f"changes with the input's other rows, so that axis is no batch. {_ADVICE}"
             )
         return
+    if failure:
+        _log.warning("No trial batch ran, so nothing shows that batching is safe: %s", failure)
 
 
 def check_rows(shapes: Dict[str, Shape], rows: int) -> None:
@@ -88,15 +91,16 @@ def _check_output_shapes(core: Core) -> None:
 
 
 def _small_batches(core: Core) -> List[Key]:
-    """One for each profile that has any. Exact ones come first, as they get a context anyway."""
+    """Best first. Exact profiles get a context anyway, and `opt` is likelier to run than `min`."""
     signature, dispatcher = core.setup.signature, core.setup.dispatcher
     found = []
     for profile in dispatcher.profiles:
         rows = max(2, signature.key_of(profile, "min")[0][0])
-        key = tuple((rows, *shape[1:]) for shape in signature.key_of(profile))
-        if dispatcher.holders(key):
-            found.append((not profile.is_exact, sum(map(volume, key)), key))
-    return [key for _, _, key in sorted(found)]
+        for corner in ("opt", "min"):
+            key = tuple((rows, *shape[1:]) for shape in signature.key_of(profile, corner))
+            if dispatcher.holders(key):
+                found.append((not profile.is_exact, corner == "min", sum(map(volume, key)), key))
+    return list(dict.fromkeys(key for *_, key in sorted(found)))
 
 
 def _output_that_mixes_rows(context: Context) -> Optional[str]:
@@ -126,13 +130,17 @@ def _outputs_that_move(context: Context, batch: Batch, other: Batch, rows: slice
 
 
 def _noise(random: np.random.RandomState, shape: Shape, dtype: np.dtype) -> np.ndarray:
-    """From 0 to 1, which suits an index too."""
-    values = np.resize(random.rand(4099), shape)
+    """From 0 to 1, which suits an index too; but bytes are pixels."""
+    values = np.resize(random.rand(4099), shape) * (100 if dtype == np.uint8 else 1)
     return (values if dtype.kind == "f" else values.round()).astype(dtype)
 
 
 def _with_another_row(batch: Batch, row: int) -> Batch:
     batch = [array.copy() for array in batch]
     for array in batch:
-        array[row] = 1 - array[row]
+        # Where the type allows, its range moves too: a network may scale by the batch's.
+        if array.dtype.kind == "f":
+            array[row] = 3 - 4 * array[row]
+        else:
+            array[row] = (255 if array.dtype == np.uint8 else 1) - array[row]
     return batch

@@ -101,8 +101,13 @@ class Context:
         return sum(side.cost(side.layout) for side in (self.input_buffers, self.output_buffers))
 
     @property
+    def excess_bytes(self) -> int:
+        """What earlier, larger shapes have left in a spare's buffers."""
+        return self.input_buffers.nbytes + self.output_buffers.nbytes - self.bytes_for_shape
+
+    @property
     def is_oversized(self) -> bool:
-        return self.bytes_for_shape < 0.9 * (self.input_buffers.nbytes + self.output_buffers.nbytes)
+        return self.excess_bytes > self.bytes_for_shape // 10
 
     def move(self, stream: Stream, scratch: Optional[Memory]) -> bool:
         """Run on another stream or scratch block from now on. A graph cannot follow."""

@@ -90,7 +90,11 @@ class Core:
         pool = self.idle_pool(key)
         return pool.lane.call(pool.run, key, work, argument, began or perf_counter())
 
-    def evict_one(self) -> bool:
+    def evict_for(self, input_bytes: int) -> bool:
+        """Evict one context, unless inputs of that size could never run."""
+        limit = self.pools[0].inventory.limits.memory
+        if limit is not None and input_bytes > limit:
+            return False
         return any(pool.lane.call(pool.inventory.evict_one) for pool in self.pools)
 
     def idle_pool(self, key: Key) -> Pool:

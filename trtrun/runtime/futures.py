@@ -1,8 +1,9 @@
 """What a queued call's caller waits on."""
 
+import functools
 import threading
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Callable
 
 from trtrun.runtime.batching import Outputs
 from trtrun.runtime.signals import release_if_held
@@ -10,23 +11,46 @@ from trtrun.runtime.signals import release_if_held
 _NOTIFIED = "CANCELLED_AND_NOTIFIED"  # only wait() shows this state, and Ctrl-C can wedge wait()
 
 
-class CallFuture(Future):
-    is_cancelled = False  # read with no lock, which Ctrl-C could leave held
+def _guarded(method: Callable[..., Any]) -> Any:
+    """Ctrl-C can leave a Future's lock held, and the worker would then wait for it for ever."""
 
+    @functools.wraps(method)
+    def guarded(future: Any, *arguments: Any, **options: Any) -> Any:
+        try:
+            return method(future, *arguments, **options)
+        except (KeyboardInterrupt, SystemExit):
+            release_if_held(future._condition)
+            raise
+
+    return guarded
+
+
+class CallFuture(Future):
+    is_cancelled = False  # for the queue to read without the lock
+
+    add_done_callback = _guarded(Future.add_done_callback)
+    cancelled = _guarded(Future.cancelled)
+    done = _guarded(Future.done)
+    exception = _guarded(Future.exception)
+    result = _guarded(Future.result)
+    running = _guarded(Future.running)
+
+    @_guarded
     def cancel(self) -> bool:
         self.is_cancelled = super().cancel()
         return self.is_cancelled
 
-    def drop(self, was_interrupted: bool = False) -> None:
-        """Cancel a call that has left the queue, so that `wait()` sees it too."""
-        if was_interrupted:
-            release_if_held(self._condition)
+    @_guarded
+    def drop(self) -> None:
+        """Cancel a call that has left the queue, and tell `wait()`. It may be repeated."""
         if self.cancel() and self._state != _NOTIFIED:
             self.set_running_or_notify_cancel()
 
 
 class Waiter:
     """What `infer` needs of a Future, at a fraction of the cost."""
+
+    is_cancelled = False
 
     def __init__(self) -> None:
         self._outcome: Any = None

@@ -125,12 +125,10 @@ class Inventory:
             self.evict(evictable[0])
         return bool(evictable)
 
-    def shrink_spares(self, record: Record) -> None:
-        """Take back what a large shape left in the spares, if `record`'s has outlived it."""
-        for spare in self.spares.values() if self.limits.memory else ():
-            if spare.is_oversized and record.displaces(spare.last_filled):
-                self._lane.settle()
-                spare.drop_buffers()
+    def stale_spares(self, record: Record) -> List[Context]:
+        """Those with buffers for a large shape that `record`'s has outlived."""
+        spares = self.spares.values()
+        return [s for s in spares if s.is_oversized and record.displaces(s.last_filled)]
 
     def displace(self, leaving: Sequence[Context]) -> None:
         """Evict these for one new context, which may be made from one of them."""

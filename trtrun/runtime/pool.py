@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 # The key, the context's seat and number, whether it was a hit, and the times at which the call
 # began, had the stream, had its context, and ended.
 Call = Tuple[Key, Seat, Optional[int], bool, float, float, float, float]
+Place = Tuple[Seat, List[Context]]  # for a new context, and those that must leave for it
 
 
 class Pool:
@@ -201,9 +202,9 @@ class Pool:
         """Give a recurring shape a context, if there is room or it has outlived others."""
         if self._preparation:
             return None
-        self.inventory.shrink_spares(record)
         background_bytes = 0 if wait else self._setup.plan.scratch_bytes()
-        place = self._find_place(key, record, record.buffer_bytes + background_bytes)
+        nbytes = record.buffer_bytes + background_bytes
+        place = self._find_place(key, record, nbytes) or self._shrink_for(key, record, nbytes)
         if place is None:
             return None
         seat, leaving = place
@@ -211,7 +212,7 @@ class Pool:
         record.misses.clear()
         if not wait:
             self._preparation = Preparation(self._setup, seat, key)
-            self.inventory.reserve(record.buffer_bytes + background_bytes, seat.profile)
+            self.inventory.reserve(nbytes, seat.profile)
             self._preparation.begin()
             return None
         try:
@@ -221,9 +222,17 @@ class Pool:
             record.back_off()
             return None
 
-    def _find_place(
-        self, key: Key, record: Record, nbytes: int
-    ) -> Optional[Tuple[Seat, List[Context]]]:
+    def _shrink_for(self, key: Key, record: Record, nbytes: int) -> Optional[Place]:
+        """Take back the spares' excess, if that is all that stands in the way."""
+        spares = self.inventory.stale_spares(record) if self.inventory.limits.memory else []
+        excess = sum(spare.excess_bytes for spare in spares)
+        place = self._find_place(key, record, nbytes - excess) if spares else None
+        for spare in spares if place else ():
+            self.lane.settle()
+            spare.drop_buffers()
+        return place
+
+    def _find_place(self, key: Key, record: Record, nbytes: int) -> Optional[Place]:
         inventory = self.inventory
         earned = inventory.earned()
         idle = [context for context in earned if record.displaces(context.last_used)]

@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from concurrent.futures import Future
 from time import perf_counter, sleep
-from typing import Any, Deque, Dict, List, Optional, Sequence, Set
+from typing import Any, Callable, Deque, Dict, List, Optional, Sequence, Set
 
 from trtrun.errors import DeviceError
 from trtrun.runtime import signals
@@ -25,8 +25,9 @@ class Scheduler:
         self.dropped = 0
         self._core = core
         self._options = options
+        self._drops_oldest = options.when_full == "drop_oldest"
         self._lock = threading.RLock()
-        self._staging = Staging(core.setup, self._lock, core.evict_one)
+        self._staging = Staging(core.setup, self._lock, core.evict_for)
         self._batcher = None if options.batch_wait is None else Batcher(core, options.queue_size)
         self.answerer = Answerer(core, self._staging, self._batcher)
         self._queue: Deque[Request] = deque()
@@ -99,7 +100,7 @@ class Scheduler:
             if staged:
                 self._staging.give_back(staged)
             for other in dropped:
-                other.drop(was_interrupted=True)
+                other.drop()
             raise
 
     def _admits(self, future: Any, dropped: List[CallFuture]) -> bool:
@@ -110,19 +111,22 @@ class Scheduler:
             self._start_workers()
         if len(self._queue) < self._options.queue_size:
             return True
-        submitted = [r for r in self._queue if isinstance(r.future, CallFuture)]
-        cancelled = [request for request in submitted if request.future.is_cancelled]
-        may_drop = isinstance(future, CallFuture) and self._options.when_full == "drop_oldest"
-        if cancelled or (may_drop and submitted):
-            leaving = (cancelled or submitted)[0]
-            rest = deque(request for request in self._queue if request is not leaving)
-            # One step with no call in it, at which Ctrl-C could come.
-            self._queue, dropped[:] = rest, (leaving.future,)
-            self.dropped += not cancelled
-            self._staging.give_back(leaving.staged)
-            return True
-        self._has_work.ring()
-        return self.on_worker
+        place = self._first_place(lambda queued: queued.is_cancelled)
+        is_a_drop = place is None and self._drops_oldest and isinstance(future, CallFuture)
+        if is_a_drop:
+            place = self._first_place(lambda queued: isinstance(queued, CallFuture))
+        if place is None:
+            self._has_work.ring()
+            return self.on_worker
+        leaving = self._queue[place]
+        dropped += (leaving.future,)  # no call in between, at which Ctrl-C could come
+        del self._queue[place]
+        self.dropped += is_a_drop
+        self._staging.give_back(leaving.staged)
+        return True
+
+    def _first_place(self, wanted: Callable[[Any], bool]) -> Optional[int]:
+        return next((i for i, request in enumerate(self._queue) if wanted(request.future)), None)
 
     def _add(self, request: Request) -> List[Request]:
         self._queue.append(request)

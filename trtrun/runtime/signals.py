@@ -6,7 +6,13 @@ import threading
 from typing import Any, Optional
 
 _FUTURES = "concurrent.futures._base"
-_HOLD_LOCKS = ("trtrun.runtime.", "trtrun.backends.", "trtrun.cuda.")
+_HOLD_LOCKS = (
+    "trtrun.backends.",
+    "trtrun.cuda.",
+    "trtrun.runtime.",
+    "trtrun.vision.gpu_path",
+    "trtrun.vision.kept_frames",
+)
 
 
 class Bell:

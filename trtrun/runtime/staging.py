@@ -38,9 +38,9 @@ class Staging:
     """Blocks are reused, so there are never more than there were calls waiting at one time."""
 
     def __init__(
-        self, setup: Setup, lock: ContextManager[bool], evict_one: Callable[[], bool]
+        self, setup: Setup, lock: ContextManager[bool], evict_for: Callable[[int], bool]
     ) -> None:
-        self._evict_one = evict_one
+        self._evict_for = evict_for
         self._signature = setup.signature
         self._device = setup.plan.device
         self._idle: List[Staged] = []
@@ -95,7 +95,7 @@ class Staging:
                 with self._device.active():
                     return Staged(self._device.allocate_host(nbytes))
             except OutOfMemoryError:
-                if not self._evict_one():
+                if not self._evict_for(nbytes):
                     raise
 
     def _fetch(self, target: np.ndarray, array: DeviceView) -> None:
