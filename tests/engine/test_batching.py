@@ -61,7 +61,7 @@ def test_the_caller_that_fills_a_batch_runs_it_and_close_waits(conv, fresh, monk
 
 
 def test_a_full_batch_passes_a_waiting_call_of_another_shape(conv, fresh):
-    tall, x = (1, 1, 16, 8), fresh(ONE)
+    tall, x = B, fresh(ONE)
     shapes = [ONE, FOUR, tall, (4, *tall[1:])]
     finished = []
     with trtrun.Engine(conv, shapes=shapes, batch_wait=1, backend="cpu") as engine:

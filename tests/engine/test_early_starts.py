@@ -9,7 +9,7 @@ import trtrun
 from tests.engine.common import RANGE, A, B, C, D, row, serve
 from trtrun.backends.tensorrt import rtx
 from trtrun.demo import resnet_graph
-from trtrun.engine import run_bound
+from trtrun.engine import run_bound, source_of
 from trtrun.runtime import graphs
 from trtrun.runtime.context import Context
 
@@ -97,7 +97,7 @@ def test_a_graph_outlives_a_wrong_first_run(gpu, fcn, fresh, monkeypatch):
     with trtrun.Engine(fcn, shapes=[FRAME]) as engine:
         frames = [fresh(FRAME) for _ in range(2)]
         answers = [engine.infer(x)[resnet_graph.OUTPUT] for x in frames]
-        if not engine._source.plan.has_racy_kernels:
+        if not source_of(engine).plan.has_racy_kernels:
             pytest.skip("needs TensorRT-RTX on compute capability 9.0 or newer")
     read, errors = graphs._read, [1]
     monkeypatch.setattr(

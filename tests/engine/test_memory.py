@@ -5,9 +5,10 @@ import pytest
 import trtrun
 from tests.engine.common import ODD, RANGE, A, B, C, bound, row, serve
 from trtrun.runtime.context import Context
+from trtrun.units import MIB
 
-MIB = 1 << 20
 BIG = (1, 1, 200, 200)
+UP_TO_BIG = trtrun.Profile({"x": ((1, 1, 4, 4), A, BIG)})
 
 
 def open_range(conv, **options):
@@ -139,11 +140,10 @@ def test_a_shared_scratch_block_costs_each_engine_only_its_own_need(standin, con
 
 def open_tight(conv, fresh, spare_bytes):
     """An Engine with A and B earned, whose limit is what BIG needs and `spare_bytes` more."""
-    wide = [trtrun.Profile({"x": ((1, 1, 4, 4), A, BIG)})]
-    with trtrun.Engine(conv, profiles=wide) as engine:
+    with trtrun.Engine(conv, profiles=[UP_TO_BIG]) as engine:
         serve(engine, conv, fresh, [BIG])
         limit = engine.stats().device_bytes + spare_bytes
-    engine = trtrun.Engine(conv, profiles=wide, memory_limit=limit)
+    engine = trtrun.Engine(conv, profiles=[UP_TO_BIG], memory_limit=limit)
     serve(engine, conv, fresh, [A, B] * 4)
     assert bound(engine) == {A, B}
     return engine
@@ -180,8 +180,7 @@ def test_a_roomy_limit_leaves_the_spares_buffers_alone(standin, conv, fresh):
 
 
 def test_submit_evicts_nothing_for_inputs_above_the_limit(standin, conv, fresh):
-    wide = [trtrun.Profile({"x": ((1, 1, 4, 4), A, BIG)})]
-    with trtrun.Engine(conv, profiles=wide, memory_limit="100KiB") as engine:
+    with trtrun.Engine(conv, profiles=[UP_TO_BIG], memory_limit="100KiB") as engine:
         serve(engine, conv, fresh, [A] * 4)
         standin.fail("allocate_host")
         with pytest.raises(trtrun.DeviceError, match="out of pinned memory"):

@@ -35,9 +35,10 @@ def proven_graph(
             stream.fill(outputs.on_device.address, _POISON, outputs.layout.nbytes)
         graph.launch()
         replayed = _read(outputs, stream)
-        if plan.has_racy_kernels and not all(map(agree, replayed, expected)):
-            expected = run_plainly(for_graph=False)  # the first run may be the wrong one
-        if all(map(agree, replayed, expected)):
+        agrees = all(map(agree, replayed, expected))
+        if plan.has_racy_kernels and not agrees:  # the first run may be the wrong one
+            agrees = all(map(agree, replayed, run_plainly(for_graph=False)))
+        if agrees:
             proven, graph = graph, None
             return proven, ""
         reason = "its replay differed from a plain run"

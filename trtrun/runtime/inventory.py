@@ -96,7 +96,7 @@ class Inventory:
             return False
         if self.limits.memory is None:
             return True
-        return self.nbytes - sum(c.nbytes for c in leaving) + nbytes <= self.limits.memory
+        return self._bytes_without(leaving) + nbytes <= self.limits.memory
 
     def make_room(self, context: Optional[Context], nbytes: int) -> None:
         """Evict until `context` fits with `nbytes` more. With None, until a new one fits."""
@@ -112,7 +112,7 @@ class Inventory:
                 "declared or held by no_copy(). Raise max_contexts."
             )
         else:
-            needed = self.nbytes - sum(c.nbytes for c in evictable) + nbytes
+            needed = self._bytes_without(evictable) + nbytes
             raise OverLimitError(
                 f"{format_bytes(needed)} are needed, even with everything evicted that can be, "
                 f"but memory_limit allows a stream {format_bytes(self.limits.memory)}. "
@@ -197,6 +197,9 @@ class Inventory:
         context.stream_index = self._lane.index
         context.number = next(self._numbers)
         context.overhead = self.overhead(context.seat.profile)
+
+    def _bytes_without(self, leaving: Sequence[Context]) -> int:
+        return self.nbytes - sum(context.nbytes for context in leaving)
 
     def _evictable(self, keep: Optional[Context]) -> List[Context]:
         spares = sorted(self.spares.values(), key=lambda context: context.last_used)

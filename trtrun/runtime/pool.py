@@ -225,11 +225,13 @@ class Pool:
     def _shrink_for(self, key: Key, record: Record, nbytes: int) -> Optional[Place]:
         """Take back the spares' excess, if that is all that stands in the way."""
         spares = self.inventory.stale_spares(record) if self.inventory.limits.memory else []
-        excess = sum(spare.excess_bytes for spare in spares)
-        place = self._find_place(key, record, nbytes - excess) if spares else None
-        for spare in spares if place else ():
+        if not spares:
+            return None
+        place = self._find_place(key, record, nbytes - sum(spare.excess_bytes for spare in spares))
+        if place:
             self.lane.settle()
-            spare.drop_buffers()
+            for spare in spares:
+                spare.drop_buffers()
         return place
 
     def _find_place(self, key: Key, record: Record, nbytes: int) -> Optional[Place]:

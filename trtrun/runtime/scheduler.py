@@ -25,7 +25,6 @@ class Scheduler:
         self.dropped = 0
         self._core = core
         self._options = options
-        self._drops_oldest = options.when_full == "drop_oldest"
         self._lock = threading.RLock()
         self._staging = Staging(core.setup, self._lock, core.evict_for)
         self._batcher = None if options.batch_wait is None else Batcher(core, options.queue_size)
@@ -112,7 +111,8 @@ class Scheduler:
         if len(self._queue) < self._options.queue_size:
             return True
         place = self._first_place(lambda queued: queued.is_cancelled)
-        is_a_drop = place is None and self._drops_oldest and isinstance(future, CallFuture)
+        may_drop = self._options.when_full == "drop_oldest" and isinstance(future, CallFuture)
+        is_a_drop = place is None and may_drop
         if is_a_drop:
             place = self._first_place(lambda queued: isinstance(queued, CallFuture))
         if place is None:
