@@ -15,16 +15,14 @@ from trtrun.backends.tensorrt import library
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = Path(os.environ.get("TRTRUN_TEST_SHARED") or ROOT.parent / "shared").resolve()
-# "8.2-on-gpu" lays that version's API and rules over real TensorRT-RTX.
 STANDINS = list(filter(None, os.environ.get("TRTRUN_TEST_STANDINS", "8.2,10.3").split(",")))
-ON_GPU = "-on-gpu"
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        if "gpu" in item.fixturenames or str(parameters.get("backend")).endswith("gpu"):
+        if "gpu" in item.fixturenames or parameters.get("backend") == "gpu":
             item.add_marker("gpu")
 
 
@@ -41,8 +39,8 @@ class Backend:
         self.name = name
         self.standin = standin
         self.option = "cpu" if name == "cpu" else "tensorrt"
-        self.is_real_gpu = name.endswith("gpu")
-        self.is_simulated = standin is not None and not self.is_real_gpu
+        self.is_real_gpu = name == "gpu"
+        self.is_simulated = standin is not None
 
 
 @functools.lru_cache(maxsize=None)
@@ -93,6 +91,34 @@ def gpu():
         pytest.skip("needs a GPU with TensorRT")
 
 
+@pytest.fixture(scope="session")
+def full_tensorrt(gpu):
+    """The real `tensorrt` module, as opposed to TensorRT-RTX's."""
+    if library.load().is_rtx:
+        pytest.skip("needs a GPU with the full TensorRT")
+    return library.load().trt
+
+
+@pytest.fixture(autouse=True)
+def skip_slow_builds(request):
+    item = request.node
+    if item.get_closest_marker("slow_build") and item.get_closest_marker("gpu"):
+        request.getfixturevalue("gpu")
+        if not library.load().is_rtx and not os.environ.get("TRTRUN_TEST_SLOW_BUILDS"):
+            pytest.skip("a build of many minutes on the full TensorRT")
+
+
+@pytest.fixture(params=["8.5", pytest.param("gpu", marks=pytest.mark.gpu)])
+def xavier(request, use_standin):
+    """TensorRT 8.5 as two subjects: the stand-in, and the real library."""
+    if request.param == "8.5":
+        return use_standin("8.5").trt
+    trt = request.getfixturevalue("full_tensorrt")
+    if not trt.__version__.startswith("8.5."):
+        pytest.skip("needs a GPU with TensorRT 8.5")
+    return trt
+
+
 @pytest.fixture
 def use_standin():
     """Installs a stand-in in place of the last. Any call that would crash fails the test."""
@@ -113,10 +139,7 @@ def use_standin():
         remove()
         patch = pytest.MonkeyPatch()
         forget_cuda(patch)
-        if version.endswith(ON_GPU):
-            version, options = version[: -len(ON_GPU)], dict(options, over_rtx=True)
-        else:
-            patch.delenv("TRTRUN_DRIVER", raising=False)
+        patch.delenv("TRTRUN_DRIVER", raising=False)
         installed.append((standins.install(version, **options), patch))
         return installed[-1][0]
 
@@ -125,7 +148,7 @@ def use_standin():
     assert violations == []
 
 
-@pytest.fixture(params=[name for name in STANDINS if not name.endswith(ON_GPU)])
+@pytest.fixture(params=STANDINS)
 def standin(request, use_standin):
     return use_standin(request.param)
 
@@ -133,7 +156,7 @@ def standin(request, use_standin):
 @pytest.fixture(params=["cpu", *STANDINS, "gpu"])
 def backend(request, use_standin):
     name = request.param
-    if name.endswith("gpu"):
+    if name == "gpu":
         request.getfixturevalue("gpu")
     return Backend(name, use_standin(name) if name in STANDINS else None)
 

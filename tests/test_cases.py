@@ -43,14 +43,13 @@ class Case:
                 np.testing.assert_array_equal(result, expected)
 
     def obstacle(self, backend):
-        """What the BuildError must name, where this TensorRT cannot build the model."""
+        """What the error must name, where this TensorRT cannot run the model."""
         if backend.option == "cpu":
             return None
         trt = library.load()
-        over_rtx = trt.is_rtx or (backend.standin is not None and backend.is_real_gpu)
-        if self.name == "nonzero" and (over_rtx or not trt.has_name_api):
+        if self.name == "nonzero" and (trt.is_rtx or not trt.has_name_api):
             return "NonZero"
-        if self.name == "uint8_image" and not trt.has_name_api:
+        if self.name == "uint8_image" and not hasattr(trt.trt, "uint8"):
             return "(?is)(?=.*uint8)(?=.*image_tensor)"
         return None
 
@@ -74,7 +73,7 @@ def test_no_case_is_left_out(shared):
 def test_through_engine(name, backend, shared):
     case = Case(shared, name)
     if case.obstacle(backend):
-        with pytest.raises(trtrun.BuildError, match=case.obstacle(backend)):
+        with pytest.raises((trtrun.BuildError, trtrun.PlanError), match=case.obstacle(backend)):
             trtrun.Engine(case.path, profiles=[case.profile], backend=backend.option)
         return
     calls = case.spec["calls"]

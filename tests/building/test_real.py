@@ -75,6 +75,7 @@ def test_rtx_builds_each_oddity(builder_only, name):
     assert trtrun.build(ODDITIES[name], profiles=[PROFILE])[1:4] == b"trt"
 
 
+@pytest.mark.slow_build
 def test_deeplab_in_fp16_agrees_with_fp32(gpu, shared, capsys):
     from trtrun.vision import opencv
     from trtrun.vision.images import load_image

@@ -15,6 +15,7 @@ def picture(tmp_path):
     return str(tmp_path / "picture.png")
 
 
+@pytest.mark.slow_build
 def test_each_call_is_reported(backend, mirror, run_cli, picture):
     code, out, _ = run_cli("demo", picture, "--backend", backend.option, "--json")
     report = json.loads(out)

@@ -76,6 +76,7 @@ def fcn(gpu, tmp_path_factory):
     return path
 
 
+@pytest.mark.slow_build
 @pytest.mark.parametrize("use_graphs", [True, False])
 def test_calls_on_several_streams_agree_to_the_bit(gpu, fcn, fresh, use_graphs):
     """The frames take turns, since a kernel that starts early sees what the last one left."""
@@ -93,6 +94,7 @@ def test_calls_on_several_streams_agree_to_the_bit(gpu, fcn, fresh, use_graphs):
     assert not errors.any(), f"{np.count_nonzero(errors)} differ, by up to {errors.max()}"
 
 
+@pytest.mark.slow_build
 def test_a_graph_outlives_a_wrong_first_run(gpu, fcn, fresh, monkeypatch):
     with trtrun.Engine(fcn, shapes=[FRAME]) as engine:
         frames = [fresh(FRAME) for _ in range(2)]

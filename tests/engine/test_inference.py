@@ -5,6 +5,7 @@ import trtrun
 from tests import models
 from tests.engine.common import ODD, RANGE, TALL, WIDE, A, B, row, serve
 from tests.models import assert_matches
+from trtrun.backends.tensorrt import library
 
 
 def test_shapes_of_equal_size_in_turn(open_engine, conv, fresh, backend):
@@ -126,9 +127,9 @@ def test_a_shape_tensors_values_tell_calls_apart(open_engine, folder, fresh):
 
 def test_an_output_whose_shape_depends_on_the_data(open_engine, folder, backend):
     model = models.nonzero(folder)
-    if backend.name in ("8.0", "8.2", "8.4", "rtx") or backend.is_real_gpu:
-        with pytest.raises(trtrun.BuildError, match="NonZero"):
-            open_engine(model, shapes=[(4,)])
+    if backend.name != "cpu" and (library.load().is_rtx or not library.load().has_name_api):
+        with pytest.raises((trtrun.BuildError, trtrun.PlanError), match="NonZero"):
+            open_engine(model, shapes=[(4,)], max_batch=300)
         return
     engine = open_engine(model, shapes=[(4,)], max_batch=300)
     for values in ([0, 1, 0, 1], [0, 0, 0, 0], [1, 1, 1, 1], [1] * 300, [0, 1], [1, 0, 0, 0]):

@@ -1,5 +1,6 @@
 """Plans made by other tools, and the machines that they meet."""
 
+import importlib.util
 import json
 import struct
 import subprocess
@@ -147,6 +148,8 @@ def test_it_lives_beside_other_cuda_libraries(gpu, conv, library):
         "cupy": "int(cupy.ones(3).sum())",
         "pycuda.autoinit": "pycuda.driver.from_device(pycuda.driver.to_device(x), 3, 'f').sum()",
     }[library]
+    if not importlib.util.find_spec(library.partition(".")[0]):
+        pytest.skip(f"needs {library}")
     program = f"""
 import numpy, trtrun, {library}
 x = numpy.ones({A}, "float32")

@@ -8,6 +8,7 @@ SIZES = [(513, 513), (256, 512), (512, 256)]
 RANGE = trtrun.Profile({"input": ((1, 3, 128, 128), (1, 3, 513, 513), (1, 3, 640, 640))})
 
 
+@pytest.mark.slow_build
 def test_deeplab_on_photos(open_engine, shared):
     cv2 = pytest.importorskip("cv2")
     folder = shared / "models"

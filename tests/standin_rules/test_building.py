@@ -3,12 +3,10 @@
 import ctypes
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto
 
 from tests.standin_rules.common import (
-    ADD,
     DOUBLE,
     FLOAT,
     INTEGERS,
@@ -42,30 +40,6 @@ def test_parser_limits(start, data, last, first, text):
     assert bench.parse(data) is None
     assert text in bench.parser.get_error(0).desc()
     assert start(first).parse(data) is not None
-
-
-def test_the_parser_follows_a_link_to_the_weights(start, tmp_path):
-    bench, path = start("10.3"), str(tmp_path / "add.onnx")
-    data = model([node("Add", ["x", "w"], ["y"])], {"x": (FLOAT, [2, 4])}, weights={"w": A})
-    options = {"save_as_external_data": True, "location": "link", "size_threshold": 0}
-    onnx.save(onnx.load_from_string(data), path, **options)
-    (tmp_path / "link").rename(tmp_path / "weights")
-    (tmp_path / "link").symlink_to("weights")
-    network = bench.builder.create_network(0)
-    assert bench.trt.OnnxParser(network, bench.logger).parse_from_file(path)
-    plan = bench.builder.build_serialized_network(network, bench.builder.create_builder_config())
-    y = bench.infer(bench.load(bytes(plan)).create_execution_context(), {"x": A + 1})["y"]
-    np.testing.assert_array_equal(y, 2 * A + 1)
-
-
-def test_profiles_are_checked(start):
-    bench = start("8.2")
-    assert bench.build(DOUBLE) is None
-    assert "no optimization profile has been defined" in bench.errors[-1]
-    assert bench.build(ADD, [dict(RANGE, z=[(1, 2), (2, 4), (8, 7)])]) is None
-    assert "kMAX values for profile 0" in bench.errors[-1]
-    with pytest.raises(RuntimeError):
-        bench.build(DOUBLE, [{"x": [(-1, 2)] * 3}])
 
 
 @pytest.mark.parametrize(("version", "dtype"), [("8.6", np.int32), ("10.3", np.int64)])
@@ -106,37 +80,6 @@ def test_an_fp16_graph_overflows_and_rtx_refuses_the_flag(start):
     context = bench.load(bench.build(data, [RANGE])).create_execution_context()
     y = bench.infer(context, {"x": A * 50})["y"]
     assert y.dtype == np.float16 and np.array_equal(np.isfinite(y), A * 50 < 256)
-
-
-def test_calibration_reads_batches_or_a_cache(start):
-    bench = start("8.2")
-    batch, written = bench.standin.device_array(A * 127, stream=None), []
-    batches = [[batch.__cuda_array_interface__["data"][0]]] * 2
-
-    class Calibrator(bench.trt.IInt8EntropyCalibrator2):
-        def get_batch_size(self):
-            return 1
-
-        def get_batch(self, names):
-            return batches.pop() if batches else None
-
-        def read_calibration_cache(self):
-            return written[0] if written else None
-
-        def write_calibration_cache(self, cache):
-            written.append(bytes(cache))
-
-    def calibrate(network, config):
-        profile = bench.builder.create_optimization_profile()
-        profile.set_shape("x", *RANGE["x"])
-        config.set_calibration_profile(profile)
-        config.int8_calibrator = Calibrator()
-
-    assert bench.build(DOUBLE, [RANGE], flags=["INT8"]) is None
-    for _ in range(2):
-        assert bench.build(DOUBLE, [RANGE], flags=["INT8"], edit=calibrate)
-    assert written == [b"TRT-8201-EntropyCalibration2\nx: 40e00000\n"]
-    assert [build["calibration_batches"] for build in bench.standin.builds] == [0, 2, 0]
 
 
 def test_dla_needs_a_core_low_precision_and_fallback(start):

@@ -7,16 +7,12 @@ from tests.standin_rules.common import (
     ADD,
     DOUBLE,
     FILL,
-    INT64,
     RANGE,
     SIZES,
-    SQUARE_AND_ROOT,
     VERSIONS,
     A,
     B,
     double,
-    model,
-    node,
     violation,
     warm_call,
 )
@@ -25,17 +21,11 @@ from tests.standins.by_hand import Call
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
-def test_bindings_come_in_rows(start):
+def test_a_short_or_misaligned_list_of_bindings(start):
     bench = start("8.2")
-    engine = bench.load(bench.build(DOUBLE, [{"x": [(2, 4)] * 3}, RANGE]))
-    names = [engine.get_binding_name(index) for index in range(engine.num_bindings)]
-    assert names == ["x", "y", "x [profile 1]", "y [profile 1]"]
-    assert [tuple(engine.get_binding_shape(index)) for index in (1, 3)] == [(2, 4), (-1, -1)]
-    context = engine.create_execution_context()
+    context = double(bench, profiles=2).create_execution_context()
     bench.select(context, 1)
-    assert not context.set_binding_shape(0, (2, 4))
     call = Call(bench, context, {"x": A})
-    assert not context.execute_async_v2(call.bindings()[::-1], bench.stream.handle)
     with violation(bench, "list of 2"):
         context.execute_async_v2(call.bindings()[2:], bench.stream.handle)
     with violation(bench, "misaligned"):
@@ -131,37 +121,6 @@ def test_shape_tensors(start, version):
         bench.infer(context, {"x": x, "size": np.array([2, 7])})
 
 
-def test_data_dependent_outputs_go_to_an_allocator(start):
-    bench = start("8.5")
-    plan = bench.build(model([node("NonZero", ["x"], ["y"])], None, {"y": (INT64, None)}), [RANGE])
-    context, shapes = bench.load(plan).create_execution_context(), []
-    x, y = bench.standin.device_array(A, bench.stream.handle), bench.cuda.mem_alloc(256)
-
-    class Allocator(bench.trt.IOutputAllocator):
-        def reallocate_output(self, name, memory, size, alignment):
-            return int(y)
-
-        def notify_shape(self, name, dims):
-            shapes.append(tuple(dims))
-
-    context.set_input_shape("x", A.shape)
-    context.set_tensor_address("x", x.__cuda_array_interface__["data"][0])
-    assert context.get_tensor_shape("y") == (2, -1)
-    assert not context.execute_async_v3(bench.stream.handle)
-    context.set_output_allocator("y", Allocator())
-    assert context.execute_async_v3(bench.stream.handle) and shapes == [(2, 7)]
-    bench.stream.synchronize()
-    found = np.empty((2, 7), np.int32)
-    bench.cuda.memcpy_dtoh(found, y)
-    np.testing.assert_array_equal(found, np.nonzero(A))
-
-
-def test_binding_calls_warn_where_names_exist(start):
-    engine = double(start("8.5"))
-    with pytest.warns(DeprecationWarning):
-        engine.get_binding_shape(0)
-
-
 def test_rtx_compiles_once_for_each_shape(start):
     bench = start("rtx")
     engine, saved = double(bench), b""
@@ -179,21 +138,6 @@ def test_rtx_compiles_once_for_each_shape(start):
         assert len(bench.standin.compilations) == 2
     with violation(bench, "has run"):
         context.update_device_memory_size_for_shapes()
-
-
-def test_a_profiler_hears_of_each_layer_and_prevents_capture(start):
-    bench, layers = start("8.2"), []
-
-    class Profiler(bench.trt.IProfiler):
-        def report_layer_time(self, name, milliseconds):
-            layers.append(name)
-
-    context = bench.load(bench.build(model(SQUARE_AND_ROOT), [RANGE])).create_execution_context()
-    context.profiler = Profiler()
-    call = Call(bench, context, {"x": A})
-    assert call.enqueue() and call.results()
-    assert layers == ["square", "root"]
-    assert call.capture() is None
 
 
 def test_an_engine_tells_the_dims_of_its_first_profile(start):

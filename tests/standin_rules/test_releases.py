@@ -87,7 +87,7 @@ def test_threads_on_their_own_streams_get_their_own_answers(start):
     engine = double(bench)
 
     def work(seed):
-        own = Bench(bench.standin).open()
+        own = Bench(bench.trt).open()
         try:
             context = engine.create_execution_context()
             inputs = [x + seed for x in [A, B] * 20]

@@ -1,4 +1,4 @@
-"""TensorRT driven by hand through pycuda, for the stand-ins' own tests."""
+"""TensorRT driven by hand through pycuda, for the tests of its rules."""
 
 import ctypes
 
@@ -8,18 +8,18 @@ import numpy as np
 class Bench:
     """A builder, a runtime and a stream, with the primary context pushed until `close`."""
 
-    def __init__(self, standin):
-        self.standin, self.trt = standin, standin.trt
+    def __init__(self, trt, standin=None, logger=None):
+        self.standin, self.trt = standin, trt
         self.errors = errors = []
 
-        class Logger(self.trt.ILogger):
+        class Logger(trt.ILogger):
             def log(self, severity, msg):
-                if severity <= standin.trt.Logger.ERROR:
+                if severity <= trt.Logger.ERROR:
                     errors.append(msg)
 
-        self.logger = Logger()
+        self.logger = logger or Logger()
         self.builder = self.trt.Builder(self.logger)
-        self.by_name = hasattr(self.trt, "TensorIOMode")
+        self.by_name = hasattr(trt.IExecutionContext, "execute_async_v3")
         self.cuda = self.stream = None
 
     def open(self):

@@ -29,11 +29,13 @@ FAULTS = {
     "uncapturable": False,  # enqueue fails during capture
     "build_killed": False,  # True, or "libraries": only while cuDNN or cuBLAS tactics are on
     "build_seconds": 0,
+    "layer_warning": "",  # the builder logs it for each layer
     "needs_cudnn": False,  # a build fails without cuDNN's tactics
     "io_format": "LINEAR",  # the TensorFormat of a loaded plan's tensors
     "implicit_batch": False,  # loaded plans say that they are implicit-batch (8.x)
     "scratch_setter_raises": False,  # `device_memory =` raises TypeError
     "context_overhead": 0,  # device bytes that each execution context takes
+    "binding_api_only": False,  # 8.5 without the calls that run a plan by name
     "plugin_libraries": {},  # file name: the operators it registers, which compute Identity
 }
 FAIL_POINTS = frozenset(
@@ -69,21 +71,20 @@ def install(
     sm=None,
     total_memory=8 << 30,
     dla_cores=0,
-    over_rtx=False,
     old_cuda_python=False,
     **faults,
 ):
     """Put one TensorRT release and one CUDA binding in place, here and in child processes.
 
-    `driver` is "pycuda", "cuda-python" (as `cuda.cuda` if `old_cuda_python`) or None. With
-    `over_rtx`, CUDA is real and TensorRT-RTX computes. `faults` are those of `FAULTS`.
+    `driver` is "pycuda", "cuda-python" (as `cuda.cuda` if `old_cuda_python`) or None.
+    `faults` are those of `FAULTS`.
     """
     if version not in RELEASES or driver not in (None, *DRIVER_MODULES):
         raise ValueError(f"no stand-in for TensorRT {version!r} with driver {driver!r}")
     board = (7, 2) if RELEASES[version].cuda < 13000 else (8, 7)  # CUDA 13 has no Xavier
     sm = sm or ((9, 0) if RELEASES[version].is_rtx else board)
     options = dict(FAULTS, version=version, driver=driver, integrated=integrated, sm=list(sm))
-    options.update(total_memory=total_memory, dla_cores=dla_cores, over_rtx=over_rtx)
+    options.update(total_memory=total_memory, dla_cores=dla_cores)
     options.update(old_cuda_python=old_cuda_python, **_known_faults(faults))
     return StandIn(options, tempfile.mkdtemp(prefix="trtrun-standin-"), is_child=False)
 
@@ -149,19 +150,10 @@ class StandIn:
         self._failures, self._violations, self._violations_read = [], [], 0
         self._objects = collections.Counter(contexts=0, engines=0)
         self._saved_modules, self._saved_environment = {}, {}
-        # `over_rtx` is itself tested with no GPU, laid over the "rtx" stand-in.
-        self._below = current() if options["over_rtx"] else None
-        if options["over_rtx"]:
-            from tests.standins.trt.over_rtx import RealGpu, RtxCompute
-
-            self.gpu, self.compute = RealGpu(self), RtxCompute(self)
-        else:
-            from tests.standins.trt.over_ort import OrtCompute
-
-            self.gpu, self.compute = Gpu(self), OrtCompute(self)
-            self.libcuda = self.libraries["libcuda.so"] = make_libcuda(self)
-            self._add_driver()
-            kernels.register(self)
+        self.gpu = Gpu(self)
+        self.libcuda = self.libraries["libcuda.so"] = make_libcuda(self)
+        self._add_driver()
+        kernels.register(self)
         name = "tensorrt_rtx" if self.release.is_rtx else "tensorrt"
         self.trt = self._add_module(name, make_tensorrt(self))
         self._patch()
@@ -217,7 +209,7 @@ class StandIn:
     def uninstall(self):
         if not self.installed:
             return
-        self._check_stack()
+        self.gpu.stack.check_empty()
         self._violations = self.violations
         self.installed = False
         _installed.remove(self)
@@ -299,8 +291,6 @@ class StandIn:
     def open_library(self, path):
         """The fake for a library, or None to load the real file."""
         name = os.path.basename(str(path))
-        if self._below and name.startswith("libcuda"):
-            return self._below.open_library(path)
         if name in self.options["plugin_libraries"]:
             self.plugins.update(self.options["plugin_libraries"][name])
             return Library(self)
@@ -334,8 +324,6 @@ class StandIn:
 
     def _hidden(self):
         names = {"tensorrt", "tensorrt_rtx", "pynvml"}.union(*DRIVER_MODULES.values())
-        if self.options["over_rtx"]:
-            names -= {"tensorrt_rtx", "pynvml", *DRIVER_MODULES.get(self.options["driver"], ())}
         return sorted(names - set(self.modules))
 
     def _patch(self):
@@ -365,10 +353,6 @@ class StandIn:
         config.update(offered=list(self.modules), root=os.path.dirname(os.path.dirname(HERE)))
         os.environ[CONFIG_VARIABLE] = json.dumps(config)
 
-    def _check_stack(self):
-        if isinstance(self.gpu, Gpu):
-            self.gpu.stack.check_empty()
-
     def _exit(self):
-        self._check_stack()
+        self.gpu.stack.check_empty()
         self.installed = False  # what the interpreter collects from here on is the driver's affair

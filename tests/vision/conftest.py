@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.conftest import ON_GPU, STANDINS
+from tests.conftest import STANDINS
 
 # Each plan takes a child process to build, so only these tests, which depend on the version of
 # TensorRT or NVRTC, run on every stand-in. The rest run on the last.
 ON_EVERY_VERSION = ("test_network.py", "test_compiled_once", "test_class_ids", "test_classifier")
-OTHER_VERSIONS = [name for name in STANDINS if not name.endswith(ON_GPU)][:-1]
+OTHER_VERSIONS = STANDINS[:-1]
 
 
 def chosen_backend(item):

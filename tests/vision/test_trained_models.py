@@ -10,6 +10,7 @@ from tests.vision.helpers import open_net
 from trtrun.vision import DetectNet, ImageNet, SegNet, load_image
 from trtrun.vision.boxes import overlap
 
+pytestmark = pytest.mark.slow_build
 FACE_ANCHORS = [
     (1.603231, 2.094468),
     (6.041143, 7.080126),

@@ -1,1 +1,1 @@
-"""The `tensorrt` module. Its rules are here; `over_ort` or `over_rtx` computes."""
+"""The `tensorrt` module. Its rules are here; `over_ort` computes."""

@@ -7,7 +7,7 @@ import time
 
 from onnx import helper
 
-from tests.standins.releases import TEN_ON
+from tests.standins.releases import BINDING_API, TEN_ON
 from tests.standins.status import Refused
 from tests.standins.trt import graph as graphs
 from tests.standins.trt import plan_file, precision
@@ -46,6 +46,8 @@ def build_plan(standin, network, config):
             record["calibration_batches"] = calibrate(standin, network, config)
     finally:
         standin.log("builds", record)
+    for _ in network._layers if standin.options["layer_warning"] else ():
+        config._logger.log(ILogger.WARNING, standin.options["layer_warning"])
     _take_time(standin.options, config._progress_monitor, record["tactic_sources"])
     if standin.options["needs_cudnn"] and "CUDNN" not in record["tactic_sources"]:
         raise Refused(
@@ -55,7 +57,7 @@ def build_plan(standin, network, config):
     model = _executable_model(network, flags)
     spec = _describe(standin, network, config, model, profiles)
     spec.update(flags=record["flags"], dla_core=record["dla_core"])
-    payload = standin.compute.compile(spec, model, config._logger)
+    payload = model.SerializeToString()
     if config._timing_cache and not standin.release.is_rtx:
         config._timing_cache._entries.add(spec["digest"])
     return plan_file.pack(standin, spec, payload)
@@ -89,6 +91,21 @@ def _check_precision(release, network, flags):
             raise Refused(
                 f"Assertion !layerImpls.empty() failed. {layer.name} has no runners that "
                 "implement it"
+            )
+        casts_to_half = layer._operator == "Cast" and layer._outputs[0]._dtype == "HALF"
+        if casts_to_half and release.has(BINDING_API) and "FP16" not in flags:
+            raise Refused(
+                f"{INVALID}(fp16 precision has been set for a layer or layer output, but fp16 is "
+                "not configured in the builder)"
+            )
+        if (
+            layer._operator == "DequantizeLinear"
+            and not network._strongly_typed
+            and "INT8" not in flags
+        ):
+            raise Refused(
+                f"{INVALID}(Int8 precision has been set for a layer or layer output, but int8 is "
+                "not configured in the builder)"
             )
         if layer._precision in ("FLOAT", "HALF") and any(t._is_shape for t in layer._outputs):
             raise Refused(

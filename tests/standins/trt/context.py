@@ -96,7 +96,7 @@ class IExecutionContext:
         self._standin.count("device_memory")
         if self._standin.options["scratch_setter_raises"]:
             raise TypeError("incompatible function arguments")
-        address = unsigned(memory) if self._release.has(NAME_API) else _void_pointer(memory)
+        address = unsigned(memory) if hasattr(self, "execute_async_v3") else _void_pointer(memory)
         self._attempt(self._execution.set_scratch, address, self._plan.program.scratch_bytes())
 
     device_memory = property(None, _set_device_memory)
@@ -131,7 +131,21 @@ class IExecutionContext:
             return execution.input_shape(name, by_name)
         if by_name and execution.unspecified(by_name):
             return self._plan.shape(name)
-        return execution.resolve(by_name)[1][name]
+        if (
+            by_name
+            and self._release.has(BINDING_API)
+            and self._plan.is_one_of_exact(execution.profile)
+        ):
+            raise Refused(
+                "2: [shapeMachine.cpp] Error Code 2: Internal Error (Assertion slots.size() >= "
+                "static_cast<size_t>(code.nbSlots) failed. insufficient number of slots provided)"
+            )
+        shape = execution.resolve(by_name)[1][name]
+        if -1 not in shape:
+            return shape
+        if by_name:
+            return execution.last_outputs.get(name, shape)
+        return tuple(max(size, 0) for size in shape)
 
     # The binding API
 

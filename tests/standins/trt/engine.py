@@ -184,7 +184,9 @@ class ICudaEngine:
 
     @only(NAME_API)
     def get_tensor_profile_shape(self, name, profile_index):
-        self._named(name)
+        if self._named(name) and profile_index and self._release.has(BINDING_API):
+            for _ in range(3):
+                self._plan.in_profile(self._plan.names.index(name), profile_index)
         return self._corners(name, profile_index)
 
     @only(TEN_ON)

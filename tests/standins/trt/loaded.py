@@ -5,6 +5,7 @@ import threading
 
 from tests.standins.status import Refused, Violation
 from tests.standins.trt import plan_file
+from tests.standins.trt.over_ort import Program
 from tests.standins.trt.values import ILogger
 
 
@@ -41,7 +42,7 @@ class LoadedPlan:
         self.inputs = [name for name in self.names if self.tensors[name]["input"]]
         self.outputs = [name for name in self.names if not self.tensors[name]["input"]]
         self.profiles = self.spec["profiles"]
-        self.program = standin.compute.load(self.spec, self.payload, runtime._logger)
+        self.program = Program(standin, self.spec, self.payload)
         self.lock = threading.RLock()
         self.taken = set()  # the profiles that a live context holds
 
@@ -60,6 +61,11 @@ class LoadedPlan:
         """With -1 where it varies within a profile, or over all of them."""
         profiles = range(len(self.profiles)) if profile is None else [profile]
         return common_dims([corner for each in profiles for corner in self.corners(name, each)])
+
+    def is_one_of_exact(self, profile):
+        """Whether this is an exact profile, in a plan that has several."""
+        ranges = [r for part in ("shapes", "values") for r in self.profiles[profile][part].values()]
+        return len(self.profiles) > 1 and all(low == high for low, _, high in ranges)
 
     @property
     def binding_count(self):

@@ -6,6 +6,7 @@ from tests.standins.releases import NAME_API, TEN_ON, specialise
 from tests.standins.trt import builder, config, context, engine, network, parser, runtime, values
 
 STANDARD_PLUGINS = {"LReLU_TRT"}
+RUNS_BY_NAME = ("execute_async_v3", "set_input_shape", "set_tensor_address", "set_output_allocator")
 CALIBRATORS = {
     "IInt8Calibrator": "Calibration",
     "IInt8LegacyCalibrator": "LegacyCalibration",
@@ -51,6 +52,9 @@ def make_tensorrt(standin):
             for name, algorithm in CALIBRATORS.items()
         ]
     names.update({value.__name__: value for value in offered}, __version__=release.version)
+    if standin.options["binding_api_only"]:
+        for call in RUNS_BY_NAME:
+            delattr(names["IExecutionContext"], call)
     if release.has("-8.0"):
         names["ILogger"] = values.BareLogger
     return names

@@ -1,4 +1,4 @@
-"""The part that computes, with ONNX Runtime on the fake GPU. `over_rtx` has the same interface."""
+"""The part that computes, with ONNX Runtime on the fake GPU."""
 
 import threading
 
@@ -121,17 +121,6 @@ class Network:
                 shape = tuple(min(size, other) for size, other in zip(shape, tensor["declared"]))
             found[tensor["name"]] = shape
         return found
-
-
-class OrtCompute:
-    def __init__(self, standin):
-        self._standin = standin
-
-    def compile(self, spec, model, logger):
-        return model.SerializeToString()
-
-    def load(self, spec, payload, logger):
-        return Program(self._standin, spec, payload)
 
 
 class Program:

@@ -1,6 +1,7 @@
 """TensorRT 8.0 to 8.4, where a tensor is a binding index and each profile has its own row."""
 
-from typing import Any, List, Mapping, Optional, Sequence
+import contextlib
+from typing import Any, Dict, List, Mapping, Optional, Sequence
 
 from trtrun.backends.interface import ExecutionContext
 from trtrun.backends.output_dims import common_dims
@@ -11,6 +12,33 @@ from trtrun.profiles import Shape
 
 
 class BindingPlan(TensorRTPlan):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if self.library.has_late_outputs:
+            self._refuse_late_outputs()
+
+    def _refuse_late_outputs(self) -> None:
+        """Refuse outputs whose shape the data decides, which this API would return empty."""
+        for name, shape in (self.exact_output_dims.get(0) or self._dims_by_name()).items():
+            if -1 in shape:
+                raise PlanError(
+                    f"the shape of output '{name}' depends on the data, as after "
+                    "NonZero or NonMaxSuppression, and this TensorRT lacks execute_async_v3, which "
+                    "such outputs need. Export the model without that step, and do it in NumPy."
+                )
+
+    def _dims_by_name(self) -> Dict[str, Shape]:
+        """The output dims at the first profile's opt. Only the name API marks late ones."""
+        profile = self.profiles[0]
+        shapes = {name: sizes.opt for name, sizes in profile.shapes.items()}
+        values = {name: sizes.opt for name, sizes in profile.values.items()}
+        with contextlib.closing(self.device.create_stream()) as stream:
+            raw = self._create_on_profile(0, stream, needs_scratch=True, one_shape=False)
+            with contextlib.closing(self._wrap(raw, 0, needs_scratch=True)) as context:
+                return {
+                    n: tuple(raw.get_tensor_shape(n)) for n in context.set_shapes(shapes, values)
+                }
+
     def _read_tensors(self) -> List[Tensor]:
         engine = self.engine
         tensors = []

@@ -45,7 +45,7 @@ def build_plan(job: Job, next_sample: NextSample, report: Callable[[str], None])
             raise BuildError(refusals.explain_parser(library, job, parser))
         refusals.warn_of_differences(library, job)
         _add_profiles(library, builder, network, config, job)
-        precision.pin_fp32(library, network, config, job)
+        precision.hold_types(library, network, config, job)
         _check_dla_layers(network, config, job)
         if job.calibration:
             stack.enter_context(calibrating(library, builder, network, config, job, next_sample))

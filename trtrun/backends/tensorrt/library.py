@@ -5,7 +5,7 @@ import importlib
 import logging
 import os
 import threading
-from typing import Any, List, Optional, Sequence
+from typing import Any, List, Optional, Sequence, Set
 
 import numpy as np
 
@@ -25,11 +25,14 @@ _NUMPY_TYPES = {
     "BOOL": "bool",
 }
 _ERRORS_KEPT = 8
+_WARNINGS_KEPT = 1000
 # Warnings that leave the user nothing to do.
 _EXPECTED = (
     "Could not set default profile 0",  # of every context but the first, before 10.0
     "has been generated with INT64 weights",  # of nearly every model; clamping has its own
     "has Int64 binding",
+    "kFASTER_DYNAMIC_SHAPES_0805",  # a preview feature that the builder recommends
+    "CUDA lazy loading is not enabled",
 )
 
 _loading = threading.Lock()
@@ -50,6 +53,7 @@ class Library:
         self.name = "TensorRT-RTX" if self.is_rtx else "TensorRT"
         self.has_name_api = hasattr(trt.IExecutionContext, "execute_async_v3")
         self.has_binding_api = hasattr(trt.IExecutionContext, "execute_async_v2")
+        self.has_late_outputs = hasattr(trt, "IOutputAllocator")  # whose shape the data decides
         self.shares_profiles = not self.has_binding_api  # the two changed together, in 10.0
         self._thread = threading.local()
         self.logger = self._make_logger()
@@ -94,13 +98,19 @@ class Library:
             severities.WARNING: logging.WARNING,
         }
 
+        warned: Set[str] = set()
+
         def log(_: Any, severity: Any, message: str) -> None:
             if severity in (severities.INTERNAL_ERROR, severities.ERROR):
                 errors = errors_of_thread()
                 errors.append(message.strip())
                 del errors[:-_ERRORS_KEPT]
-            expected = any(words in message for words in _EXPECTED)
-            _log.log(logging.DEBUG if expected else levels.get(severity, logging.DEBUG), message)
+            level = levels.get(severity, logging.DEBUG)
+            if message in warned or any(words in message for words in _EXPECTED):
+                level = logging.DEBUG
+            elif level == logging.WARNING and len(warned) < _WARNINGS_KEPT:
+                warned.add(message)  # TensorRT repeats some for every layer
+            _log.log(level, message)
 
         return type("Logger", (self.trt.ILogger,), {"log": log})()
 

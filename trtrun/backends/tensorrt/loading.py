@@ -62,7 +62,7 @@ def load_plan(
     data = split_prefix(data)[1]
     if len(data) < _HEADER_BYTES:
         raise PlanError(f"{label} cannot be loaded: it is truncated. {_REBUILD}")
-    with device.active():
+    with device.active(), no_deprecation_warnings():
         library.load_plugins(plugins)
         runtime = _create_runtime(library, dla_core)
         engine = runtime.deserialize_cuda_engine(data)
@@ -70,12 +70,13 @@ def load_plan(
             raise _explain(library, device, label)
         try:
             _refuse_implicit_batch(library, engine, label)
-            if not library.is_rtx:
-                kind = NamePlan if library.has_name_api else BindingPlan
-                return kind(library, device, runtime, engine, profiles)
-            plan = RtxPlan(library, device, runtime, engine, profiles)
-            plan.prepare_kernels(kernel_cache)
-            return plan
+            if library.is_rtx:
+                rtx = RtxPlan(library, device, runtime, engine, profiles)
+                rtx.prepare_kernels(kernel_cache)
+                return rtx
+            if library.has_name_api:
+                return NamePlan(library, device, runtime, engine, profiles)
+            return BindingPlan(library, device, runtime, engine, profiles)
         except Error as error:
             # Its traceback would keep the engine, and so its device memory, alive.
             failure = type(error)(str(error))
@@ -98,12 +99,11 @@ def _create_runtime(library: Library, dla_core: Optional[int]) -> Any:
 
 
 def _refuse_implicit_batch(library: Library, engine: Any, label: str) -> None:
-    with no_deprecation_warnings():
-        if library.has_binding_api and engine.has_implicit_batch_dimension:
-            raise PlanError(
-                f"{label} is an implicit-batch plan, as made from Caffe or UFF, but trtrun runs "
-                f"explicit-batch plans. {_REBUILD}"
-            )
+    if library.has_binding_api and engine.has_implicit_batch_dimension:
+        raise PlanError(
+            f"{label} is an implicit-batch plan, as made from Caffe or UFF, but trtrun runs "
+            f"explicit-batch plans. {_REBUILD}"
+        )
 
 
 def _explain(library: Library, device: Device, label: str) -> Error:

@@ -1,13 +1,17 @@
-"""TensorRT 8.5 and newer, where tensors go by name."""
+"""TensorRT 8.5 and newer, where tensors go by name.
 
-from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
+On 8.5 and 8.6 every plan runs through this API, since only it has data-dependent outputs. There the
+binding API describes the profiles, which this one does badly.
+"""
+
+from typing import Any, Dict, List, Mapping, Optional, Sequence, Set, Tuple
 
 import numpy as np
 
 from trtrun.backends.interface import ExecutionContext
 from trtrun.backends.tensorrt.context import TensorRTContext
 from trtrun.backends.tensorrt.late_output import LateOutput
-from trtrun.backends.tensorrt.plan import Tensor, TensorRTPlan, no_deprecation_warnings
+from trtrun.backends.tensorrt.plan import Tensor, TensorRTPlan
 from trtrun.cuda.device import Stream
 from trtrun.cuda.host import HostDevice
 from trtrun.errors import PlanError
@@ -43,25 +47,28 @@ class NamePlan(TensorRTPlan):
         return self.engine.get_tensor_format(name, profile)
 
     def _shape_range(self, tensor: Tensor, profile: int) -> Sequence[Any]:
+        if self.library.has_binding_api:  # by name, each later profile logs three warnings
+            return self.engine.get_profile_shape(profile, self.binding(tensor.name, profile))
         return self.engine.get_tensor_profile_shape(tensor.name, profile)
 
     def _value_range(self, tensor: Tensor, profile: int) -> Sequence[Sequence[int]]:
         engine = self.engine
         if self.library.has_binding_api:
-            with no_deprecation_warnings():
-                return engine.get_profile_shape_input(profile, self.binding(tensor.name, profile))
+            return engine.get_profile_shape_input(profile, self.binding(tensor.name, profile))
         try:
             return engine.get_tensor_profile_values(profile, tensor.name)
         except TypeError:  # the order that its keyword labels have always promised
             return engine.get_tensor_profile_values(tensor.name, profile)
 
     def _wrap(self, context: Any, profile: int, needs_scratch: bool) -> ExecutionContext:
-        return _NameContext(self, context, needs_scratch)
+        return _NameContext(self, context, profile, needs_scratch)
 
 
 class _NameContext(TensorRTContext):
-    def __init__(self, plan: NamePlan, context: Any, needs_scratch: bool) -> None:
+    def __init__(self, plan: NamePlan, context: Any, profile: int, needs_scratch: bool) -> None:
         super().__init__(plan, context, needs_scratch)
+        self._exact_dims = plan.exact_output_dims.get(profile)
+        self._late_axes: Dict[str, Set[int]] = {}
         self._late: Dict[str, LateOutput] = {}
         # TensorRT reads shape tensors from these whenever it works out a shape.
         self._values: Dict[str, np.ndarray] = {}
@@ -76,7 +83,11 @@ class _NameContext(TensorRTContext):
     ) -> Dict[str, Shape]:
         outputs = super().set_shapes(shapes, values)
         for name, shape in outputs.items():
-            if -1 in shape and name not in self._late:
+            # After a run, TensorRT gives that run's size where it first gave -1.
+            late = self._late_axes.setdefault(name, {i for i, dim in enumerate(shape) if dim < 0})
+            if late:
+                outputs[name] = tuple(-1 if i in late else dim for i, dim in enumerate(shape))
+            if late and name not in self._late:
                 self.hand_back = None  # it would keep the allocator
                 self._late[name] = LateOutput(self._plan.library.trt, self._plan.device)
                 if not self._context.set_output_allocator(name, self._late[name].allocator):
@@ -117,7 +128,7 @@ class _NameContext(TensorRTContext):
         return self._context.set_tensor_address(name, array.ctypes.data)
 
     def _output_dims(self, name: str) -> Any:
-        return self._context.get_tensor_shape(name)
+        return self._exact_dims[name] if self._exact_dims else self._context.get_tensor_shape(name)
 
     def _execute(self, stream: int) -> bool:
         return self._context.execute_async_v3(stream)

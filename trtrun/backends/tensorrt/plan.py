@@ -5,7 +5,7 @@ import logging
 import threading
 import warnings
 from abc import abstractmethod
-from typing import Any, Iterator, List, NamedTuple, Optional, Sequence
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence
 
 from trtrun.backends.interface import ExecutionContext, Plan
 from trtrun.backends.output_dims import common_dims
@@ -56,6 +56,12 @@ class TensorRTPlan(Plan):
         self.profiles = tuple(
             self._read_profile(inputs, index, built_for) for index in range(self.profile_count)
         )
+        # 8.5's get_tensor_shape fails on a context with an exact profile, so the engine is asked.
+        self.exact_output_dims = {
+            index: self._output_dims_in(index)
+            for index, profile in enumerate(self.profiles)
+            if profile.is_exact and library.has_binding_api and library.has_late_outputs
+        }
         self.inputs = tuple(self._describe(t, self._input_shape(t.name)) for t in inputs)
         self.outputs = tuple(self._describe(t, t.shape) for t in self.tensors if not t.is_input)
         self.outputs_cover_profiles = not library.has_name_api or len(set(self.profiles)) == 1
@@ -83,6 +89,10 @@ class TensorRTPlan(Plan):
         """A tensor's index in the binding API, where each profile has a row of its own."""
         row_length = self.engine.num_bindings // self.profile_count
         return profile * row_length + self.engine.get_binding_index(name)
+
+    def _output_dims_in(self, profile: int) -> Dict[str, Shape]:
+        names = [tensor.name for tensor in self.tensors if not tensor.is_input]
+        return {n: tuple(self.engine.get_binding_shape(self.binding(n, profile))) for n in names}
 
     def scratch_bytes(self) -> int:
         size = getattr(self.engine, "device_memory_size_v2", None)

@@ -30,28 +30,50 @@ def allow(library: Library, builder: Any, config: Any, job: Job) -> None:
         )
 
 
-def pin_fp32(library: Library, network: Any, config: Any, job: Job) -> None:
-    """Hold the layers of the nodes in `keep_fp32` to float32."""
-    if not job.keep_fp32 or is_strongly_typed(library):
+def hold_types(library: Library, network: Any, config: Any, job: Job) -> None:
+    """Allow the types that the model itself has, and hold to float32 what must stay in it."""
+    if is_strongly_typed(library):
         return
     trt = library.trt
+    layers = [network.get_layer(index) for index in range(network.num_layers)]
+    if any(node.op_type == "DequantizeLinear" for node in job.nodes):
+        config.set_flag(trt.BuilderFlag.INT8)  # it lowers only what the model quantizes
+    if job.precision == "fp32" and any(_makes(layer, trt.float16) for layer in layers):
+        # The model's fp16 layers need this flag, which alone would lower all the others too.
+        config.set_flag(trt.BuilderFlag.FP16)
+        kept = [layer for layer in layers if not _makes(layer, trt.float16)]
+    elif job.keep_fp32:
+        kept = list(_kept_layers(layers, job))
+    else:
+        return
     obey = getattr(trt.BuilderFlag, "OBEY_PRECISION_CONSTRAINTS", None)
     config.set_flag(trt.BuilderFlag.STRICT_TYPES if obey is None else obey)
-    for layer in _kept_layers(network, job):
-        outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
-        # Layers that compute integers or sizes refuse a precision.
-        if all(t.dtype == trt.float32 and not t.is_shape_tensor for t in outputs):
-            layer.precision = trt.float32
-            for index in range(len(outputs)):
-                layer.set_output_type(index, trt.float32)
-            if job.dla_core is not None:
-                config.set_device_type(layer, trt.DeviceType.GPU)
+    for layer in kept:
+        if _pin_fp32(trt, layer) and job.dla_core is not None:
+            config.set_device_type(layer, trt.DeviceType.GPU)
 
 
-def _kept_layers(network: Any, job: Job) -> Iterator[Any]:
+def _makes(layer: Any, dtype: Any) -> bool:
+    return any(layer.get_output(index).dtype == dtype for index in range(layer.num_outputs))
+
+
+def _pin_fp32(trt: Any, layer: Any) -> bool:
+    """Returns False for a layer that computes integers or sizes, which refuses a precision."""
+    outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
+    first = layer.get_input(0) if layer.num_inputs else None
+    floats = [index for index, tensor in enumerate(outputs) if tensor.dtype == trt.float32]
+    compares = first is not None and first.dtype == trt.float32 and _makes(layer, trt.bool)
+    if not (floats or compares) or any(tensor.is_shape_tensor for tensor in outputs):
+        return False
+    layer.precision = trt.float32
+    for index in floats:
+        layer.set_output_type(index, trt.float32)
+    return True
+
+
+def _kept_layers(layers: List[Any], job: Job) -> Iterator[Any]:
     """A node may become several layers, and only one has its name. But tensors keep their names,
     so its layers are those between its outputs and the tensors of other nodes."""
-    layers = [network.get_layer(index) for index in range(network.num_layers)]
     makers = {
         layer.get_output(slot).name: index
         for index, layer in enumerate(layers)
