@@ -33,11 +33,13 @@ def candidates(count, passing):
 def test_declared_shapes_open_and_run_in_silence(xavier, conv, fresh, caplog, recwarn, profiles):
     trtrun.build(conv, shapes=[A, B], profiles=profiles)  # which may wait for another test's build
     caplog.clear()
+    caplog.set_level(logging.DEBUG, "trtrun.tensorrt")
     with trtrun.Engine(conv, shapes=[A, B], profiles=profiles) as engine:
         serve(engine, conv, fresh, [A, B, A, B])
         assert engine.output_shapes(B) == {"y": (1, 2, 16, 8), "mean": (1, 2)}
         assert row(engine, A).graph and row(engine, B).graph
-    assert caplog.text == ""
+    assert "bindingIndex" not in caplog.text
+    assert [record for record in caplog.records if record.levelno > logging.INFO] == []
     assert [str(warning.message) for warning in recwarn] == []
 
 
@@ -139,7 +141,7 @@ def test_another_tools_plan(xavier, conv, fresh):
 def test_a_ready_plan_with_a_shape_tensor(xavier, folder, fresh):
     model = models.expand(folder)
     profile = trtrun.Profile(values={"size": ([1, 2], [4, 4], [8, 9])})
-    plan = trtrun.build(model, shapes=[{"size": [2, 3]}], profiles=[profile])
+    plan = trtrun.build(model, profiles=[profile])
     with trtrun.Engine(plan) as engine:
         for size in ([2, 3], [2, 4], [8, 9], [2, 3]):
             x = fresh((1, 1))

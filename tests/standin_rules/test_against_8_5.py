@@ -51,20 +51,21 @@ def context_on(bench, engine, profile):
 def test_profiles_are_checked(bench, caplog):
     assert bench.build(DOUBLE) is None
     assert "no optimization profile has been defined" in caplog.text
-    assert bench.build(ADD, [dict(RANGE, z=[(1, 2), (2, 4), (8, 7)])]) is None
-    assert "kMAX values for profile 0" in caplog.text
+    assert bench.build(ADD, [dict(RANGE, z=[(1, 2), (2, 3), (8, 8)])]) is None
+    assert bench.build(ADD, [dict(RANGE, z=[(1, 2), (2, 4), (8, 7)])])  # only opt must be valid
     with pytest.raises(RuntimeError):
         bench.build(DOUBLE, [{"x": [(-1, 2)] * 3}])
 
 
-def test_bindings_come_in_rows(bench):
+def test_bindings_come_in_rows(bench, caplog):
     engine = load(bench, DOUBLE, EXACT, RANGE)
     names = [engine.get_binding_name(index) for index in range(engine.num_bindings)]
     assert names == ["x", "y", "x [profile 1]", "y [profile 1]"]
     assert [tuple(engine.get_binding_shape(index)) for index in (1, 3)] == [(2, 4), (-1, -1)]
     assert engine.get_tensor_shape("y") == (2, 4)  # as in the first profile
     context, bench.by_name = context_on(bench, engine, 1), False
-    assert not context.set_binding_shape(0, (2, 4))
+    assert context.set_binding_shape(0, (2, 4))
+    assert "bindingIndex 0 is not in profile 1" in caplog.text
     call = Call(bench, context, {"x": A})
     assert not context.execute_async_v2(call.bindings()[::-1], bench.stream.handle)
 
@@ -81,15 +82,19 @@ def test_asking_for_a_later_profile_by_name_warns(bench, caplog):
     assert "is not in profile" not in caplog.text
     assert engine.get_tensor_profile_shape("x", 1) == RANGE["x"]
     assert caplog.text.count("bindingIndex 0 is not in profile 1") == 3
+    assert context_on(bench, engine, 1).set_input_shape("x", A.shape)
+    assert caplog.text.count("bindingIndex 0 is not in profile 1") == 6
 
 
 def test_an_exact_profile_gives_no_output_shape_by_name(bench, caplog):
-    context = context_on(bench, load(bench, DOUBLE, EXACT, RANGE), 0)
-    assert context.set_input_shape("x", A.shape)
+    exact = {"size": [[2, 3]] * 3}
+    engine = load(bench, FILL, {}, {}, values=[exact, SIZES])
+    context, size = engine.create_execution_context(), np.array([2, 3], np.int32)
+    assert context.set_tensor_address("size", size.ctypes.data)
     with pytest.raises(ValueError):
         tuple(context.get_tensor_shape("y"))
     assert "insufficient number of slots provided" in caplog.text
-    assert context.get_binding_shape(1) == A.shape
+    assert context.get_binding_shape(2) == (2, 3)
 
 
 @both_apis
@@ -129,13 +134,17 @@ def test_clashing_inputs_give_invalid_dims(bench):
 
 @both_apis
 def test_shape_tensors(bench, by_name):
-    engine, bench.by_name = load(bench, FILL, {}, values=SIZES), by_name
+    engine, bench.by_name = load(bench, FILL, {}, values=[SIZES]), by_name
     assert engine.get_profile_shape_input(0, "size") == [[1], [3], [5]]
     context, x = engine.create_execution_context(), A[:1, 1:2]
     for size in (2, 5), (4, 3):
         assert bench.infer(context, {"x": x, "size": np.array(size)})["y"].shape == size
-    with pytest.raises(ValueError):
-        bench.infer(context, {"x": x, "size": np.array([2, 7])})
+    too_large = np.array([2, 7], np.int32)
+    if by_name:
+        context.set_tensor_address("size", too_large.ctypes.data)
+        assert context.get_tensor_shape("y") == (2, 7)
+    else:
+        assert not context.set_shape_input(engine.get_binding_index("size"), too_large.tolist())
 
 
 def test_int64_is_narrowed(bench):
@@ -190,7 +199,7 @@ def test_a_graph_replays_on_shared_scratch(bench, by_name):
     np.testing.assert_array_equal(call.results()["y"], 2 * (A + 5))
 
 
-def test_a_profiler_hears_of_the_layers_and_prevents_capture(bench):
+def test_a_profiler_hears_of_the_layers_and_allows_capture(bench):
     layers = []
 
     class Profiler(bench.trt.IProfiler):
@@ -202,7 +211,7 @@ def test_a_profiler_hears_of_the_layers_and_prevents_capture(bench):
     call = Call(bench, context, {"x": A})
     assert call.enqueue() and call.results()
     assert "square" in layers[0] and "root" in layers[-1]
-    assert call.capture() is None
+    assert call.capture()
 
 
 @pytest.mark.parametrize(

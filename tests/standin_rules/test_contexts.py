@@ -107,10 +107,10 @@ def test_a_context_must_outlive_its_work(start):
     bench.stream.synchronize()
 
 
-@pytest.mark.parametrize("version", ["8.2", "8.5", "10.3"])
+@pytest.mark.parametrize("version", ["8.2", "10.3"])
 def test_shape_tensors(start, version):
     bench = start(version)
-    engine = bench.load(bench.build(FILL, [{}], SIZES))
+    engine = bench.load(bench.build(FILL, [{}], [SIZES]))
     if version == "10.3":
         assert engine.get_tensor_profile_values(0, "size") == SIZES["size"]
     else:
@@ -145,3 +145,15 @@ def test_an_engine_tells_the_dims_of_its_first_profile(start):
     exact = {"x": [(2, 4)] * 3}
     assert bench.load(bench.build(DOUBLE, [exact, RANGE])).get_tensor_shape("y") == (2, 4)
     assert bench.load(bench.build(DOUBLE, [RANGE, exact])).get_tensor_shape("y") == (-1, -1)
+
+
+def test_a_profiler_prevents_capture(start):
+    bench = start("10.3")
+
+    class Profiler(bench.trt.IProfiler):
+        def report_layer_time(self, name, milliseconds):
+            pass
+
+    call = warm_call(bench)
+    call.context.profiler = Profiler()
+    assert call.capture() is None

@@ -1,6 +1,7 @@
 """TensorRT driven by hand through pycuda, for the tests of its rules."""
 
 import ctypes
+import itertools
 
 import numpy as np
 
@@ -40,15 +41,15 @@ class Bench:
         self.parser = self.trt.OnnxParser(network, self.logger)
         return network if self.parser.parse(model, path) else None
 
-    def build(self, model, profiles=(), values=None, flags=(), edit=None, path=None):
+    def build(self, model, profiles=(), values=(), flags=(), edit=None, path=None):
         network, config = self.parse(model, path), self.builder.create_builder_config()
         if network is None:
             return None
-        for ranges in profiles:
+        for ranges, sizes in itertools.zip_longest(profiles, values, fillvalue={}):
             profile = self.builder.create_optimization_profile()
             for name, corners in ranges.items():
                 profile.set_shape(name, *corners)
-            for name, corners in (values or {}).items():
+            for name, corners in sizes.items():
                 profile.set_shape_input(name, *corners)
             config.add_optimization_profile(profile)
         for flag in flags:

@@ -1,4 +1,4 @@
-"""The output dims over all profiles. The name API tells only those of the first."""
+"""The output dims over all profiles. From TensorRT 10, a plan tells only those of the first."""
 
 import contextlib
 from typing import Callable, Dict, Sequence, Tuple

@@ -233,7 +233,16 @@ def _describe(standin, network, config, model, profiles):
     }
     runnable = Network(spec, data)
     for index, profile in enumerate(profiles):
-        profile["outputs"] = [_corner(runnable, profile, index, corner) for corner in range(3)]
+        usual = _corner(runnable, profile, index, 1)
+        profile["outputs"] = [usual] * 3
+        for corner in 0, 2:
+            try:
+                profile["outputs"][corner] = _corner(runnable, profile, index, corner)
+            except Refused:
+                if not standin.release.has(BINDING_API):  # which checks opt alone
+                    raise
+                profile["outputs"][corner] = {name: (-1,) * len(s) for name, s in usual.items()}
+                profile.setdefault("invalid", []).append(corner)
     return spec
 
 

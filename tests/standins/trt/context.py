@@ -131,11 +131,7 @@ class IExecutionContext:
             return execution.input_shape(name, by_name)
         if by_name and execution.unspecified(by_name):
             return self._plan.shape(name)
-        if (
-            by_name
-            and self._release.has(BINDING_API)
-            and self._plan.is_one_of_exact(execution.profile)
-        ):
+        if by_name and self._release.has(BINDING_API) and self._plan.lacks_slots(execution.profile):
             raise Refused(
                 "2: [shapeMachine.cpp] Error Code 2: Internal Error (Assertion slots.size() >= "
                 "static_cast<size_t>(code.nbSlots) failed. insufficient number of slots provided)"
@@ -150,12 +146,8 @@ class IExecutionContext:
     # The binding API
 
     def _own_row(self, binding):
-        name, row = self._plan.binding(binding)
-        if (
-            name is None
-            or row != self._execution.profile
-            or self._engine.has_implicit_batch_dimension
-        ):
+        name = self._plan.in_profile(binding, self._execution.profile, "setBindingDimensions")
+        if name is None or self._engine.has_implicit_batch_dimension:
             raise refusal(
                 f"binding {binding} is in the context's profile, of an explicit-batch plan"
             )
@@ -195,6 +187,8 @@ class IExecutionContext:
 
     @only(NAME_API)
     def set_input_shape(self, name, shape):
+        if self._release.has(BINDING_API) and self._execution.profile > 0:
+            self._engine.get_tensor_profile_shape(name, self._execution.profile)  # which warns
         return self._attempt(self._execution.set_shape, self._known(name), shape_argument(shape))
 
     @only(NAME_API)

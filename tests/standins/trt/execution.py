@@ -108,13 +108,13 @@ class Execution:
             raise refusal("mOptimizationProfile >= 0")
         return self.plan.profiles[self.profile][part]
 
-    def _set(self, part, name, numbers):
+    def _set(self, part, name, numbers, is_checked=True):
         ranges = self._ranges(part)
         if name not in ranges:
             raise refusal(f"'{name}' is not an input that takes {part}")
         low, _, high = ranges[name]
         inside = all(a <= size <= b for a, size, b in zip(low, numbers, high))
-        if len(numbers) != len(low) or not inside:
+        if len(numbers) != len(low) or (is_checked and not inside):
             raise refusal(
                 f"{list(numbers)} for '{name}' does not satisfy profile {self.profile}. "
                 f"Valid range: {low}..{high}"
@@ -156,7 +156,8 @@ class Execution:
         if by_name:
             for name in values:
                 if self.state.addresses.get(name):
-                    self._set("values", name, self._read_host(name))
+                    is_checked = not self.standin.release.has("8.5-8.6")
+                    self._set("values", name, self._read_host(name), is_checked)
         return [
             name
             for name in self.plan.inputs
@@ -254,7 +255,8 @@ class Execution:
     def capturable(self):
         spec = self.plan.spec
         fit = spec["capturable"] and spec["dla_core"] is None
-        return fit and not self._reports and not self.standin.options["uncapturable"]
+        is_profiled = self._reports and self.standin.release.key != "8.5"
+        return fit and not is_profiled and not self.standin.options["uncapturable"]
 
     def _row(self, bindings):
         plan = self.plan

@@ -62,10 +62,17 @@ class LoadedPlan:
         profiles = range(len(self.profiles)) if profile is None else [profile]
         return common_dims([corner for each in profiles for corner in self.corners(name, each)])
 
-    def is_one_of_exact(self, profile):
-        """Whether this is an exact profile, in a plan that has several."""
+    def lacks_slots(self, profile):
+        """Whether 8.5 fails to give output shapes by name.
+
+        The real rule is unknown. It fails in plans with several profiles, mostly where some axis
+        is fixed in the profile and dynamic in the network, and never was seen to for late outputs.
+        This fails for all such profiles, so that nothing comes to rely on the others.
+        """
         ranges = [r for part in ("shapes", "values") for r in self.profiles[profile][part].values()]
-        return len(self.profiles) > 1 and all(low == high for low, _, high in ranges)
+        is_fixed = any(a == b for low, _, high in ranges for a, b in zip(low, high))
+        is_late = any(tensor["late"] for tensor in self.tensors.values())
+        return len(self.profiles) > 1 and is_fixed and not is_late
 
     @property
     def binding_count(self):
@@ -86,13 +93,13 @@ class LoadedPlan:
     def binding_index(self, name):
         return next((i for i in range(self.binding_count) if self.binding_name(i) == name), -1)
 
-    def in_profile(self, binding, profile):
+    def in_profile(self, binding, profile, call="getProfileDimensions"):
         """The tensor that a shape query means by a binding in `profile`, or None."""
         name, row = self.binding(binding)
         if name is None or row == profile:
             return name
         if row == 0 and 0 < profile < len(self.profiles):
-            self.warn(f"bindingIndex {binding} is not in profile {profile}. Using its row instead.")
+            self.warn(f"{call}: bindingIndex {binding} is not in profile {profile}. Using its row.")
             return name
         self.error(f"Parameter check failed: bindingIndex {binding} is not in profile {profile}.")
         return None

@@ -133,6 +133,8 @@ class Program:
         ]
         for profile in spec["profiles"]:  # the build has measured these
             for corner, outputs in enumerate(profile["outputs"]):
+                if corner in profile.get("invalid", ()):
+                    continue
                 parts = [
                     {n: c[corner] for n, c in profile[p].items()} for p in ("shapes", "values")
                 ]

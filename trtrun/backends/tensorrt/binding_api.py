@@ -1,4 +1,9 @@
-"""TensorRT 8.0 to 8.4, where a tensor is a binding index and each profile has its own row."""
+"""TensorRT 8, where a tensor is a binding index and each profile has its own row.
+
+8.5 and 8.6 also have the name API. On 8.5 that fails to give output shapes for many plans with
+several profiles, and does not check the values of shape tensors. So it runs only the plans with
+late outputs, whose shape the data decides: the binding API would return those empty.
+"""
 
 import contextlib
 from typing import Any, Dict, List, Mapping, Optional, Sequence
@@ -6,38 +11,29 @@ from typing import Any, Dict, List, Mapping, Optional, Sequence
 from trtrun.backends.interface import ExecutionContext
 from trtrun.backends.output_dims import common_dims
 from trtrun.backends.tensorrt.context import TensorRTContext
+from trtrun.backends.tensorrt.library import ignore_deprecations
+from trtrun.backends.tensorrt.name_api import NameContext
 from trtrun.backends.tensorrt.plan import Tensor, TensorRTPlan
-from trtrun.errors import PlanError
+from trtrun.errors import PlanError, ShapeError
 from trtrun.profiles import Shape
 
 
 class BindingPlan(TensorRTPlan):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        if self.library.has_late_outputs:
-            self._refuse_late_outputs()
+        late = self._find_late_outputs() if self.library.has_late_outputs else []
+        if late and not self.library.has_name_api:
+            raise PlanError(
+                f"the shape of output '{late[0]}' depends on the data, as after NonZero or "
+                "NonMaxSuppression, and this TensorRT lacks execute_async_v3, which such an "
+                "output needs. Export the model without that step, and do it in NumPy."
+            )
+        self._runs_by_name = bool(late)
 
-    def _refuse_late_outputs(self) -> None:
-        """Refuse outputs whose shape the data decides, which this API would return empty."""
-        for name, shape in (self.exact_output_dims.get(0) or self._dims_by_name()).items():
-            if -1 in shape:
-                raise PlanError(
-                    f"the shape of output '{name}' depends on the data, as after "
-                    "NonZero or NonMaxSuppression, and this TensorRT lacks execute_async_v3, which "
-                    "such outputs need. Export the model without that step, and do it in NumPy."
-                )
-
-    def _dims_by_name(self) -> Dict[str, Shape]:
-        """The output dims at the first profile's opt. Only the name API marks late ones."""
-        profile = self.profiles[0]
-        shapes = {name: sizes.opt for name, sizes in profile.shapes.items()}
-        values = {name: sizes.opt for name, sizes in profile.values.items()}
-        with contextlib.closing(self.device.create_stream()) as stream:
-            raw = self._create_on_profile(0, stream, needs_scratch=True, one_shape=False)
-            with contextlib.closing(self._wrap(raw, 0, needs_scratch=True)) as context:
-                return {
-                    n: tuple(raw.get_tensor_shape(n)) for n in context.set_shapes(shapes, values)
-                }
+    def binding(self, name: str, profile: int) -> int:
+        """The index of a tensor in a profile's row."""
+        row_length = self.engine.num_bindings // self.profile_count
+        return profile * row_length + self.engine.get_binding_index(name)
 
     def _read_tensors(self) -> List[Tensor]:
         engine = self.engine
@@ -70,7 +66,42 @@ class BindingPlan(TensorRTPlan):
         return self.engine.get_profile_shape_input(profile, self.binding(tensor.name, profile))
 
     def _wrap(self, context: Any, profile: int, needs_scratch: bool) -> ExecutionContext:
+        ignore_deprecations()
+        if self._runs_by_name:
+            return NameContext(self, context, needs_scratch, self._exact_dims(profile))
         return _BindingContext(self, context, profile, needs_scratch)
+
+    def _exact_dims(self, profile: int) -> Optional[Dict[str, Shape]]:
+        """The output dims of an exact profile, which need no context. None for a range."""
+        if not self.profiles[profile].is_exact:
+            return None
+        rows = {info.name: self.binding(info.name, profile) for info in self.outputs}
+        return {name: tuple(self.engine.get_binding_shape(row)) for name, row in rows.items()}
+
+    def _find_late_outputs(self) -> List[str]:
+        """With all inputs known, a late dim is -1 by name. By binding, it looks empty."""
+        dims = next(filter(None, map(self._exact_dims, range(self.profile_count))), None)
+        dims = dims or self._dims_at_opt()
+        varying = [info.name for info in self.outputs if -1 in info.shape]
+        return [name for name in varying if min(dims.get(name, [1])) <= 0]
+
+    def _dims_at_opt(self) -> Dict[str, Shape]:
+        """The output dims at the first profile's opt, from the first API that can tell them."""
+        shapes = {name: sizes.opt for name, sizes in self.profiles[0].shapes.items()}
+        values = {name: sizes.opt for name, sizes in self.profiles[0].values.items()}
+        raw = self._new_context(needs_scratch=True, one_shape=False)
+        if raw is None:
+            raise self.failure("create an execution context")
+        by_name = [NameContext(self, raw, True)] if self.library.has_name_api else []
+        with contextlib.ExitStack() as stack:
+            contexts = [*by_name, _BindingContext(self, raw, 0, True)]
+            for context in contexts:
+                stack.callback(context.close)
+            del raw
+            for context in contexts:
+                with contextlib.suppress(ShapeError):
+                    return context.set_shapes(shapes, values)
+        return {}
 
 
 class _BindingContext(TensorRTContext):
@@ -85,6 +116,7 @@ class _BindingContext(TensorRTContext):
             self._bindings[index] = addresses[name]
 
     def _set_input(self, name: str, shape: Shape, values: Optional[Shape]) -> bool:
+        ignore_deprecations()
         if values is not None:
             return self._context.set_shape_input(self._indices[name], list(values))
         return self._context.set_binding_shape(self._indices[name], shape)

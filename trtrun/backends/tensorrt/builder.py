@@ -9,9 +9,8 @@ from trtrun.backends.tensorrt import library as tensorrt_library
 from trtrun.backends.tensorrt import precision, refusals
 from trtrun.backends.tensorrt.calibrator import NextSample, calibrating
 from trtrun.backends.tensorrt.job import Built, Job, RetryableError, may_need_libraries
-from trtrun.backends.tensorrt.library import Library
+from trtrun.backends.tensorrt.library import Library, ignore_deprecations
 from trtrun.backends.tensorrt.networks import inputs_of, is_dynamic, make_profile, output_dims
-from trtrun.backends.tensorrt.plan import no_deprecation_warnings
 from trtrun.errors import BuildError
 from trtrun.units import format_bytes
 
@@ -26,7 +25,8 @@ def build_plan(job: Job, next_sample: NextSample, report: Callable[[str], None])
         builder = library.trt.Builder(library.logger)
     except TypeError:  # how pybind11 reports a null pointer from a constructor
         raise BuildError(f"TensorRT's builder cannot start: {library.take_errors()}") from None
-    with no_deprecation_warnings(), contextlib.ExitStack() as stack:
+    ignore_deprecations()
+    with contextlib.ExitStack() as stack:
         config = builder.create_builder_config()
         _limit_workspace(library, config, job.workspace)
         left_out_tactics = _choose_tactics(library, config, job.tactic_sources)

@@ -37,7 +37,7 @@ class TensorRTContext(ExecutionContext):
         try:
             if hasattr(self._context, "set_device_memory"):
                 self._context.set_device_memory(scratch.address, scratch.nbytes)
-            elif library.has_name_api:
+            elif library.has_name_api:  # both came in 8.5
                 self._context.device_memory = scratch.address
             else:
                 self._context.device_memory = _capsule(scratch.address)

@@ -5,6 +5,7 @@ import importlib
 import logging
 import os
 import threading
+import warnings
 from typing import Any, List, Optional, Sequence, Set
 
 import numpy as np
@@ -33,7 +34,12 @@ _EXPECTED = (
     "has Int64 binding",
     "kFASTER_DYNAMIC_SHAPES_0805",  # a preview feature that the builder recommends
     "CUDA lazy loading is not enabled",
+    "Tensor DataType is determined at build time",
+    "Cache result detected as invalid",  # the layer is timed again
+    "getProfileDimensions: bindingIndex",  # 8.5's own set_input_shape causes it
 )
+
+_OUR_MODULES = r"trtrun\.backends\.tensorrt\."
 
 _loading = threading.Lock()
 _library: Optional["Library"] = None
@@ -113,6 +119,16 @@ class Library:
             _log.log(level, message)
 
         return type("Logger", (self.trt.ILogger,), {"log": log})()
+
+
+def ignore_deprecations() -> None:
+    """Silence the deprecated calls that trtrun makes on purpose, such as 8.5's binding API.
+
+    The filter stays, as catch_warnings is not thread-safe. A program's later filter may hide it.
+    """
+    first = warnings.filters[0] if warnings.filters else None
+    if first is None or getattr(first[3], "pattern", None) != _OUR_MODULES:
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module=_OUR_MODULES)
 
 
 def load() -> Library:

@@ -7,9 +7,9 @@ from typing import Any, Dict, Optional, Sequence, Tuple
 from trtrun.backends.interface import Plan
 from trtrun.backends.tensorrt import library as tensorrt_library
 from trtrun.backends.tensorrt.binding_api import BindingPlan
-from trtrun.backends.tensorrt.library import Library
+from trtrun.backends.tensorrt.library import Library, ignore_deprecations
 from trtrun.backends.tensorrt.name_api import NamePlan
-from trtrun.backends.tensorrt.plan import device_error, no_deprecation_warnings
+from trtrun.backends.tensorrt.plan import device_error
 from trtrun.backends.tensorrt.rtx import RtxPlan
 from trtrun.cuda.device import Device
 from trtrun.errors import Error, OutOfMemoryError, PlanError
@@ -62,7 +62,8 @@ def load_plan(
     data = split_prefix(data)[1]
     if len(data) < _HEADER_BYTES:
         raise PlanError(f"{label} cannot be loaded: it is truncated. {_REBUILD}")
-    with device.active(), no_deprecation_warnings():
+    ignore_deprecations()
+    with device.active():
         library.load_plugins(plugins)
         runtime = _create_runtime(library, dla_core)
         engine = runtime.deserialize_cuda_engine(data)
@@ -70,13 +71,12 @@ def load_plan(
             raise _explain(library, device, label)
         try:
             _refuse_implicit_batch(library, engine, label)
-            if library.is_rtx:
-                rtx = RtxPlan(library, device, runtime, engine, profiles)
-                rtx.prepare_kernels(kernel_cache)
-                return rtx
-            if library.has_name_api:
-                return NamePlan(library, device, runtime, engine, profiles)
-            return BindingPlan(library, device, runtime, engine, profiles)
+            if not library.is_rtx:
+                kind = BindingPlan if library.has_binding_api else NamePlan
+                return kind(library, device, runtime, engine, profiles)
+            plan = RtxPlan(library, device, runtime, engine, profiles)
+            plan.prepare_kernels(kernel_cache)
+            return plan
         except Error as error:
             # Its traceback would keep the engine, and so its device memory, alive.
             failure = type(error)(str(error))

@@ -1,8 +1,4 @@
-"""TensorRT 8.5 and newer, where tensors go by name.
-
-On 8.5 and 8.6 every plan runs through this API, since only it has data-dependent outputs. There the
-binding API describes the profiles, which this one does badly.
-"""
+"""The name API: TensorRT 10 and newer, and on 8.5 and 8.6 the plans with late outputs."""
 
 from typing import Any, Dict, List, Mapping, Optional, Sequence, Set, Tuple
 
@@ -19,9 +15,6 @@ from trtrun.profiles import Shape, volume
 
 
 class NamePlan(TensorRTPlan):
-    def is_on_host(self, name: str) -> bool:
-        return self.engine.get_tensor_location(name) == self.library.trt.TensorLocation.HOST
-
     def _read_tensors(self) -> List[Tensor]:
         engine = self.engine
         tensors = []
@@ -42,32 +35,33 @@ class NamePlan(TensorRTPlan):
         return tensors
 
     def _format(self, name: str, profile: int) -> Any:
-        if self.library.has_binding_api:  # 8.5 cannot ask about a profile
-            return self.engine.get_tensor_format(name)
         return self.engine.get_tensor_format(name, profile)
 
     def _shape_range(self, tensor: Tensor, profile: int) -> Sequence[Any]:
-        if self.library.has_binding_api:  # by name, each later profile logs three warnings
-            return self.engine.get_profile_shape(profile, self.binding(tensor.name, profile))
         return self.engine.get_tensor_profile_shape(tensor.name, profile)
 
     def _value_range(self, tensor: Tensor, profile: int) -> Sequence[Sequence[int]]:
         engine = self.engine
-        if self.library.has_binding_api:
-            return engine.get_profile_shape_input(profile, self.binding(tensor.name, profile))
         try:
             return engine.get_tensor_profile_values(profile, tensor.name)
         except TypeError:  # the order that its keyword labels have always promised
             return engine.get_tensor_profile_values(tensor.name, profile)
 
     def _wrap(self, context: Any, profile: int, needs_scratch: bool) -> ExecutionContext:
-        return _NameContext(self, context, profile, needs_scratch)
+        return NameContext(self, context, needs_scratch)
 
 
-class _NameContext(TensorRTContext):
-    def __init__(self, plan: NamePlan, context: Any, profile: int, needs_scratch: bool) -> None:
+class NameContext(TensorRTContext):
+    def __init__(
+        self,
+        plan: TensorRTPlan,
+        context: Any,
+        needs_scratch: bool,
+        known_dims: Optional[Dict[str, Shape]] = None,
+    ) -> None:
+        """`known_dims` are the output dims, where the context is not to be asked for them."""
         super().__init__(plan, context, needs_scratch)
-        self._exact_dims = plan.exact_output_dims.get(profile)
+        self._known_dims = known_dims
         self._late_axes: Dict[str, Set[int]] = {}
         self._late: Dict[str, LateOutput] = {}
         # TensorRT reads shape tensors from these whenever it works out a shape.
@@ -128,7 +122,7 @@ class _NameContext(TensorRTContext):
         return self._context.set_tensor_address(name, array.ctypes.data)
 
     def _output_dims(self, name: str) -> Any:
-        return self._exact_dims[name] if self._exact_dims else self._context.get_tensor_shape(name)
+        return self._known_dims[name] if self._known_dims else self._context.get_tensor_shape(name)
 
     def _execute(self, stream: int) -> bool:
         return self._context.execute_async_v3(stream)

@@ -1,15 +1,13 @@
 """What a loaded plan does alike under the binding API and the name API."""
 
-import contextlib
 import logging
 import threading
-import warnings
 from abc import abstractmethod
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence
+from typing import Any, List, NamedTuple, Optional, Sequence
 
 from trtrun.backends.interface import ExecutionContext, Plan
 from trtrun.backends.output_dims import common_dims
-from trtrun.backends.tensorrt.library import Library
+from trtrun.backends.tensorrt.library import Library, ignore_deprecations
 from trtrun.cuda.device import Device, Stream
 from trtrun.errors import DeviceError, OutOfMemoryError, PlanError
 from trtrun.profiles import Profile, Range, Shape, TensorInfo, volume
@@ -56,18 +54,15 @@ class TensorRTPlan(Plan):
         self.profiles = tuple(
             self._read_profile(inputs, index, built_for) for index in range(self.profile_count)
         )
-        # 8.5's get_tensor_shape fails on a context with an exact profile, so the engine is asked.
-        self.exact_output_dims = {
-            index: self._output_dims_in(index)
-            for index, profile in enumerate(self.profiles)
-            if profile.is_exact and library.has_binding_api and library.has_late_outputs
-        }
         self.inputs = tuple(self._describe(t, self._input_shape(t.name)) for t in inputs)
         self.outputs = tuple(self._describe(t, t.shape) for t in self.tensors if not t.is_input)
-        self.outputs_cover_profiles = not library.has_name_api or len(set(self.profiles)) == 1
+        self.outputs_cover_profiles = library.has_binding_api or len(set(self.profiles)) == 1
         # Contexts of a static plan all use profile 0, on every version.
         self.is_static = self.profile_count == 1 and self.profiles[0].is_exact
         self.shares_profiles = library.shares_profiles or self._second_context_gets_a_profile()
+
+    def is_on_host(self, name: str) -> bool:
+        return self.engine.get_tensor_location(name) == self.library.trt.TensorLocation.HOST
 
     @abstractmethod
     def _read_tensors(self) -> List[Tensor]:
@@ -84,15 +79,6 @@ class TensorRTPlan(Plan):
 
     @abstractmethod
     def _wrap(self, context: Any, profile: int, needs_scratch: bool) -> ExecutionContext: ...
-
-    def binding(self, name: str, profile: int) -> int:
-        """A tensor's index in the binding API, where each profile has a row of its own."""
-        row_length = self.engine.num_bindings // self.profile_count
-        return profile * row_length + self.engine.get_binding_index(name)
-
-    def _output_dims_in(self, profile: int) -> Dict[str, Shape]:
-        names = [tensor.name for tensor in self.tensors if not tensor.is_input]
-        return {n: tuple(self.engine.get_binding_shape(self.binding(n, profile))) for n in names}
 
     def scratch_bytes(self) -> int:
         size = getattr(self.engine, "device_memory_size_v2", None)
@@ -145,8 +131,8 @@ class TensorRTPlan(Plan):
             if context.active_optimization_profile == profile:
                 return context
             if self.library.has_binding_api:  # the setter fails safely, where the method crashes
-                with no_deprecation_warnings():
-                    context.active_optimization_profile = profile
+                ignore_deprecations()
+                context.active_optimization_profile = profile
             elif context.set_optimization_profile_async(profile, stream.handle) is False:
                 raise RuntimeError
             stream.synchronize()
@@ -223,10 +209,3 @@ def read_dims(dims: Any) -> Optional[Shape]:
         return tuple(dims)
     except ValueError:
         return None
-
-
-@contextlib.contextmanager
-def no_deprecation_warnings() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        yield
