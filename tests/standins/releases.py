@@ -5,7 +5,7 @@ import warnings
 from collections import namedtuple
 
 
-class Release(namedtuple("Release", "key version cuda max_opset")):
+class Release(namedtuple("Release", "key version cuda")):
     @property
     def is_rtx(self):
         return self.key == "rtx"
@@ -29,22 +29,54 @@ class Release(namedtuple("Release", "key version cuda max_opset")):
 RELEASES = {
     release.key: release
     for release in [
-        Release("7.1", "7.1.3.0", 10020, 11),
-        Release("8.0", "8.0.1.6", 10020, 13),
-        Release("8.2", "8.2.1.8", 10020, 13),
-        Release("8.4", "8.4.1.5", 11040, 17),
-        Release("8.5", "8.5.2.2", 11040, 17),
-        Release("8.6", "8.6.2.3", 12020, 17),
-        Release("10.3", "10.3.0", 12060, 20),
-        Release("10.13", "10.13.3.9", 13000, 22),
-        Release("11", "11.1.0.106", 13020, 24),
-        Release("rtx", "1.4.0.76", 13000, 24),
+        Release("7.1", "7.1.3.0", 10020),
+        Release("8.0", "8.0.1.6", 10020),
+        Release("8.2", "8.2.1.8", 10020),
+        Release("8.4", "8.4.1.5", 11040),
+        Release("8.5", "8.5.2.2", 11040),
+        Release("8.6", "8.6.2.3", 12020),
+        Release("10.3", "10.3.0", 12060),
+        Release("10.13", "10.13.3.9", 13000),
+        Release("11", "11.1.0.106", 13020),
+        Release("rtx", "1.4.0.76", 13000),
     ]
 }
 EVERY = "7.1- rtx"
 BINDING_API = "-8.6"
 NAME_API = "8.5- rtx"
 TEN_ON = "10.3- rtx"
+
+# The ONNX operators that each release's parser has. Any other is looked for among the plugins.
+OPERATORS = {
+    EVERY: """
+        Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization
+        Cast Ceil Celu Clip Concat Constant ConstantOfShape Conv ConvTranspose Cos Cosh CumSum
+        DepthToSpace DequantizeLinear Div Dropout Elu Equal Erf Exp Expand EyeLike Flatten Floor
+        GRU Gather GatherElements Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool Greater
+        GreaterOrEqual HardSigmoid Identity If ImageScaler InstanceNormalization LRN LSTM
+        LeakyRelu Less LessOrEqual Log LogSoftmax Loop LpNormalization LpPool MatMul Max MaxPool
+        Mean Min Mul Neg NonMaxSuppression Not Or PRelu Pad ParametricSoftplus Pow QuantizeLinear
+        RNN RandomUniform RandomUniformLike Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum
+        ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu
+        Reshape Resize ReverseSequence ScaledTanh Scan Selu Shape Sigmoid Sin Sinh Size Slice
+        Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh ThresholdedRelu
+        Tile TopK Transpose Unsqueeze Upsample Where
+    """,
+    "8.2- rtx": "Einsum GatherND IsNaN Round Scatter ScatterElements ScatterND Sign",
+    "8.4- rtx": "HardSwish Shrink Xor",
+    "8.5- rtx": "GridSample MeanVarianceNormalization Mod NonZero OneHot RandomNormal "
+    "RandomNormalLike Trilu",
+    "8.5-": "RoiAlign",
+    "8.6- rtx": "GroupNormalization IsInf LayerNormalization",
+    TEN_ON: "CastLike Gelu Hardmax Mish",
+    "10.3-": "DeformConv",
+    "10.13- rtx": "BlackmanWindow HammingWindow HannWindow STFT",
+}
+_OPERATOR_SPANS = {name: span for span, names in OPERATORS.items() for name in names.split()}
+
+
+def has_operator(release, name):
+    return release.has(_OPERATOR_SPANS.get(name, ""))
 
 
 class Member:

@@ -1,7 +1,7 @@
 """What TensorRT's parser works out about an ONNX graph. Imported only when a model is parsed."""
 
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from tests.standins.trt.values import volume
 
@@ -46,6 +46,37 @@ def all_nodes(graph):
         yield node
         for subgraph in subgraphs(node):
             yield from all_nodes(subgraph)
+
+
+def all_graphs(graph):
+    return [graph, *(inner for node in all_nodes(graph) for inner in subgraphs(node))]
+
+
+def attributes(node):
+    values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    return {name: v.decode("latin-1") if isinstance(v, bytes) else v for name, v in values.items()}
+
+
+def set_attribute(node, name, value=None):
+    """None removes the attribute."""
+    replace(node.attribute, [each for each in node.attribute if each.name != name])
+    if value is not None:
+        node.attribute.append(helper.make_attribute(name, value))
+
+
+def constant(graph, name):
+    """The values of an initializer or a Constant node, which the parser calls weights, or None."""
+    for inner in all_graphs(graph):
+        for tensor in inner.initializer:
+            if tensor.name == name:
+                return numpy_helper.to_array(tensor).reshape(-1).tolist()
+        for node in inner.node:
+            if node.op_type == "Constant" and name in node.output:
+                (value,) = attributes(node).values()
+                if isinstance(value, TensorProto):
+                    return numpy_helper.to_array(value).reshape(-1).tolist()
+                return value if isinstance(value, list) else [value]
+    return None
 
 
 def reads(node):
@@ -121,7 +152,7 @@ def skeleton(model):
     return result
 
 
-def infer(light, input_shapes, strict=False):
+def infer(light, input_shapes, strict=False, nested=False):
     """{tensor: (ONNX type, shape)} as far as inference gets; None if it finds a clash."""
     light = copied(light)
     for value in light.graph.input:
@@ -134,7 +165,9 @@ def infer(light, input_shapes, strict=False):
             return None
         graph = light.graph
     found = {tensor.name: (tensor.data_type, tuple(tensor.dims)) for tensor in graph.initializer}
-    for value in [*graph.input, *graph.value_info]:
+    inner = all_graphs(graph)[1:] if nested else []
+    inner = [value for each in inner for value in [*each.value_info, *each.output]]
+    for value in [*inner, *graph.input, *graph.value_info]:
         found[value.name] = value.type.tensor_type.elem_type, dims(value)
     return found
 

@@ -1,23 +1,37 @@
-"""Turns an ONNX model into a network, within the limits of one release's parser."""
+"""Turns an ONNX model into a network as one release's parser does, with its misreadings."""
 
 import os
 
 import onnx
 from onnx import TensorProto, external_data_helper, helper
 
-from tests.standins.releases import NAME_API, TEN_ON
+from tests.standins.releases import EVERY, NAME_API, TEN_ON, has_operator
 from tests.standins.trt import graph as graphs
 from tests.standins.trt.values import ILogger
 
-OPERATORS_SINCE = {
-    "8.2- rtx": "Einsum GatherND Round Sign IsNaN",
-    NAME_API: "NonZero GridSample NonMaxSuppression Mod OneHot RoiAlign",
-    "8.6- rtx": "LayerNormalization GroupNormalization",
-    TEN_ON: "Gelu Mish",
-    "": "Compress Det Unique Multinomial MaxUnpool StringNormalizer TfIdfVectorizer QLinearConv "
-    "ConvInteger MatMulInteger QLinearMatMul SequenceAt SequenceConstruct SplitToSequence",
+# (operators, the attributes that their importers never read, the releases)
+IGNORED = [
+    ("Resize", "antialias axes keep_aspect_ratio_policy", "-8.6"),
+    ("Shape", "start end", "-8.6"),
+    ("ScatterND ScatterElements", "reduction", "-8.6"),
+    ("AveragePool LpPool", "dilations", "-8.6"),
+    ("LpPool", "ceil_mode", "-8.6"),
+    ("Cast", "saturate round_mode", "-8.6"),
+    ("QuantizeLinear DequantizeLinear", "saturate block_size output_dtype precision", "-8.6"),
+    ("BatchNormalization", "training_mode", "-8.4"),
+    ("TopK", "largest", "-8.4"),
+    ("RNN GRU LSTM", "layout", EVERY),
+    ("SpaceToDepth", "mode", EVERY),
+    ("MeanVarianceNormalization", "epsilon", EVERY),
+]
+TRANSFORMATIONS = {
+    "half_pixel",
+    "pytorch_half_pixel",
+    "tf_half_pixel_for_nn",
+    "asymmetric",
+    "align_corners",
 }
-_SPANS = {name: span for span, names in OPERATORS_SINCE.items() for name in names.split()}
+LAST_OPSET_OF_EIGHT = 17
 NEWEST_IR_VERSION = 8  # that every ONNX Runtime here reads
 
 
@@ -26,24 +40,28 @@ class ParseFailure(Exception):
         super().__init__(code, text, function, node, name, operator)
 
 
-def has_operator(release, name):
-    return onnx.defs.has(name) and (name not in _SPANS or release.has(_SPANS[name]))
-
-
 def fill_network(network, data, path, logger):
     standin = network._standin
     if not network._explicit_batch:
         text = "This version of the ONNX parser only supports networks with an explicit batch."
         raise ParseFailure("INVALID_VALUE", text, "importModel")
-    model = _read(data, path, standin.release)
+    model = _read(data, path)
+    if model.functions and standin.release.has(TEN_ON):
+        from onnx import inliner
+
+        model = inliner.inline_local_functions(model)
     graph = model.graph
     _check_inputs(graph, standin.release)
     network._plugins = _resolve_operators(model, standin)
     missing = graphs.sort_nodes(graph)
     if missing is not None:
-        text = f"Assertion failed: ctx->tensors().count(inputName): nothing produces {missing}"
+        text = (
+            "Assertion failed: (ctx->tensors().count(inputName)) && "
+            '"Node input was not registered."'
+        )
         raise ParseFailure("INVALID_GRAPH", text, "parseGraph")
     _check_channels(graph, standin.release)
+    _import_nodes(model, standin.release)
     types = graphs.infer(graphs.skeleton(model), {})
     for output in graph.output:
         kind, shape = types.get(output.name, (0, None))
@@ -67,7 +85,7 @@ def _merged(inferred, declared):
     return inferred
 
 
-def _read(data, path, release):
+def _read(data, path):
     model = onnx.ModelProto()
     try:
         model.ParseFromString(data)
@@ -76,10 +94,6 @@ def _read(data, path, release):
     if not model.graph.output:
         text = "Failed to parse the ONNX model."
         raise ParseFailure("MODEL_DESERIALIZE_FAILED", text, "deserialize_onnx_model")
-    for opset in model.opset_import:
-        if opset.domain in ("", "ai.onnx") and opset.version > release.max_opset:
-            text = f"Opset {opset.version} is not supported: the highest is {release.max_opset}."
-            raise ParseFailure("UNSUPPORTED_GRAPH", text, "importModel")
     try:
         _load_external_weights(model, os.path.dirname(path or ""))
     except Exception as error:
@@ -130,12 +144,7 @@ def _resolve_operators(model, standin):
             if has_operator(standin.release, node.op_type):
                 continue
             if node.op_type not in standin.plugins:
-                text = (
-                    'Assertion failed: creator && "Plugin not found, are the plugin name, version, '
-                    'and namespace correct?"'
-                )
-                where = index, node.name, node.op_type
-                raise ParseFailure("UNSUPPORTED_NODE", text, "importFallbackPluginImporter", *where)
+                raise _unknown_operator(standin.release, index, node)
             plugins.add(node.op_type)
             slope = next((a.f for a in node.attribute if a.name == "negSlope"), None)
             operator = "LeakyRelu" if node.op_type == "LReLU_TRT" else "Identity"
@@ -145,6 +154,191 @@ def _resolve_operators(model, standin):
     standard = [opset for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
     graphs.replace(model.opset_import, standard)
     return sorted(plugins)
+
+
+def _unknown_operator(release, index, node):
+    text = 'creator && "Plugin not found, are the plugin name, version, and namespace correct?"'
+    if not release.has(TEN_ON):
+        error = "UNSUPPORTED_NODE", f"Assertion failed: {text}", "importFallbackPluginImporter"
+    elif onnx.defs.has(node.op_type):
+        error = "UNSUPPORTED_NODE", "false", f"check{node.op_type}"
+    else:
+        error = "INVALID_NODE", text, "checkFallbackPluginImporter"
+    return ParseFailure(*error, index, node.name, node.op_type)
+
+
+def _import_nodes(model, release):
+    """Refuse the nodes that the parser refuses, and make the rest mean what it takes them for."""
+    opset = max((each.version for each in model.opset_import), default=1)
+    for index, outer in enumerate(model.graph.node):
+        inner = [node for graph in graphs.subgraphs(outer) for node in graphs.all_nodes(graph)]
+        for node in [*inner, outer]:
+            importer = _NodeImporter(model, release, opset, index, node)
+            kind = "reduce" if node.op_type.startswith("Reduce") else node.op_type.lower()
+            getattr(importer, f"import_{kind}", lambda: None)()
+            for operators, names, span in IGNORED:
+                if node.op_type in operators.split() and release.has(span):
+                    for name in names.split():
+                        graphs.set_attribute(node, name)
+    # No opset is refused. ONNX Runtime, which computes here, is an opset behind onnx.
+    newest = onnx.defs.onnx_opset_version() - 1
+    for each in model.opset_import:
+        each.version = min(opset, newest, opset if release.has(TEN_ON) else LAST_OPSET_OF_EIGHT)
+
+
+class _NodeImporter:
+    def __init__(self, model, release, opset, index, node):
+        self.model, self.has, self.opset = model, release.has, opset
+        self.index, self.node = index, node
+
+    def get(self, attribute, default=None):
+        return graphs.attributes(self.node).get(attribute, default)
+
+    def operand(self, position):
+        return "".join(self.node.input[position : position + 1])
+
+    def weights(self, position):
+        return graphs.constant(self.model.graph, self.operand(position))
+
+    def shape(self, name):
+        return graphs.infer(graphs.skeleton(self.model), {}, nested=True).get(name, (0, None))[1]
+
+    def add_weights(self, position, values):
+        name = f"{self.node.output[0]}/weights"
+        tensor = helper.make_tensor(name, TensorProto.INT64, [len(values)], values)
+        self.model.graph.initializer.append(tensor)
+        del self.node.input[position:]
+        self.node.input.append(name)
+
+    def fail(self, text, code="UNSUPPORTED_NODE", function=None):
+        node = self.node
+        function = function or f"import{node.op_type}"
+        raise ParseFailure(code, text, function, self.index, node.name, node.op_type)
+
+    def refuse(self, condition, reason, **details):
+        self.fail(f'Assertion failed: {condition} && "{reason}"', **details)
+
+    def invalid(self, reason):
+        name = self.node.name or f"node_of_{self.node.output[0]}"
+        self.fail(f"Invalid Node - {name}\n{reason}", "INVALID_NODE", "parseGraph")
+
+    def import_reduce(self):
+        operator = self.node.op_type
+        is_read = self.has("11-11 rtx" if operator == "ReduceLogSumExp" else TEN_ON)
+        if not is_read and operator not in ("ReduceSum", "ReduceLogSum"):
+            del self.node.input[1:]
+        if self.operand(1) and self.weights(1) is None:
+            reason = "Axis input must be an initializer!"
+            self.refuse("inputAxes.is_weights()", reason, function="reduceTensor")
+        if not self.has(TEN_ON):
+            graphs.set_attribute(self.node, "noop_with_empty_axes")
+            if operator == "ReduceLogSum" and self.operand(1):  # in opset 17's form
+                graphs.set_attribute(self.node, "axes", self.weights(1) or None)
+                del self.node.input[1:]
+
+    def import_resize(self):
+        if self.has(TEN_ON) and self.get("antialias"):
+            self.refuse("(antialias == 0)", "Antialiasing is not supported currently.")
+        if self.has(TEN_ON) and self.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+            reason = "Only `stretch` is supported currently as `keep_aspect_ratio_policy`."
+            self.refuse('(keep_aspect_ratio_policy == "stretch")', reason)
+        if self.has("-8.4") and self.get("mode") == "cubic":
+            reason = "This version of TensorRT does not support cubic interpolation!"
+            self.refuse('mode != "cubic"', reason)
+        if self.get("coordinate_transformation_mode", "half_pixel") not in TRANSFORMATIONS:
+            self.fail(
+                'Assertion failed: !"TensorRT only supports half_pixel, pytorch_half_pixel, '
+                'tf_half_pixel_for_nn, asymmetric and " "align_corners transformation modes!"'
+            )
+        if self.operand(3):
+            return
+        position = 2 if self.opset >= 11 else 1
+        scales, graph = self.weights(position), self.model.graph
+        if scales is None and self.has("-8.2"):
+            self.refuse("scales.is_weights()", "Resize scales must be an initializer!")
+        for value in graph.input if scales is None else ():
+            is_float = value.type.tensor_type.elem_type == TensorProto.FLOAT
+            if is_float and self.operand(position) in graphs.computed_from(graph, [value.name]):
+                self.invalid(
+                    f"{value.name}: network input that is shape tensor must have type Int32"
+                )
+        if scales and self.get("axes") and not self.has(TEN_ON):
+            rank = len(self.shape(self.operand(0)) or scales)
+            if len(scales) != rank:
+                reason = "The shape of input scales must align with the input rank."
+                self.refuse("(scaleSize == inputRank)", reason, code="INVALID_NODE")
+
+    def import_pad(self):
+        if self.has("8.5-8.6") and self.operand(3):
+            self.refuse("false", "TensorRT does not support dynamic axes for pad!")
+        if self.has("-8.4") and len(self.node.input) == 4 and self.weights(1):
+            # Neither the value nor the axes are read, and short pads go to the last axes.
+            pads, rank = self.weights(1), len(self.shape(self.operand(0)))
+            zeros, half = [0] * (rank - len(pads) // 2), len(pads) // 2
+            self.add_weights(1, zeros + pads[:half] + zeros + pads[half:])
+        mode = self.get("mode", "constant")
+        if self.has("-8.0") and (mode != "constant" or any(self.weights(2) or ())):
+            reason = "This version of TensorRT only supports constant 0 padding!"
+            self.refuse('mode == "constant" && value == 0.f', reason)
+        if self.has("-8.6") and mode == "wrap":
+            self.fail("Unsupported pad mode")
+
+    def import_split(self):
+        parts = self.get("num_outputs")
+        if parts and not self.has(TEN_ON):
+            shape = self.shape(self.operand(0))
+            size = shape[self.get("axis", 0)] if shape else -1
+            graphs.set_attribute(self.node, "num_outputs")
+            if size > 0 and size % parts:  # the remainder goes to no output
+                self.add_weights(1, [size // parts] * parts + [size % parts])
+                self.node.output.append(f"{self.node.output[0]}/remainder")
+
+    def import_reshape(self):
+        if self.has("-8.4") and self.opset >= 14 and self.get("allowzero") is None:
+            self.invalid("Attribute not found: allowzero")
+
+    def import_maxpool(self):
+        if set(self.get("dilations", [1])) != {1}:
+            reason = "This version of TensorRT does not support dilations other than 1."
+            self.refuse("(dilations[i] == 1)", reason, function="poolingHelper")
+
+    import_averagepool = import_maxpool
+
+    def import_batchnormalization(self):
+        if self.has(NAME_API) and self.get("training_mode"):
+            reason = (
+                "This version of TensorRT does not support training_mode == 1 in "
+                "BatchNormalization."
+            )
+            self.refuse("!isTraining", reason)
+
+    def import_scatternd(self):
+        reduction = self.get("reduction")
+        if reduction and self.has("10.3-10.3" if reduction == "none" else TEN_ON):
+            self.fail(
+                'Assertion failed: !attrs.count("reduction"): Attribute reduction is not supported.'
+            )
+
+    def import_gridsample(self):
+        if self.get("mode") in ("linear", "cubic"):  # only the names before opset 20 are known
+            graphs.set_attribute(self.node, "mode", "nearest")
+
+    def import_roialign(self):
+        graphs.set_attribute(self.node, "sampling_ratio", self.get("sampling_ratio", 1))
+
+    def import_if(self):
+        if not self.has("8.2-8.6") or self.weights(0) is not None:
+            return
+        for outputs in zip(*(branch.output for branch in graphs.subgraphs(self.node))):
+            first, second = (self.shape(output.name) for output in outputs)
+            if first is None or second is None:
+                continue
+            clashes = any(a != b and min(a, b) >= 0 for a, b in zip(first, second))
+            if len(first) != len(second) or clashes:
+                self.invalid(
+                    f"{self.node.name}_OutputLayer: IIfConditionalOutputLayer inputs must have "
+                    "the same shape."
+                )
 
 
 def _check_channels(graph, release):

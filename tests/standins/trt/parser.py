@@ -1,9 +1,10 @@
 """The ONNX parser's interface."""
 
-from tests.standins.releases import TEN_ON, only
+from tests.standins.releases import TEN_ON, has_operator, only
 from tests.standins.trt.values import BareLogger, ILogger
 
 PARSED_BUT_DENIED = {"NonMaxSuppression", "NonZero", "RoiAlign"}  # by supports_operator
+CLAIMED_PLUGINS = {"EfficientNMS_TRT", "PyramidROIAlign_TRT", "MultilevelCropAndResize_TRT"}
 
 
 class ParserError:
@@ -83,8 +84,6 @@ class OnnxParser:
         self._errors = []
 
     def supports_operator(self, op_name):
-        from tests.standins.trt import importer
-
-        if self._release.has("-8.5") and op_name in PARSED_BUT_DENIED:
-            return False
-        return importer.has_operator(self._release, op_name)
+        if self._release.has("-8.5") and op_name in PARSED_BUT_DENIED | CLAIMED_PLUGINS:
+            return op_name in CLAIMED_PLUGINS
+        return has_operator(self._release, op_name)
