@@ -1,5 +1,6 @@
 """The builder on each generation of TensorRT."""
 
+import re
 import sys
 
 import numpy as np
@@ -189,13 +190,37 @@ def test_refusals_name_the_obstacle(use_standin, tmp_path):
     cast = [node("Cast", ["frame"], ["y"], to=1)]
     model = save_model(tmp_path / "u.onnx", cast, {"frame": (np.uint8, [2])}, {"y": [2]})
     assert "Input 'frame' has type uint8, which needs TensorRT 8.5" in _refusal(model)
-    relu = [node("Relu", ["x"], ["y"])]
-    model = save_model(tmp_path / "o.onnx", relu, {"x": [2]}, {"y": [2]}, opset=15)
-    assert "has opset 15, but this TensorRT reads up to opset 13" in _refusal(model)
     use_standin("rtx")
     message = _refusal(models.nonzero(tmp_path), shapes=[(4,)])
     assert "NonZero (node 'NonZero_0') is not in TensorRT-RTX" in message
     assert "no runners" in message
+
+
+@pytest.mark.parametrize(
+    "version, operator, opset, advice",
+    [
+        ("8.0", "Round", 11, "8.2 or newer, which JetPack 4.6.1 has. Export the model without it"),
+        ("8.2", "HardSwish", 14, "8.4 or newer, which JetPack 5.0.2 has. Export .* with opset 13"),
+        ("8.2", "GridSample", 16, "8.5 or newer, which JetPack 5.1 has. Export the model without"),
+        ("8.5", "LayerNormalization", 18, "8.6 or newer, .* with opset 16"),
+        ("8.6", "Gelu", 20, "10.0 or newer, which JetPack 6.1 has. Export .* with opset 17"),
+        ("8.5", "Det", 18, "is not in TensorRT 8.5.2.2. Export the model without it"),
+    ],
+)
+def test_advice_on_a_missing_operator(use_standin, tmp_path, version, operator, opset, advice):
+    use_standin(version)
+    nodes = [node(operator, ["x"], ["y"])]
+    message = _refusal(save_model(tmp_path / "m.onnx", nodes, {"x": [2]}, {"y": [2]}, opset=opset))
+    assert re.search(advice, message) and "may avoid" not in message
+
+
+def test_a_new_opset_is_blamed_only_where_the_parser_fails(use_standin, tmp_path):
+    use_standin("8.2")
+    ends = {"x": [2]}, {"y": [2]}
+    assert trtrun.build(save_model(tmp_path / "a.onnx", [node("Abs", "x", "y")], *ends, opset=18))
+    nodes, weights = [node("Reshape", ["x", "s"], ["y"])], {"s": np.int64([2])}
+    message = _refusal(save_model(tmp_path / "b.onnx", nodes, *ends, weights, opset=14))
+    assert "not found: allowzero" in message and "An export with opset 13 may avoid" in message
 
 
 def test_an_operator_that_fails_is_not_called_missing(use_standin, tmp_path, monkeypatch):

@@ -1,24 +1,33 @@
 """The parts of an ONNX graph that trtrun looks at, as plain values. Field numbers: onnx.proto."""
 
 import os
-from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple, Union
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple, Union
+
+import numpy as np
 
 from trtrun.building.onnx_wire import Bytes, WireError, read_fields
+from trtrun.profiles import volume
 
 MODEL_IR_VERSION, MODEL_PRODUCER, MODEL_GRAPH, MODEL_OPSET, MODEL_METADATA = 1, 2, 7, 8, 14
 MODEL_FUNCTION, OPSET_DOMAIN, OPSET_VERSION = 25, 1, 2
+FUNCTION_NAME, FUNCTION_NODE = 1, 7
 GRAPH_NODE, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_OUTPUT = 1, 5, 11, 12
 GRAPH_VALUE_INFO, GRAPH_SPARSE_INITIALIZER = 13, 15
 NODE_INPUT, NODE_OUTPUT, NODE_NAME, NODE_OP_TYPE, NODE_ATTRIBUTE, NODE_DOMAIN = 1, 2, 3, 4, 5, 7
-ATTRIBUTE_NAME, ATTRIBUTE_INT = 1, 3
+ATTRIBUTE_NAME, ATTRIBUTE_FLOAT, ATTRIBUTE_INT, ATTRIBUTE_STRING, ATTRIBUTE_INTS = 1, 2, 3, 4, 8
+ATTRIBUTE_REFERENCE = 21
 ATTRIBUTE_TENSORS, ATTRIBUTE_GRAPHS = (5, 10), (6, 11)
 TENSOR_DIMS, TENSOR_TYPE, TENSOR_NAME, TENSOR_RAW_DATA = 1, 2, 8, 9
+TENSOR_FLOAT_DATA, TENSOR_INTEGER_DATA = 4, (5, 7)
 TENSOR_EXTERNAL_DATA, TENSOR_LOCATION = 13, 14
 VALUE_NAME, VALUE_TYPE = 1, 2
 TYPE_TENSOR, TYPE_ELEMENT, TYPE_SHAPE, SHAPE_DIM, DIM_VALUE, DIM_PARAM = 1, 1, 2, 1, 1, 2
 
 _OTHER_KINDS = {4: "sequence", 5: "map", 8: "sparse tensor", 9: "optional value"}
 _MAX_NESTING = 32
+_MOST_VALUES = 16  # enough for the pads of TensorRT's largest rank
+_MOST_TEXT = 64  # longer strings are a plugin's data
+_RAW_TYPES = {1: "<f4", 6: "<i4", 7: "<i8", 10: "<f2"}
 
 Dim = Union[int, str]  # a size, or the name of a dynamic dim ("" when it has none)
 
@@ -43,6 +52,7 @@ class Tensor(NamedTuple):
     element_type: int
     dims: Tuple[int, ...]
     external: Optional[ExternalData]
+    values: Optional[Tuple[Any, ...]] = None  # only of a small one, such as axes or scales
 
 
 class Node:
@@ -52,6 +62,8 @@ class Node:
         self.inputs: List[str] = []  # "" marks an optional input that is left out
         self.outputs: List[str] = []
         self.integers: Dict[str, int] = {}  # the attributes that hold one integer
+        self.attributes: Dict[str, Any] = {}  # those, and floats, words and tuples of integers
+        self.references: Dict[str, str] = {}  # in a function: the attributes that its caller gives
         self.tensors: List[Tensor] = []
         self.graphs: List[Graph] = []
         for field in read_fields(message):
@@ -69,18 +81,32 @@ class Node:
                 self._read_attribute(field.block, depth)
 
     def _read_attribute(self, message: Bytes, depth: int) -> None:
-        name, integer = "", None
+        name, reference, integer = "", "", None
+        value: Any = None
+        several: List[int] = []
         for field in read_fields(message):
             if field.number == ATTRIBUTE_NAME:
                 name = field.text
             elif field.number == ATTRIBUTE_INT:
-                integer = field.integer
+                value = integer = field.integer
+            elif field.number == ATTRIBUTE_INTS:
+                several += field.integers
+            elif field.number == ATTRIBUTE_FLOAT:
+                value = sum(_unpack(field.encoded[-4:], "<f4"))
+            elif field.number == ATTRIBUTE_STRING and len(field.block) <= _MOST_TEXT:
+                value = field.text
+            elif field.number == ATTRIBUTE_REFERENCE:
+                reference = field.text
             elif field.number in ATTRIBUTE_TENSORS:
                 self.tensors.append(read_tensor(field.block))
             elif field.number in ATTRIBUTE_GRAPHS:
                 self.graphs.append(Graph(field.block, depth + 1))
         if integer is not None:
             self.integers[name] = integer
+        if reference:
+            self.references[name] = reference
+        elif several or value is not None:
+            self.attributes[name] = tuple(map(_signed, several)) or value
 
 
 class Graph:
@@ -91,6 +117,7 @@ class Graph:
         self.inputs: List[Value] = []
         self.outputs: List[Value] = []
         self.initializers: List[Tensor] = []
+        self.inner_values: List[bytes] = []  # for `read_value`; they are seldom needed
         for field in read_fields(message):
             if field.number == GRAPH_NODE:
                 self.nodes.append(Node(field.block, len(self.nodes), depth))
@@ -98,6 +125,8 @@ class Graph:
                 self.inputs.append(read_value(field.block))
             elif field.number == GRAPH_OUTPUT:
                 self.outputs.append(read_value(field.block))
+            elif field.number == GRAPH_VALUE_INFO:
+                self.inner_values.append(bytes(field.block))
             elif field.number == GRAPH_INITIALIZER:
                 self.initializers.append(read_tensor(field.block))
             elif field.number == GRAPH_SPARSE_INITIALIZER:
@@ -134,7 +163,8 @@ def read_tensor(message: Bytes) -> Tensor:
         elif field.number == TENSOR_EXTERNAL_DATA:
             where.update([read_pair(field.block)])
     if not is_external:
-        return Tensor(name, element_type, tuple(dims), None)
+        values = _read_values(message, element_type, volume(dims))
+        return Tensor(name, element_type, tuple(dims), None, values)
     try:
         offset = int(where.get("offset") or 0)
         length = int(where.get("length") or 0)
@@ -144,6 +174,30 @@ def read_tensor(message: Bytes) -> Tensor:
         raise WireError(f"the place of tensor '{name}' in its weights file is no byte count")
     location = os.fsdecode(where.get("location", "").encode("utf-8"))  # whatever the locale
     return Tensor(name, element_type, tuple(dims), ExternalData(location, offset, length or None))
+
+
+def _read_values(message: Bytes, element_type: int, count: int) -> Optional[Tuple[Any, ...]]:
+    if count > _MOST_VALUES or element_type not in _RAW_TYPES:
+        return None
+    values: List[Any] = []
+    for field in read_fields(message):
+        if field.number == TENSOR_RAW_DATA:
+            values += _unpack(field.block, _RAW_TYPES[element_type])
+        elif field.number == TENSOR_FLOAT_DATA:
+            values += _unpack(field.block or field.encoded[-4:], "<f4")
+        elif field.number in TENSOR_INTEGER_DATA:  # float16 comes as its bits here
+            values += map(_signed, field.integers)
+    return tuple(values) if len(values) == count else None
+
+
+def _unpack(data: Bytes, dtype: str) -> List[Any]:
+    size = np.dtype(dtype).itemsize
+    count = min(len(data) // size, _MOST_VALUES)
+    return np.frombuffer(bytes(data[: count * size]), dtype).tolist() if count else []
+
+
+def _signed(number: int) -> int:
+    return number - 2**64 if number >= 2**63 else number
 
 
 def read_value(message: Bytes) -> Value:

@@ -11,13 +11,32 @@ from trtrun.units import format_bytes
 
 _log = logging.getLogger(__name__)
 
-# No call gives these, so they go by version: (the first version that is past it, the limit).
-_HIGHEST_OPSETS = (((8, 4), 13), ((9, 0), 17))
+# No call gives these, so they go by version.
+# (The first version that is past it, the opset that the parser was written for). None enforces it.
+_NEWEST_OPSETS = (((8, 4), 13), ((9, 0), 17))
 _FIRST_VERSIONS = {
-    "NonZero": (8, 5),
-    "GridSample": (8, 5),
-    "NonMaxSuppression": (8, 5),
-    "LayerNormalization": (8, 6),
+    name: version
+    for version, names in {
+        (8, 2): "Einsum GatherND IsNaN Round Scatter ScatterElements ScatterND Sign",
+        (8, 4): "HardSwish Shrink Xor",
+        (8, 5): "GridSample MeanVarianceNormalization Mod NonZero OneHot RandomNormal "
+        "RandomNormalLike RoiAlign Trilu",
+        (8, 6): "GroupNormalization IsInf LayerNormalization",
+        (10, 0): "CastLike Gelu Hardmax Mish",
+        (10, 1): "DeformConv",
+    }.items()
+    for name in names.split()
+}
+_JETPACKS = {(8, 2): "4.6.1", (8, 4): "5.0.2", (8, 5): "5.1", (8, 6): "6.0"}
+_JETPACK_OF_TEN = "6.1"
+# The last opset without the operator, for those that exporters then spell in older ones.
+_SPELLED_OUT_UNTIL = {
+    "HardSwish": 13,
+    "CastLike": 14,
+    "LayerNormalization": 16,
+    "GroupNormalization": 17,
+    "Mish": 17,
+    "Gelu": 19,
 }
 _NOT_IN_RTX = ("NonZero", "NonMaxSuppression")
 _INPUT_TYPES = ("float32", "float16", "float64", "int8", "int32", "int64", "bool")
@@ -30,6 +49,12 @@ SWAP_ADVICE = (
     f"Add swap on disk ({board.ADD_SWAP}), close other programs, or build with a smaller "
     "workspace=, smaller shapes or tactic_sources='none'."
 )
+
+
+def is_before(library: Library, version: Tuple[int, int]) -> bool:
+    """Whether the parser is older than that TensorRT's. TensorRT-RTX counts as the newest."""
+    numbers = tuple(map(int, re.findall(r"\d+", library.version)))
+    return not library.is_rtx and numbers < version
 
 
 def explain_parser(library: Library, job: Job, parser: Any) -> str:
@@ -50,11 +75,11 @@ def explain_parser(library: Library, job: Job, parser: Any) -> str:
     advice += _unreadable_inputs(library, job)
     if blamed and "dimension" in " ".join(reasons).lower():
         advice.append(_shape_advice(job))
-    limit = next((opset for past, opset in _HIGHEST_OPSETS if _is_before(library, past)), None)
-    if limit and job.opset > limit:
+    newest = _newest_opset(library, job.opset)
+    if job.opset > newest and not advice:
         advice.append(
-            f"The model has opset {job.opset}, but this TensorRT reads up to opset {limit}. "
-            f"Export it again with opset {limit}."
+            f"This TensorRT's parser was written for opsets up to {newest}, and lacks some later "
+            f"forms of the operators. An export with opset {newest} may avoid them."
         )
     return _message(library, job, "parse", reasons, advice)
 
@@ -80,7 +105,7 @@ def explain_builder(library: Library, job: Job, log: str) -> str:
 def warn_of_differences(library: Library, job: Job) -> None:
     """Where the parser takes a node, but gives it another meaning than ONNX does."""
     for node in _one_per_type([n for n in job.nodes if n.op_type == "NonMaxSuppression"]):
-        if _is_before(library, _FIRST_VERSIONS[node.op_type]):
+        if is_before(library, (8, 5)):
             _log.warning(
                 "Before 8.5, TensorRT pads the result of %s to a fixed length. "
                 "Check the outputs with `trtrun verify`.",
@@ -129,15 +154,22 @@ def _is_unknown(library: Library, parser: Any, node: Node, reason: str) -> bool:
     return not parser.supports_operator(node.op_type)
 
 
+def _newest_opset(library: Library, otherwise: int) -> int:
+    return next((opset for past, opset in _NEWEST_OPSETS if is_before(library, past)), otherwise)
+
+
 def _missing_operator(library: Library, node: Node) -> str:
     first = _FIRST_VERSIONS.get(node.op_type)
-    if first and _is_before(library, first):
-        obstacle = f"needs TensorRT {first[0]}.{first[1]} or newer"
-    else:
-        obstacle = f"is not in {library.name} {library.version}"
+    obstacle, how = f"is not in {library.name} {library.version}", "without it"
+    if first and is_before(library, first):
+        jetpack = _JETPACKS.get(first, _JETPACK_OF_TEN)
+        obstacle = f"needs TensorRT {first[0]}.{first[1]} or newer, which JetPack {jetpack} has"
+        if node.op_type in _SPELLED_OUT_UNTIL:
+            opset = _SPELLED_OUT_UNTIL[node.op_type]
+            how = f"with opset {min(opset, _newest_opset(library, opset))}, which does without it"
     return (
-        f"The operator {node.op_type} (node '{node.name}') {obstacle}. Export the model without "
-        "it, or pass a library that implements it: plugins=['libmy_plugin.so']."
+        f"The operator {node.op_type} (node '{node.name}') {obstacle}. Export the model {how}, "
+        "or pass a library that implements it: plugins=['libmy_plugin.so']."
     )
 
 
@@ -155,11 +187,6 @@ def _unreadable_inputs(library: Library, job: Job) -> Iterator[str]:
             f"Input '{name}' has type {dtype.name}, which {obstacle}. "
             "Export the model with a float32 or int32 input."
         )
-
-
-def _is_before(library: Library, version: Tuple[int, int]) -> bool:
-    numbers = tuple(map(int, re.findall(r"\d+", library.version)))
-    return not library.is_rtx and numbers < version
 
 
 def _mentions(text: str, name: str) -> bool:
