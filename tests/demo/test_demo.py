@@ -1,12 +1,13 @@
 import json
 import socket
+import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from trtrun.demo import photo
-
-Image = pytest.importorskip("PIL.Image")
+from trtrun.vision import load_image
 
 
 @pytest.fixture
@@ -60,36 +61,20 @@ def test_a_bad_photo_is_refused_before_any_download(mirror, run_cli, tmp_path, n
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:-500])
     code, _, err = run_cli("demo", str(tmp_path / name))
     assert (code, mirror.requests) == (2, [])
-    assert "cannot read the photo" in err
+    assert str(tmp_path / name) in err
 
 
 def test_the_sample_is_the_cat():
-    assert photo.read(photo.find_sample()).size == (451, 300)
+    assert load_image(photo.find_sample()).shape == (300, 451, 3)
 
 
-@pytest.mark.parametrize(
-    ("pixel", "dtype", "expected"),
-    [
-        (100, np.uint8, [100] * 3),
-        (100 * 257, np.uint16, [100] * 3),
-        ([1, 2, 3, 0], np.uint8, [255] * 3),
-        ([1, 2, 3, 255], np.uint8, [1, 2, 3]),
-    ],
-)
-def test_gray_deep_and_transparent_photos(tmp_path, pixel, dtype, expected):
-    Image.fromarray(np.array([[pixel]], dtype)).save(tmp_path / "photo.png")
-    assert np.asarray(photo.read(tmp_path / "photo.png")).tolist() == [[expected]]
-
-
-def test_a_phone_photo_is_turned_upright(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.new("RGB", (40, 30)).save(tmp_path / "phone.jpg", exif=exif)
-    assert photo.read(tmp_path / "phone.jpg").size == (30, 40)
+def test_the_demo_needs_no_opencv(mirror, monkeypatch, run_cli, picture):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    assert run_cli("demo", picture, "--backend", "cpu")[0] == 0
 
 
 def test_the_tensor_is_normalised_as_imagenet(picture):
-    tensor = photo.to_tensor(photo.read(picture), 8, 16)
+    tensor = photo.to_tensor(load_image(picture), 8, 16)
     expected = (np.array([200, 90, 10]) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     assert tensor.shape == (1, 3, 8, 16)
     np.testing.assert_allclose(tensor[0, :, 4, 8], expected, rtol=1e-5)

@@ -1,11 +1,16 @@
+import io
 import struct
+import sys
 import zlib
 
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
-from trtrun.errors import InputError
+from tests.video.programs import run_code
+from trtrun.errors import Error, InputError
+from trtrun.vision import VideoSource
 from trtrun.vision.images import load_image, save_image
 
 RGB = np.random.RandomState(0).randint(0, 256, (6, 8, 3)).astype(np.uint8)
@@ -32,11 +37,43 @@ def test_exif_rotation_is_followed(tmp_path, orientation, turns):
     assert np.array_equal(load_image(tmp_path / "a.jpg") > 127, np.rot90(stored, turns) > 127)
 
 
+def chunk(kind, data):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def png(width, height, bits, color_type, rows, extra=b""):
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, bits, color_type, 0, 0, 0))
+    packer = zlib.compressobj(1)
+    data = b"".join(packer.compress(b"\0" + row) for row in rows) + packer.flush()
+    return b"\x89PNG\r\n\x1a\n" + header + extra + chunk(b"IDAT", data) + chunk(b"IEND", b"")
+
+
+def tiff(width, height, bits, photometric, data, more=()):
+    tags = {256: width, 257: height, 258: bits, 262: photometric, 273: 8, 279: len(data)}
+    tags = dict(sorted([*tags.items(), *more]))
+    table = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    start = b"II*\0" + struct.pack("<I", 8 + len(data))
+    return start + data + struct.pack("<H", len(tags)) + table + bytes(4)
+
+
+def saved(image, kind, **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(data):
+        (tmp_path / "a").write_bytes(data)
+        return load_image(tmp_path / "a")
+
+    return load
+
+
 def png_with_exif(pixels, block):
-    png = cv2.imencode(".png", pixels)[1].tobytes()
-    chunk = b"eXIf" + block
-    chunk = struct.pack(">I", len(block)) + chunk + struct.pack(">I", zlib.crc32(chunk))
-    return png[:33] + chunk + png[33:]  # after the header chunk
+    plain = cv2.imencode(".png", pixels)[1].tobytes()
+    return plain[:33] + chunk(b"eXIf", block) + plain[33:]  # after the header chunk
 
 
 def webp_with_exif(pixels, block):
@@ -48,6 +85,7 @@ def webp_with_exif(pixels, block):
     return b"RIFF" + struct.pack("<I", len(body)) + body
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 @pytest.mark.parametrize(
     "encode, channels", [(png_with_exif, 3), (png_with_exif, 4), (webp_with_exif, 3)]
 )
@@ -96,3 +134,150 @@ def test_saving_a_wrong_array_leaves_the_old_file(tmp_path, image):
     with pytest.raises(InputError, match="takes uint8"):
         save_image(tmp_path / "a.png", image)
     assert (tmp_path / "a.png").read_bytes() == b"old"
+
+
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+@pytest.mark.parametrize("orientation, turns", [(3, 2), (6, -1), (8, 1)])
+def test_a_tiff_is_turned_once(load, orientation, turns, compression):
+    data = saved(Image.fromarray(RGB), "TIFF", tiffinfo={274: orientation}, compression=compression)
+    assert np.array_equal(load(data), np.rot90(RGB, turns))
+
+
+@pytest.mark.parametrize("block", [b"", b"MM", b"no TIFF header", exif(6)[:6], exif(99)])
+def test_damaged_exif_data_is_passed_over(load, block):
+    assert np.array_equal(load(png_with_exif(RGB[..., ::-1], block)), RGB)
+
+
+@pytest.mark.parametrize("name", ["a.jfif", "a.JPE", "a.jpg_large", "download"])
+def test_a_turned_photo_is_upright_under_any_name(tmp_path, name):
+    (tmp_path / name).write_bytes(saved(Image.fromarray(RGB), "JPEG", exif=b"Exif\0\0" + exif(6)))
+    assert [frame.shape for frame in VideoSource(tmp_path / name)] == [(8, 6, 3)]
+
+
+def test_a_jfif_is_saved_and_found_in_a_folder(tmp_path):
+    save_image(tmp_path / "a.jfif", RGB)
+    assert [frame.shape for frame in VideoSource(tmp_path)] == [RGB.shape]
+
+
+def test_an_mjpeg_stream_is_not_taken_for_its_first_image(tmp_path):
+    (tmp_path / "a.mjpeg").write_bytes(saved(Image.new("RGB", (64, 48)), "JPEG") * 5)
+    assert len(list(VideoSource(tmp_path / "a.mjpeg"))) == 5
+
+
+@pytest.mark.parametrize("white", [15, 255, 1023, 4095, 65535])
+@pytest.mark.parametrize("kind", [2, 3, 5, 6])
+def test_netpbm_is_scaled_by_its_white_level(load, kind, white):
+    samples = np.repeat([0, white // 3, white], 3 if kind in (3, 6) else 1)
+    binary = samples.astype(">u2" if white > 255 else "u1").tobytes()
+    body = binary if kind > 4 else " ".join(map(str, samples)).encode()
+    header = f"P{kind}\n# 9 by 9\n3 1\n{white}\n".encode()
+    assert load(header + body).tolist() == [[[0] * 3, [85] * 3, [255] * 3]]
+    with pytest.raises(InputError, match="cut short"):
+        load(header + body[:2])
+
+
+def two_pixels(mode, first, second):
+    image = Image.new(mode, (2, 1), first)
+    image.putpixel((1, 0), second)
+    return image
+
+
+CLEAR = chunk(b"tRNS", b"\0\1")
+GRAYS = {
+    "RGBA TIFF": saved(two_pixels("RGBA", (255, 255, 255, 128), (0, 0, 0, 170)), "TIFF"),
+    "gray and alpha TIFF": saved(two_pixels("LA", (0, 0), (0, 170)), "TIFF"),
+    "gray and alpha PNG": saved(two_pixels("LA", (0, 0), (0, 170)), "PNG"),
+    "CMYK TIFF": saved(two_pixels("CMYK", (0, 0, 0, 0), (0, 0, 0, 170)), "TIFF"),
+    "12-bit TIFF": tiff(2, 1, 12, 1, b"\xff\xf5\x55"),
+    "2-bit PNG with a clear gray": png(2, 1, 2, 0, [b"\x10"], chunk(b"tRNS", bytes(2))),
+    "4-bit PNG with a clear gray": png(2, 1, 4, 0, [b"\x15"], CLEAR),
+    "8-bit PNG with a clear gray": png(2, 1, 8, 0, [b"\1\x55"], CLEAR),
+    "16-bit PNG with a clear gray": png(2, 1, 16, 0, [b"\0\1\x55\x55"], CLEAR),
+    "PNG with a clear colour": png(2, 1, 8, 2, [b"\0\0\0UUU"], chunk(b"tRNS", bytes(6))),
+    "16-bit PNG with a clear colour": png(
+        2, 1, 16, 2, [b"\1\2" * 3 + b"U" * 6], chunk(b"tRNS", b"\1\2" * 3)
+    ),
+    "PNG with a palette": png(
+        2, 1, 8, 3, [b"\0\1"], chunk(b"PLTE", bytes(6)) + chunk(b"tRNS", b"\0\xaa")
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", sorted(GRAYS))
+def test_white_and_gray_however_they_are_stored(load, kind):
+    assert load(GRAYS[kind]).tolist() == [[[255] * 3, [85] * 3]]
+
+
+def test_a_deep_tiff_where_0_is_white(load):
+    pytest.importorskip("PIL", "10.0")  # 8.4 refuses it
+    assert load(tiff(2, 1, 16, 0, b"\0\0\xaa\xaa")).tolist() == [[[255] * 3, [85] * 3]]
+
+
+@pytest.mark.parametrize(
+    "bits, photometric, more", [(16, 2, [(277, 3)]), (8, 1, [(277, 2), (338, 2)])]
+)
+def test_tiff_planes_that_pillow_misreads_are_refused(load, bits, photometric, more):
+    with pytest.raises(InputError, match="separate planes"):
+        load(tiff(1, 1, bits, photometric, bytes(6), [(284, 2), *more]))
+
+
+def test_a_large_image_is_whole_and_the_callers_own(load):
+    pixels = np.random.RandomState(0).randint(0, 256, (701, 500, 3)).astype(np.uint8)
+    image = load(png_with_exif(pixels[..., ::-1], exif(8)))
+    assert np.array_equal(image, np.rot90(pixels))
+    assert image.flags.writeable and image.flags.c_contiguous
+
+
+def test_a_png_with_a_wrong_checksum_is_refused(load):
+    data = bytearray(png(2, 1, 8, 0, [b"ab"]))
+    data[-13] ^= 1
+    with pytest.raises(InputError, match="damaged"):
+        load(data)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_pixels_of_unknown_range_are_refused(load, dtype):
+    with pytest.raises(InputError, match="range is unknown"):
+        load(saved(Image.fromarray(RGB[..., 0].astype(dtype)), "TIFF"))
+
+
+@pytest.mark.filterwarnings("ignore:Image size")
+@pytest.mark.parametrize("width, height", [(32768, 1), (1, 32768), (12000, 11000), (30000, 30000)])
+def test_the_limit_is_checked_from_the_header(load, width, height):
+    """These files hold no pixels, so a decoder would call them damaged."""
+    pgm = f"P5 {width} {height} 255 ".encode()
+    for data in (png(width, height, 8, 0, []), tiff(width, height, 8, 1, b""), pgm):
+        with pytest.raises(InputError, match="limit is 130,000,000 pixels, and 32767 a side"):
+            load(data)
+
+
+def test_a_turned_rgba_image_takes_under_8_bytes_a_pixel(tmp_path):
+    side, path = 4000, tmp_path / "a.png"
+    path.write_bytes(png(side, side, 8, 6, [b"\x80" * 4 * side] * side, chunk(b"eXIf", exif(6))))
+    save_image(tmp_path / "small.png", RGB)
+    program = f"""
+from pathlib import Path
+from trtrun.vision import load_image
+peaks = []
+for path in {str(tmp_path / "small.png")!r}, {str(path)!r}:
+    load_image(path)
+    peaks.append(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]))
+print(1024 * (peaks[1] - peaks[0]))
+"""
+    assert 3 < int(run_code(sys.executable, program)) / side**2 < 8
+
+
+def test_a_missing_or_old_pillow_is_named(load, monkeypatch):
+    monkeypatch.setattr("PIL.__version__", "7.0.0")
+    with pytest.raises(Error, match=r"Pillow 7\.0\.0 is too old.*pip install"):
+        load(png(1, 1, 8, 0, [b"a"]))
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    with pytest.raises(Error, match=r"needs Pillow.*pip install"):
+        load(png(1, 1, 8, 0, [b"a"]))
+
+
+def test_what_is_no_path_is_named():
+    with pytest.raises(InputError, match="path is of type NoneType"):
+        load_image(None)
+    with pytest.raises(InputError, match="path is of type ndarray"):
+        save_image(RGB, "a.png")

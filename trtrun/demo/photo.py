@@ -1,12 +1,11 @@
-"""The demo's photo, through Pillow, so that the demo needs no OpenCV."""
+"""The demo's photo, and the network's input made from it without OpenCV."""
 
 import importlib.util
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from trtrun.errors import Error, InputError
+from trtrun.errors import Error
 
 _MEAN = np.array([123.675, 116.28, 103.53], np.float32)
 _STD = np.array([58.395, 57.12, 57.375], np.float32)
@@ -23,29 +22,9 @@ def find_sample() -> Path:
     raise Error(f"no sample photo is installed. Name one: trtrun demo photo.jpg\n{_INSTALL}")
 
 
-def read(path: Path) -> Any:
-    """An RGB Pillow image as a viewer shows it: upright, and on white where it is transparent."""
-    try:
-        from PIL import Image, ImageOps
-    except ImportError as error:
-        raise Error(f"the demo needs Pillow to read its photo. {_INSTALL}") from error
-    try:
-        with Image.open(path) as file:
-            image: Any = ImageOps.exif_transpose(file)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        reason = getattr(error, "strerror", None) or "it is damaged, too large, or no JPEG or PNG"
-        raise InputError(f"cannot read the photo {path}: {reason}.") from error
-    if image.mode == "F":
-        raise InputError(f"{path} holds floats, whose range is unknown. Save it as JPEG or PNG.")
-    if image.mode.startswith("I"):  # 16-bit gray, which Pillow would clip to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    white = Image.new("RGBA", image.size, "white")
-    return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
-
-
-def to_tensor(image: Any, height: int, width: int) -> np.ndarray:
+def to_tensor(image: np.ndarray, height: int, width: int) -> np.ndarray:
     """The largest centre crop of that aspect, resized and normalised: 1x3xHxW."""
-    from PIL import ImageOps
+    from PIL import Image, ImageOps
 
-    pixels = np.asarray(ImageOps.fit(image, (width, height)), np.float32)
+    pixels = np.asarray(ImageOps.fit(Image.fromarray(image), (width, height)), np.float32)
     return np.ascontiguousarray(((pixels - _MEAN) / _STD).transpose(2, 0, 1)[None])

@@ -1,7 +1,6 @@
 """Turning pictures: by the names of jetson-inference's flips, and by a file's EXIF tag."""
 
-import struct
-from typing import Callable, Dict
+from typing import Any, Callable, Dict
 
 import numpy as np
 
@@ -17,41 +16,7 @@ FLIPS: Dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "counterclockwise": np.rot90,
 }
 
-_ORIENTATION_TAG = 0x0112
 
-
-def upright(image: np.ndarray, file: bytes) -> np.ndarray:
-    """Follow the EXIF data of a PNG or WebP, which OpenCV does only in some versions and modes."""
-    try:
-        orientation = _orientation(_exif(file))
-    except struct.error:  # there is none, or it is damaged
-        return image
+def upright(image: np.ndarray, orientation: Any) -> np.ndarray:
+    """A view of the image, turned as its EXIF orientation asks. Other values leave it as it is."""
     return dict(enumerate(FLIPS.values(), start=1)).get(orientation, FLIPS["none"])(image)
-
-
-def _exif(file: bytes) -> bytes:
-    is_png = file.startswith(b"\x89PNG")
-    if not (is_png or file[8:12] == b"WEBP"):
-        return b""
-    position = 8 if is_png else 12
-    while position < len(file):
-        if is_png:
-            size, kind = struct.unpack_from(">I4s", file, position)
-        else:
-            kind, size = struct.unpack_from("<4sI", file, position)
-        if kind in (b"eXIf", b"EXIF"):
-            exif = file[position + 8 : position + 8 + size]
-            return exif[6:] if exif.startswith(b"Exif\0\0") else exif
-        position += 8 + size + (4 if is_png else size % 2)  # a checksum, or padding
-    return b""
-
-
-def _orientation(exif: bytes) -> int:
-    order = "<" if exif.startswith(b"II") else ">"
-    (table,) = struct.unpack_from(order + "I", exif, 4)
-    (count,) = struct.unpack_from(order + "H", exif, table)
-    for entry in range(count):
-        tag, _, _, value = struct.unpack_from(order + "HHIH", exif, table + 2 + 12 * entry)
-        if tag == _ORIENTATION_TAG:
-            return value
-    return 1

@@ -74,7 +74,7 @@ def without_password(uri: str) -> str:
 def _open_files(pattern: str, request: Request) -> Input:
     path = Path(pattern)
     if os.path.isfile(pattern):  # first, because a real name may hold a glob's [ or *
-        if path.suffix.lower() not in IMAGE_SUFFIXES:
+        if path.suffix.lower() not in IMAGE_SUFFIXES and not _is_still_image(path):
             return _open_video_file(path, request)
         files = [path]
     elif os.path.isdir(pattern) or re.search(r"[*?\[]", pattern):
@@ -89,6 +89,15 @@ def _open_files(pattern: str, request: Request) -> Input:
     else:
         raise InputError(f"There is no file {pattern}. The input takes {_FORMS}.")
     return Input(pattern, ((load_image(file), str(file)) for file in files), files=files)
+
+
+def _is_still_image(path: Path) -> bool:
+    """Whether a file holds one image. An animation or an MJPEG stream only begins like one."""
+    cv2, file_name = opencv.load(), opencv.file_name(path)
+    if not (os.access(path, os.R_OK) and cv2.haveImageReader(file_name)):
+        return False
+    capture = cv2.VideoCapture(file_name, cv2.CAP_FFMPEG)
+    return capture.isOpened() and not (capture.grab() and capture.grab())
 
 
 def _natural_order(path: Path) -> List[Any]:
