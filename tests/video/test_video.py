@@ -3,6 +3,7 @@ import os
 import queue
 import sys
 import threading
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -188,6 +189,21 @@ def test_one_side_alone_keeps_the_aspect(photos):
     assert VideoSource(photos, width=5, height=7).capture().shape == (7, 5, 3)
 
 
+def test_options_take_any_type_of_number(photos, tmp_path):
+    source = VideoSource(photos, width=np.uint8(200), rate=Fraction(25, 2), loop=False)
+    with VideoOutput(tmp_path / "a.avi", source) as output:
+        for frame in source:
+            output.render(frame)
+    video = VideoSource(tmp_path / "a.avi")
+    assert (video.rate, [frame.shape for frame in video]) == (12.5, [(150, 200, 3)] * 3)
+
+
+@pytest.mark.parametrize("source", [None, "in.mp4", ["in.mp4"]])
+def test_an_outputs_source_is_a_video_source(tmp_path, source):
+    with pytest.raises(InputError, match="takes a VideoSource"):
+        VideoOutput(tmp_path / "a.avi", source)
+
+
 def test_a_live_source_gives_its_newest_frame_and_says_when_it_stops(camera):
     with VideoSource("camera") as source:
         camera(10, 20, 30)
@@ -226,6 +242,10 @@ def test_a_forgotten_source_stops_its_thread(photos):
         ("webrtc://me:secret@127.0.0.1/a", {}, InputError, r"me:\*\*\*@127.* takes an image"),
         ("1.jpg", {"flip": "left"}, InputError, "counterclockwise"),
         ("1.jpg", {"width": 0}, InputError, "width is 0"),
+        ("1.jpg", {"width": True}, InputError, "width is True"),
+        ("1.jpg", {"height": 10**400}, InputError, "height is 1000"),
+        ("1.jpg", {"loop": True}, InputError, "loop is True"),
+        ("1.jpg", {"timeout": True}, InputError, "timeout is True"),
         ("1.jpg", {"rate": float("nan")}, InputError, "rate is nan"),
         ("1.jpg", {"latency": 5}, InputError, "for rtsp"),
     ],
@@ -275,6 +295,9 @@ def test_an_output_never_overwrites_an_input(photos, monkeypatch, source, output
     "uri, options, cause",
     [
         ("one.jpg", {}, "one_%i.jpg"),
+        (None, {}, "output is None"),
+        ("a.mp4", {"rate": True}, "rate is True"),
+        ("a.mp4", {"codec": ["h264"]}, "codec is"),
         ("a.gif", {}, "numbered images"),
         ("rtp://127.0.0.1:1234", {}, "numbered images"),
         ("1.jpg/a.mp4", {}, "Cannot make the folder"),

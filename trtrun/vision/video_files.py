@@ -76,7 +76,7 @@ class VideoFile:
     def __init__(
         self, path: Path, rate: float, codec: Optional[str], bitrate: Optional[int]
     ) -> None:
-        if codec is not None and codec not in CODECS:
+        if codec is not None and str(codec) not in CODECS:
             raise InputError(f"codec is {codec!r}, but it takes one of {', '.join(CODECS)}.")
         self._path, self._rate, self._codec = path, rate, codec
         self._file_name = opencv.file_name(path)

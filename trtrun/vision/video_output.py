@@ -4,7 +4,7 @@ import logging
 import os
 import weakref
 from pathlib import Path
-from typing import Any, Optional, Sequence, Union
+from typing import Any, Iterable, List, Optional, Sequence, Union
 
 import numpy as np
 
@@ -40,9 +40,17 @@ class VideoOutput:
         codec: Optional[str] = None,
         bitrate: Optional[int] = None,
     ) -> None:
-        check_range("rate", rate, 0.01, 1000)
-        check_range("bitrate", bitrate, 1000, 10**9, whole=True)
-        sources = [source] if isinstance(source, VideoSource) else list(source)
+        rate = check_range("rate", rate, 0.01, 1000)
+        bitrate = check_range("bitrate", bitrate, 1000, 10**9, whole=True)
+        if not isinstance(uri, (str, os.PathLike)):
+            raise InputError(f"The output is {uri!r:.100}, but it takes {_FORMS}.")
+        is_one = isinstance(source, VideoSource) or not isinstance(source, Iterable)
+        sources: List[Any] = [source] if is_one else list(source)
+        if not all(hasattr(each, "files") for each in sources):
+            raise InputError(
+                f"source is of type {type(source).__name__}, but it takes a VideoSource or a list "
+                "of them."
+            )
         inputs = [file for each in sources for file in each.files]
         address = os.fspath(uri)
         only_window = address.lower().startswith("display://")

@@ -39,12 +39,12 @@ class VideoSource:
         latency: Optional[int] = None,
         timeout: float = 10.0,
     ) -> None:
-        check_range("width", width, 1, 16384, whole=True)
-        check_range("height", height, 1, 16384, whole=True)
-        check_range("rate", rate, 0.01, 1000)
-        check_range("loop", loop, -1, 10**9, whole=True)
-        check_range("latency", latency, 0, 60000, whole=True)
-        check_range("timeout", timeout, 0.001, 10**6)
+        width = check_range("width", width, 1, 16384, whole=True)
+        height = check_range("height", height, 1, 16384, whole=True)
+        rate = check_range("rate", rate, 0.01, 1000)
+        loop = check_range("loop", 0 if loop is False else loop, -1, 10**9, whole=True)
+        latency = check_range("latency", latency, 0, 60000, whole=True)
+        timeout = check_range("timeout", timeout, 0.001, 10**6)
         turn = FLIPS.get(str(flip).lower().replace("_", "-").replace("-flip", ""))
         if turn is None:
             raise InputError(f"flip is {flip!r}, but it takes one of {', '.join(FLIPS)}.")
@@ -159,11 +159,15 @@ class _Capture(threading.Thread):
             return not self.stopping
 
 
-def check_range(name: str, value: Any, low: float, high: float, whole: bool = False) -> None:
-    kind = numbers.Integral if whole else numbers.Real
-    if value is not None and not (isinstance(value, kind) and low <= float(value) <= high):
+def check_range(name: str, value: Any, low: float, high: float, whole: bool = False) -> Any:
+    """The value as a plain int or float, since OpenCV refuses other numbers. None stays None."""
+    if value is None:
+        return None
+    kind: Any = numbers.Integral if whole else numbers.Real
+    if isinstance(value, bool) or not (isinstance(value, kind) and low <= value <= high):
         number = "a whole number" if whole else "a number"
-        raise InputError(f"{name} is {value!r}, but it takes {number} from {low} to {high}.")
+        raise InputError(f"{name} is {value!r:.100}, but it takes {number} from {low} to {high}.")
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
 def _looped(first: Input, reopen: Callable[[], Input], loop: int) -> Frames:
