@@ -5,6 +5,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 
 import trtrun
@@ -60,6 +61,41 @@ def test_an_output_that_does_not_follow_the_batch_gets_one_image_a_run(backend, 
     net = open_net(SegNet, model, backend, max_batch=2, **RAW)
     assert_segments(net, [stripes(6, 9, order) for order in ORDERS[:2]])
     assert calls(net) == {(1, *dims): 2}
+
+
+def test_batch_wait_warns_where_it_has_no_effect(backend, tmp_path, caplog):
+    model, options = brightest(tmp_path), {"sizes": [(24, 48)], "max_batch": 2, **RAW}
+    open_net(SegNet, model, backend, **options).close()
+    assert "batch_wait" not in caplog.text
+    with open_net(SegNet, model, backend, batch_wait=0, **options) as net:
+        assert_segments(net, [stripes(20, 60)])
+        assert ("batch_wait= has no effect on SegNet" in caplog.text) == net.uses_kernels
+
+
+def returning_its_input(path):
+    model = onnx.load(str(path))
+    model.graph.output.insert(0, model.graph.input[0])
+    return model.SerializeToString()
+
+
+def test_an_input_that_is_returned_too_is_passed_over(backend, tmp_path):
+    model = returning_its_input(brightest(tmp_path, (1, 3, 24, 48)))
+    with open_net(SegNet, model, backend, **RAW) as net:
+        assert_segments(net, [stripes(20, 60)])
+    with pytest.raises(trtrun.InputError, match="the model computes y"):
+        open_net(SegNet, model, backend, output_names=["x"])
+    model = returning_its_input(planted(tmp_path, (8, 8), {"y": np.float32([[1, 2]])}))
+    with open_net(ImageNet, model, backend) as net:
+        assert net.classify(noise(8, 8))[0].class_id == 1
+    boxes = {"output0": np.float32([[[1, 2, 3, 4, 1, 0]]])}
+    with open_net(DetectNet, returning_its_input(planted(tmp_path, (8, 8), boxes)), backend) as net:
+        assert [found[3:] for found in net.detect(noise(8, 8))] == [(1, 2, 3, 4)]
+
+
+def test_a_model_that_only_returns_its_input(tmp_path):
+    dims = {"x": [1, 3, 8, 8]}
+    with pytest.raises(trtrun.ModelError, match="only returns its input"):
+        open_net(SegNet, save_model(tmp_path / "m.onnx", [], dims, dims), CPU)
 
 
 def test_where_sizes_come_from(tmp_path):

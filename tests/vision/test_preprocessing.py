@@ -216,7 +216,7 @@ def test_bad_images(tmp_path, image, pixel_format, message):
         ({"sizes": [(40, 24)]}, r"fixes its \(height, width\) at \(24, 40\)"),
         ({"sizes": [(24, 40)], "shapes": [NCHW]}, "only one"),
         ({"input_name": "data"}, "input is 'x'"),
-        ({"output_names": ["z"]}, "outputs are y"),
+        ({"output_names": ["z"]}, "model computes y"),
         ({"labels": [1, 2]}, "list of names"),
         ({"colors": [(0.5, 0, 1)]}, "whole numbers"),
         ({"threshold": 50}, "0 to 1"),

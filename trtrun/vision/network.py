@@ -88,6 +88,12 @@ class Network(ABC):
                 self._label_source = "the model's metadata"
             yield
             self._kernels = self._load_kernels()
+            if self._kernels is not None and engine_options.get("batch_wait") is not None:
+                logger.warning(
+                    "batch_wait= has no effect on %s with the CUDA kernels: each call runs alone. "
+                    "To batch images, pass a list of them to one call, with max_batch=.",
+                    type(self).__name__,
+                )
         except BaseException:
             self.engine.close()
             raise
@@ -206,13 +212,15 @@ class Network(ABC):
         return reduced
 
     def _select_outputs(self, names: Optional[Sequence[str]]) -> List[str]:
-        known = [output.name for output in self.engine.outputs]
+        known = [output.name for output in self.engine.outputs if output.name != self._image.name]
+        if not known:
+            raise ModelError(f"the model only returns its input, '{self._image.name}'.")
         if names is None:
             return known
         wanted: List[Any] = list(names) if isinstance(names, (list, tuple)) else [names]
         if not wanted or any(name not in known for name in wanted):
             raise InputError(
-                f"output_names is {names!r}, but the model's outputs are {', '.join(known)}."
+                f"output_names is {names!r}, but the model computes {', '.join(known)}."
             )
         return wanted
 
