@@ -101,6 +101,7 @@ def test_the_log_says_what_was_recognised_unless_silenced(run_cli, scene):
         (f"{DETECTNET} photo.png --profile=a.json", "goes to --profiles"),
         (f"{DETECTNET} photo.png --Tracker_Min_Frames=3", "there is no tracker"),
         (f"{DETECTNET} photo.png --clustering 0.5", "--nms-iou"),
+        (f"{DETECTNET} photo.png --max-candidates=0", "max_candidates is 0"),
         (f"{DETECTNET} photo.png --overlay=boks", "'boks' is not"),
         (f"{DETECTNET} photo.png --alpha=0.5", "0 to 255"),
         (f"{DETECTNET} photo.png --network=yunet", "both --model and --network"),

@@ -9,6 +9,7 @@ import trtrun
 from tests.conftest import Backend
 from tests.vision.helpers import carved, noise, open_net, planted, with_metadata
 from trtrun.vision import Detection, DetectNet
+from trtrun.vision.boxes import suppress
 
 CPU = Backend("cpu")
 SIZE = HEIGHT, WIDTH = 64, 96
@@ -102,7 +103,7 @@ FAMILIES = {
     "yolov5": (yolov5, ULTRALYTICS),
     "yolov8": (yolov8, ULTRALYTICS),
     "yolox": (yolox, "BGR, letterbox (top-left, pad 114), (pixel - 0) / 1"),
-    "custom-vision": (custom_vision, "RGB, stretch, (pixel - 0) / 1"),
+    "custom-vision": (custom_vision, "BGR, stretch, (pixel - 0) / 1"),
     "custom-vision-s1": (custom_vision_s1, "RGB, stretch, (pixel - 0) / 1"),
     "ssd": (ssd, "RGB, stretch, (pixel - 127.5) / 127.5"),
     "end-to-end": (end_to_end, ULTRALYTICS),
@@ -182,6 +183,46 @@ def test_suppression_is_the_same_for_few_boxes_and_many(tmp_path, monkeypatch):
     assert 64 < len(many) < len(unsuppressed.detect(image))
 
 
+@pytest.mark.parametrize("limit", [0, 0.3, 1])
+def test_suppression_of_boxes_that_are_wide_equal_empty_or_inverted(monkeypatch, limit):
+    random = np.random.RandomState(0)
+    corners = random.randint(0, 40, (400, 2))
+    found = np.hstack([corners, corners + random.randint(-2, 9, (400, 2))]).astype("f")
+    found[::50, 2] += 30
+    class_ids = random.randint(0, 2, 400)
+    kept = suppress(found, class_ids, limit)
+    monkeypatch.setattr("trtrun.vision.boxes._PAIRWISE_UP_TO", 400)
+    assert kept == suppress(found, class_ids, limit)
+    assert (len(kept) == 400) == (limit == 1)
+
+
+@pytest.mark.parametrize(
+    "options, count",
+    [
+        ({"nms_iou": 0.5}, 5000),
+        ({"nms_iou": 0.5, "max_candidates": 3}, 3),
+        ({"nms_iou": 0.5, "max_candidates": HEIGHT * WIDTH}, HEIGHT * WIDTH),
+        ({}, HEIGHT * WIDTH),
+    ],
+)
+def test_only_the_best_candidates_enter_suppression(tmp_path, caplog, options, count):
+    pixels = np.indices((WIDTH, HEIGHT)).reshape(2, -1).T
+    scores = np.linspace(0.6, 1, len(pixels))
+    decoded = np.hstack([pixels, pixels + 1]), scores, np.zeros(len(pixels))
+    net = detector(tmp_path, yolox(), decoder=lambda outputs, size: decoded, **options)
+    for _ in range(2):
+        assert [found.score for found in net.detect(FRAME)] == scores[::-1][:count].tolist()
+    assert caplog.text.count("max_candidates=") == (count < len(pixels))
+
+
+def test_the_cap_holds_for_a_familys_candidates(backend, tmp_path):
+    model = planted(tmp_path, SIZE, yolox())
+    with open_net(DetectNet, model, backend, labels=LABELS, max_candidates=2) as net:
+        assert [found.label for found in net.detect(FRAME)] == ["cow", "ant"]
+    with pytest.raises(trtrun.InputError, match="max_candidates is 0"):
+        DetectNet(model, max_candidates=0)
+
+
 @pytest.mark.parametrize("column, value", [(0, np.nan), (7, np.inf)])
 def test_nan_is_an_error_even_below_the_threshold(backend, tmp_path, column, value):
     outputs = yolov5()
@@ -237,6 +278,25 @@ def test_grids_of_unknown_origin_need_their_anchors(tmp_path):
         detector(tmp_path, grid, anchors=ANCHORS[:3])
     with pytest.raises(trtrun.ModelError, match="own anchors"):
         detector(tmp_path, {"model_outputs0": np.zeros((1, 25, 2, 3), "f")})
+
+
+@pytest.mark.parametrize(
+    "options, metadata, order",
+    [
+        ({}, {}, "BGR"),
+        ({"decoder": "tiny-yolov2"}, {}, "BGR"),
+        ({"anchors": ANCHORS}, {}, "RGB"),
+        ({"channels": "rgb"}, {}, "RGB"),
+        ({}, {"Image.BitmapPixelFormat": "Rgb8"}, "RGB"),
+        ({"anchors": ANCHORS}, {"Image.BitmapPixelFormat": "Bgr8"}, "BGR"),
+    ],
+)
+def test_a_grids_channel_order(tmp_path, options, metadata, order):
+    """The grid is the input's first channel, so only that channel's colour gives objects."""
+    model = with_metadata(carved(tmp_path, SIZE, {"model_outputs0": np.ones((30, 2, 3))}), metadata)
+    net = open_net(DetectNet, model, CPU, threshold=0.9, **options)
+    red, blue = (np.full((*SIZE, 3), color, np.uint8) for color in ((5, 0, 0), (0, 0, 5)))
+    assert (bool(net.detect(red)), bool(net.detect(blue))) == (order == "RGB", order == "BGR")
 
 
 def test_ultralytics_metadata(tmp_path):

@@ -9,7 +9,7 @@ from trtrun.cli.output import as_typed
 from trtrun.cli.vision_camera import Camera
 from trtrun.errors import InputError
 from trtrun.vision import DetectNet
-from trtrun.vision.detectnet import overlay_parts
+from trtrun.vision.detectnet import MAX_CANDIDATES, overlay_parts
 from trtrun.vision.networks import DETECTOR_NAMES
 from trtrun.vision.recognition import DECODERS
 
@@ -21,6 +21,7 @@ def add_network_arguments(parser: argparse.ArgumentParser) -> None:
     add("--colors", "--class-colors", metavar="FILE", help="R G B or R G B A per line")
     add("--threshold", "--confidence", type=float, help="the least score to report (0.5)")
     add("--nms-iou", type=float, metavar="IOU", help="suppress boxes that overlap more than this")
+    add("--max-candidates", type=int, metavar="N", help=f"into suppression ({MAX_CANDIDATES})")
     add("--decoder", metavar="NAME", help=f"{', '.join(DECODERS)} (default: recognised)")
     add("--anchors", type=vision_flags.numbers, metavar="W,H,...", help="a YOLOv2 grid's, in cells")
     add("--output-cvg", type=as_typed, metavar="NAME", help="an SSD's output of scores")
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def network_options(args: argparse.Namespace) -> Dict[str, Any]:
     names = [name for name in (args.output_cvg, args.output_bbox) if name is not None]
-    plain = ("colors", "threshold", "nms_iou", "decoder", "anchors")
+    plain = ("colors", "threshold", "nms_iou", "max_candidates", "decoder", "anchors")
     return vision_flags.network_options(
         args,
         DETECTOR_NAMES,

@@ -44,19 +44,32 @@ def suppress(boxes: np.ndarray, class_ids: np.ndarray, limit: Optional[float]) -
         return list(range(len(boxes)))
     if len(boxes) <= _PAIRWISE_UP_TO:
         return _suppress_few(boxes.tolist(), class_ids.tolist(), limit)
-    boxes = boxes.astype(np.float64)
-    areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
     kept = []
-    for class_id in np.unique(class_ids):
-        rest = np.flatnonzero(class_ids == class_id)
-        while len(rest):
-            best, rest = rest[0], rest[1:]
-            kept.append(int(best))
-            near = np.maximum(boxes[best, :2], boxes[rest, :2])
-            far = np.minimum(boxes[best, 2:], boxes[rest, 2:])
-            shared = np.maximum(far - near, 0).prod(axis=1)
-            rest = rest[(shared == 0) | (shared <= limit * (areas[best] + areas[rest] - shared))]
+    for class_id in set(class_ids.tolist()):
+        members = np.flatnonzero(class_ids == class_id)
+        kept += members[_suppress_one_class(boxes[members].astype(np.float64), limit)].tolist()
     return sorted(kept)
+
+
+def _suppress_one_class(boxes: np.ndarray, limit: float) -> List[int]:
+    """Sorted by their left edges, all the boxes that one can touch lie in one slice."""
+    order = np.argsort(boxes[:, 0])
+    left, top, right, bottom = np.ascontiguousarray(boxes[order].T)
+    areas = (right - left) * (bottom - top)
+    starts = np.searchsorted(np.fmax.accumulate(right), left)
+    stops = np.searchsorted(left, right)
+    suppressed = np.zeros(len(boxes), bool)
+    kept = []
+    for index, at in enumerate(np.argsort(order).tolist()):
+        if suppressed[at]:
+            continue
+        kept.append(index)
+        near = slice(starts[at], stops[at])
+        width = np.minimum(right[near], right[at]) - np.maximum(left[near], left[at])
+        height = np.minimum(bottom[near], bottom[at]) - np.maximum(top[near], top[at])
+        shared = np.maximum(width, 0) * height
+        suppressed[near] |= (shared > 0) & (shared > limit * (areas[near] + areas[at] - shared))
+    return kept
 
 
 def _suppress_few(boxes: List[List[float]], class_ids: List[float], limit: float) -> List[int]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from trtrun.errors import InputError, ModelError
 from trtrun.runtime.context import Context
+from trtrun.units import check_count
 from trtrun.vision import boxes as geometry
 from trtrun.vision import classes, conventions, drawing, options, recognition
 from trtrun.vision.candidates import GpuSearch, find_on_host
@@ -18,6 +19,8 @@ from trtrun.vision.network import Batch, Network, Outputs
 from trtrun.vision.preprocessing import Placement
 
 logger = logging.getLogger(__name__)
+
+MAX_CANDIDATES = 5000
 
 _OVERLAY_WORDS = {
     **dict.fromkeys(("box", "boxes"), ("box", "lines")),
@@ -45,7 +48,8 @@ class DetectNet(Network):
     """Detects objects with an ONNX model or a plan. See docs/vision.md for the options.
 
     `decoder` is a family's name, or a function from ({name: output}, (height, width) of the input)
-    to (boxes, scores, class ids), with the boxes as corners in the input's pixels.
+    to (boxes, scores, class ids), with the boxes as corners in the input's pixels. Only the best
+    `max_candidates` boxes of an image enter suppression.
     """
 
     _kernel_files = ("preprocess", "detect")
@@ -65,6 +69,7 @@ class DetectNet(Network):
         sizes: Any = None,
         threshold: float = 0.5,
         nms_iou: Optional[float] = None,
+        max_candidates: int = MAX_CANDIDATES,
         decoder: Any = None,
         anchors: Any = None,
         input_name: Optional[str] = None,
@@ -76,6 +81,8 @@ class DetectNet(Network):
         self.threshold = threshold
         if nms_iou is not None:
             nms_iou = options.number_between(nms_iou, "nms_iou", 0, 1)
+        check_count(max_candidates, "max_candidates")
+        self._max_candidates, self._has_warned_of_cap = max_candidates, False
         priors = None if anchors is None else read_anchors(anchors)
         named = recognition.read_family(decoder)
         with self._opening(model, labels, sizes, input_name, output_names, engine_options):
@@ -103,7 +110,9 @@ class DetectNet(Network):
                 family.name,
                 family.layout,
             )
-            self._set_preprocessing(given, family.preprocessing)
+            # Custom Vision feeds BGR, but a grid with other anchors comes from another trainer.
+            own_grid = {} if priors is None else {"channels": "rgb"}
+            self._set_preprocessing(given, {**family.preprocessing, **own_grid})
 
     @property
     def threshold(self) -> float:
@@ -179,6 +188,9 @@ class DetectNet(Network):
             boxes, scores, class_ids = _decode_candidates(reduced, decoder)
         else:
             return []
+        if self._nms_iou is not None and len(boxes) > self._max_candidates:
+            self._warn_of_cap(len(boxes))
+            boxes, class_ids = boxes[: self._max_candidates], class_ids[: self._max_candidates]
         detections = []
         for index in geometry.suppress(boxes, class_ids, self._nms_iou):
             class_id = int(class_ids[index]) + self._first_id
@@ -189,6 +201,16 @@ class DetectNet(Network):
             if edges and label != "void":  # jetson-inference drops that class too
                 detections.append(Detection(class_id, label, float(scores[index]), *edges))
         return detections
+
+    def _warn_of_cap(self, count: int) -> None:
+        if not self._has_warned_of_cap:
+            self._has_warned_of_cap = True
+            logger.warning(
+                "%d boxes reach the threshold, but only the best %d enter suppression. Raise the "
+                "threshold, or max_candidates= (--max-candidates).",
+                count,
+                self._max_candidates,
+            )
 
     def _label(self, class_id: int) -> str:
         if not self.labels:

@@ -20,12 +20,13 @@ class Family(NamedTuple):
 
 
 _ULTRALYTICS = {**UNIT, "resize": "letterbox", "letterbox": "center", "pad": 114}
-_YOLOX = {**RAW, "channels": "bgr", "resize": "letterbox", "pad": 114}
+_BGR = {**RAW, "channels": "bgr"}
+_YOLOX = {**_BGR, "resize": "letterbox", "pad": 114}
 
 DECODERS = {
     family.name: family
     for family in (
-        Family("custom-vision", decoders.custom_vision, RAW, 0.45, "a YOLOv2 grid; see anchors="),
+        Family("custom-vision", decoders.custom_vision, _BGR, 0.45, "a YOLOv2 grid; see anchors="),
         Family("custom-vision-s1", decoders.custom_vision_s1, RAW, None, "detected_boxes, ..."),
         Family("ssd", decoders.ssd, SIGNED_UNIT, 0.45, "scores 1xNxC and boxes 1xNx4"),
         Family("yolov5", decoders.yolov5, _ULTRALYTICS, 0.45, "1xNx(5+C), 3 boxes a cell"),
