@@ -188,6 +188,7 @@ GRAYS = {
     "gray and alpha TIFF": saved(two_pixels("LA", (0, 0), (0, 170)), "TIFF"),
     "gray and alpha PNG": saved(two_pixels("LA", (0, 0), (0, 170)), "PNG"),
     "CMYK TIFF": saved(two_pixels("CMYK", (0, 0, 0, 0), (0, 0, 0, 170)), "TIFF"),
+    "big-endian TIFF": saved(Image.frombytes("I;16B", (2, 1), b"\xff\xf0\x55\x00"), "TIFF"),
     "12-bit TIFF": tiff(2, 1, 12, 1, b"\xff\xf5\x55"),
     "2-bit PNG with a clear gray": png(2, 1, 2, 0, [b"\x10"], chunk(b"tRNS", bytes(2))),
     "4-bit PNG with a clear gray": png(2, 1, 4, 0, [b"\x15"], CLEAR),

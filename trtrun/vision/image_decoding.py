@@ -80,13 +80,19 @@ def _decode_with_pillow(pillow: Any, file: BinaryIO, name: str) -> Tuple[np.ndar
     def convert(top: int, end: int) -> np.ndarray:
         strip = image.crop((0, top, image.width, end))
         if strip.mode.startswith("I"):
-            return _deep_gray(np.asarray(strip)[..., None], image)
+            return _deep_gray(_as_array(strip, "I", np.int32), image)
         if strip.mode.endswith(("A", "a")) or "transparency" in strip.info or strip.mode == "P":
             strip, layer = pillow.new("RGB", strip.size, "white"), strip.convert("RGBA")
             strip.paste(layer, mask=layer)
-        return np.asarray(strip if strip.mode == "RGB" else strip.convert("RGB"))
+        return _as_array(strip, "RGB", np.uint8)
 
     return _by_strips(image.size, convert), _orientation(image)
+
+
+def _as_array(image: Any, mode: str, dtype: type) -> np.ndarray:
+    """The pixels as HxWxC. With Pillow 8, np.asarray leaves a copy to the garbage collector."""
+    data = (image if image.mode == mode else image.convert(mode)).tobytes()
+    return np.frombuffer(data, dtype).reshape(image.height, image.width, -1)
 
 
 def _check_samples(image: Any, name: str) -> None:
