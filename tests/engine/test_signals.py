@@ -13,11 +13,13 @@ import trtrun
 from tests.engine.common import FOUR, ONE, worker_held
 from tests.models import assert_matches
 from tests.vision.helpers import RAW, brightest, stripes
+from trtrun.cuda import open_gpu
 from trtrun.engine import on_close
 from trtrun.vision import SegNet
 
 QUEUE = ("runtime.scheduler", "runtime.staging", "runtime.answering", "runtime.signals")
 QUEUE += ("runtime.futures",)
+DEVICE = (".lane", "cuda.device", "cuda.gpu", "cuda.over_pycuda", "cuda.over_cuda_python")
 CALLS = {
     "submit": lambda engine, x: engine.submit(x).result(timeout=120),
     "infer": lambda engine, x: engine.infer(x),
@@ -106,6 +108,41 @@ def test_ctrl_c_at_any_line_leaves_the_stream_free(conv, fresh):
             if not ran:
                 break
     assert nth > 10
+
+
+@pytest.mark.parametrize("driver", ["pycuda", "cuda-python"])
+@pytest.mark.parametrize("callers_own", [0, 1])
+def test_ctrl_c_at_any_line_pops_what_the_call_pushed(
+    use_standin, conv, fresh, driver, callers_own
+):
+    standin, x = use_standin("8.2", driver=driver), fresh(ONE)
+    pushed = standin.gpu.stack.contexts
+    with trtrun.Engine(conv, shapes=[ONE]) as engine, contextlib.ExitStack() as stack:
+        if callers_own:
+            stack.enter_context(open_gpu().active())
+        engine.infer(x)
+        for nth in itertools.count():
+            with contextlib.suppress(KeyboardInterrupt), at_line(nth, DEVICE, interrupt) as ran:
+                engine.infer(x)
+            assert len(pushed) == callers_own
+            assert_matches(engine.infer(x), conv, x)
+            if not ran:
+                break
+    assert nth > 20
+
+
+@pytest.mark.parametrize("driver", ["pycuda", "cuda-python"])
+def test_ctrl_c_at_any_line_of_active_pops_the_context(use_standin, driver):
+    pushed = use_standin("8.2", driver=driver).gpu.stack.contexts
+    device = open_gpu()
+    for nth in itertools.count():
+        inside = at_line(nth, DEVICE, interrupt)
+        with contextlib.suppress(KeyboardInterrupt), inside as ran, device.active():
+            assert len(pushed) == 1
+        assert not pushed
+        if not ran:
+            break
+    assert nth > 5
 
 
 def test_ctrl_c_never_strands_a_dropped_call(use_standin, conv, fresh):

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from abc import ABC, abstractmethod
-from typing import Any, Callable, Iterator, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -84,6 +84,11 @@ class Stream(ABC):
     def close(self) -> None: ...
 
 
+class _Pushes(threading.local):
+    def __init__(self) -> None:
+        self.stack: List[None] = []
+
+
 class Device(ABC):
     """A GPU's primary context, or the host standing in its place for the CPU back end.
 
@@ -95,6 +100,9 @@ class Device(ABC):
     info: DeviceInfo
     is_gpu = True
     quiet: Any  # a lock: calls that wait for the whole device must not meet a graph capture
+
+    def __init__(self) -> None:
+        self.pushes = _Pushes()  # a GPU notes each push here, until its pop
 
     @abstractmethod
     def push(self) -> None: ...
@@ -126,13 +134,25 @@ class Device(ABC):
         """A graph of what `enqueue` puts on `stream`. `in_order`: no kernel may start early."""
         raise NotImplementedError
 
+    @property
+    def depth(self) -> int:
+        """The number of this thread's pushes that are yet to be popped."""
+        return len(self.pushes.stack)
+
+    def pop_to(self, depth: int) -> None:
+        while self.depth > depth:
+            self.pop()
+
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        self.push()
-        try:
+        depth = self.depth
+        try:  # both are inside, since Ctrl-C may come just before or after either
+            self.push()
             yield
-        finally:
             self.pop()
+        except BaseException:
+            self.pop_to(depth)
+            raise
 
 
 class _HostBytes:

@@ -38,6 +38,7 @@ class HostDevice(Device):
     is_gpu = False
 
     def __init__(self) -> None:
+        super().__init__()
         self.info = DeviceInfo(
             f"{platform.machine()} CPU", (0, 0), True, board.total_memory(), (0, 0)
         )

@@ -1,12 +1,13 @@
 """The device interface over NVIDIA's cuda-python."""
 
+from functools import partial
 from typing import Any, Callable
 
 import numpy as np
 
 from trtrun.cuda import libcuda
 from trtrun.cuda.device import DeviceInfo, Stream, bytes_at
-from trtrun.cuda.gpu import NON_BLOCKING_STREAM, Allocation, Gpu, split_version
+from trtrun.cuda.gpu import NON_BLOCKING_STREAM, Allocation, Gpu, in_one_step, split_version
 from trtrun.errors import DeviceError
 
 try:
@@ -73,10 +74,16 @@ class _CudaPythonGpu(Gpu):
         self._context = _call(cuda.cuDevicePrimaryCtxRetain, device)
 
     def push(self) -> None:
-        _call(cuda.cuCtxPushCurrent, self._context)
+        push = partial(cuda.cuCtxPushCurrent, self._context)
+        (code,), _ = in_one_step(push, partial(self.pushes.stack.append, None))
+        if int(code):
+            self.pushes.stack.pop()
+            raise libcuda.failure("cuCtxPushCurrent", int(code))
 
     def pop(self) -> None:
-        _call(cuda.cuCtxPopCurrent)
+        _, (code, _) = in_one_step(self.pushes.stack.pop, cuda.cuCtxPopCurrent)
+        if int(code):
+            raise libcuda.failure("cuCtxPopCurrent", int(code))
 
     def free_memory(self) -> int:
         return _call(cuda.cuMemGetInfo)

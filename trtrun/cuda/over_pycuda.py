@@ -1,12 +1,13 @@
 """The device interface over pycuda."""
 
+from functools import partial
 from typing import Any, Callable
 
 import numpy as np
 import pycuda.driver as cuda
 
 from trtrun.cuda.device import DeviceInfo, Stream
-from trtrun.cuda.gpu import NON_BLOCKING_STREAM, Allocation, Gpu, split_version
+from trtrun.cuda.gpu import NON_BLOCKING_STREAM, Allocation, Gpu, in_one_step, split_version
 from trtrun.errors import DeviceError, OutOfMemoryError
 
 
@@ -60,10 +61,10 @@ class _PycudaGpu(Gpu):
         self._context = device.retain_primary_context()
 
     def push(self) -> None:
-        _call(self._context.push)
+        _call(in_one_step, self._context.push, partial(self.pushes.stack.append, None))
 
     def pop(self) -> None:
-        _call(cuda.Context.pop)
+        _call(in_one_step, self.pushes.stack.pop, cuda.Context.pop)
 
     def free_memory(self) -> int:
         return _call(cuda.mem_get_info)[0]

@@ -32,26 +32,24 @@ class Lane:
         me = threading.get_ident()
         if self.holder == me:
             raise Error("this thread is already inside a call on this Engine's stream.")
-        is_active = False
+        depth = self.device.depth
         try:  # the way out is inside too, so that Ctrl-C at any line leaves the lane free
             with self._gate:
                 self._lock.acquire()
             self.holder = me
             self.device.push()
-            is_active = True
             result = work(*arguments)
-            is_active = False
             self.device.pop()
             self.holder = None
             self._lock.release()
             return result
         except BaseException:
             try:
-                if is_active:
+                if self.device.depth > depth:
                     try:
                         self.settle()
                     finally:
-                        self.device.pop()
+                        self.device.pop_to(depth)
             finally:
                 if self.holder == me:
                     self.holder = None
