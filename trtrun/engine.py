@@ -14,6 +14,7 @@ from trtrun.runtime.core import Core, lanes_of
 from trtrun.runtime.no_copy import NoCopy
 from trtrun.runtime.options import RunOptions
 from trtrun.runtime.scheduler import Scheduler
+from trtrun.runtime.signals import this_thread
 from trtrun.runtime.stats import Stats, gather
 
 Result = TypeVar("Result")
@@ -124,7 +125,7 @@ class Engine:
         key, arrays = self._signature.read(inputs)
         if device_outputs and self._source.plan.device.is_gpu:
             return self._core.run(key, Context.infer_to_device, arrays)
-        if self._batches and not self._scheduler.on_worker:
+        if self._batches and not this_thread.is_worker:
             return self._scheduler.infer(key, arrays)
         return self._core.run(key, Context.infer, arrays)
 

@@ -84,6 +84,31 @@ def test_a_callback_may_use_and_close_the_engine(open_engine, conv, fresh):
         assert_matches(result, conv, x)
 
 
+@pytest.mark.parametrize("method", ["submit", "infer"])
+def test_a_callback_never_waits_for_another_engines_queue(conv, fresh, method):
+    """That Engine's worker may be waiting for this one's queue."""
+    x, done = fresh(ONE), concurrent.futures.Future()
+    options = {"shapes": [ONE, FOUR], "batch_wait": 0, "queue_size": 1, "backend": "cpu"}
+    with trtrun.Engine(conv, **options) as first, trtrun.Engine(conv, **options) as second:
+        with worker_held(second, x):
+            second.submit(x)
+            with worker_held(first, x):
+                call = getattr(second, method)
+                first.submit(x).add_done_callback(lambda _: done.set_result(call(x)))
+            answer = done.result(timeout=20)
+        assert_matches(answer if method == "infer" else answer.result(timeout=120), conv, x)
+
+
+@pytest.mark.parametrize("calls, warnings", [(20, 0), (50, 1)])
+def test_callbacks_that_outrun_an_engine_are_named_once(conv, fresh, caplog, calls, warnings):
+    x, options = fresh(A), {"shapes": [A], "queue_size": 2, "backend": "cpu"}
+    with trtrun.Engine(conv, **options) as slow, worker_held(slow, x):
+        fast = trtrun.Engine(conv, **options)
+        with fast, worker_held(fast, x):
+            fast.submit(x).add_done_callback(lambda _: [slow.submit(x) for _ in range(calls)])
+    assert caplog.text.count("faster than") == warnings
+
+
 def test_a_callback_that_closes_waits_for_the_other_stream(conv, fresh, monkeypatch):
     engine, x = trtrun.Engine(conv, shapes=[A], streams=2, backend="cpu"), fresh(A)
     run, gates = Core.run, queue.Queue()

@@ -150,8 +150,7 @@ class Core:
         if self._pid != os.getpid():
             return
         is_helper = isinstance(threading.current_thread(), Preparation)
-        is_helper = is_helper or (self.scheduler and self.scheduler.on_worker)
-        if is_helper or signals.is_on_top_of_a_call():
+        if is_helper or signals.this_thread.is_worker or signals.is_on_top_of_a_call():
             # A signal handler, a callback or the collector, on top of work that close waits for.
             threading.Thread(target=self.close, name="trtrun-close", daemon=False).start()
             return

@@ -1,5 +1,6 @@
 """The queue behind `submit`, and the threads that empty it: one per stream."""
 
+import logging
 import threading
 from collections import deque
 from concurrent.futures import Future
@@ -17,6 +18,9 @@ from trtrun.runtime.pool import closed_error
 from trtrun.runtime.signature import Array, Key
 from trtrun.runtime.staging import Staged, Staging
 
+_log = logging.getLogger(__name__)
+
+_BACKLOG = 10  # queues' worth of waiting calls at which the user is told
 _LOOK_FOR_ROOM = 0.1  # seconds, in case Ctrl-C took the caller that the bell woke
 
 
@@ -36,14 +40,9 @@ class Scheduler:
         self._workers: List[threading.Thread] = []
         self._leaders: Set[int] = set()  # callers that are running a batch
         self._watchers = 0  # waiting workers that will wake in time for any call that comes now
-        self._closed = False
+        self._closed = self._has_warned = False
         core.scheduler = self
         core.on_close.append(self._staging.close)
-
-    @property
-    def on_worker(self) -> bool:
-        """Whether this is a future's callback, which must not wait for the queue."""
-        return threading.current_thread() in self._workers
 
     def submit(self, key: Key, arrays: Sequence[Array]) -> "Future[Outputs]":
         future = CallFuture()
@@ -117,13 +116,24 @@ class Scheduler:
             place = self._first_place(lambda queued: isinstance(queued, CallFuture))
         if place is None:
             self._has_work.ring()
-            return self.on_worker
+            if len(self._queue) >= _BACKLOG * self._options.queue_size:
+                self._warn_of_backlog()
+            return signals.this_thread.is_worker
         leaving = self._queue[place]
         dropped += (leaving.future,)  # no call in between, at which Ctrl-C could come
         del self._queue[place]
         self.dropped += is_a_drop
         self._staging.give_back(leaving.staged)
         return True
+
+    def _warn_of_backlog(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                "Callbacks submit to %s faster than it runs, so its queue grows past queue_size. "
+                "Call infer() in the callback, or open it with when_full='drop_oldest'.",
+                self._core.source.label,
+            )
 
     def _first_place(self, wanted: Callable[[Any], bool]) -> Optional[int]:
         return next((i for i, request in enumerate(self._queue) if wanted(request.future)), None)
@@ -159,6 +169,7 @@ class Scheduler:
             self._workers.append(worker)
 
     def _serve(self) -> None:
+        signals.this_thread.is_worker = True
         while self._serve_one():
             pass
         self._has_work.ring()

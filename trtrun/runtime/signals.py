@@ -15,6 +15,14 @@ _HOLD_LOCKS = (
 )
 
 
+class _ThisThread(threading.local):
+    # A worker runs callbacks. It waits for no Engine's queue, whose worker may be waiting for it.
+    is_worker = False
+
+
+this_thread = _ThisThread()
+
+
 class Bell:
     """Wakes one waiter, or else the next to wait.
 
