@@ -176,8 +176,70 @@ def test_an_output_that_is_as_long_by_chance_is_refused(folder, steps, message):
         trtrun.Engine(model, profiles=[profile], batch_wait=0, backend="cpu")
 
 
+def knows_its_batch(folder, kind):
+    """x Nx4 -> y, in which no row changes another."""
+    node = models.node
+    size = [node("Shape", ["x"], ["shape"]), node("Gather", ["shape", "zero"], ["n"])]
+    place = [node("Range", ["zero", "n", "one"], ["i"]), node("Gather", ["table", "i"], ["p"])]
+    nodes = {
+        "position": [*place, node("Add", ["x", "p"], ["y"])],
+        "size": [node("Cast", ["n"], ["f"], to=1), node("Div", ["x", "f"], ["y"])],
+        "index": [*place, node("Cast", ["p"], ["y"], to=6)],
+    }[kind]
+    table = np.arange(32, dtype=np.float32).reshape(8, 4)
+    weights = {"zero": np.int64(0), "one": np.int64(1), "table": table}
+    y = ("int32", ["N", 4]) if kind == "index" else ["N", 4]
+    path = folder / f"{kind}.onnx"
+    return models.save_model(path, size + nodes, {"x": ["N", 4]}, {"y": y}, weights)
+
+
+@pytest.mark.parametrize("kind", ["position", "size", "index"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"shapes": [(1, 4), (4, 4)]},
+        {"shapes": [(2, 4), (4, 4)]},
+        {"profiles": [trtrun.Profile({"x": ((1, 4), (4, 4), (8, 4))})]},
+        {"profiles": [trtrun.Profile({"x": ((3, 4), (3, 4), (8, 4))})]},
+    ],
+    ids=["1,4", "2,4", "1..8", "3..8"],
+)
+def test_a_network_that_knows_its_batch_is_refused(folder, kind, options):
+    with pytest.raises(trtrun.InputError, match="'y' differs between a batch and"):
+        trtrun.Engine(knows_its_batch(folder, kind), batch_wait=0, backend="cpu", **options)
+
+
+def test_a_rows_position_shows_through_fp16(standin, folder):
+    model = knows_its_batch(folder, "position")
+    with pytest.raises(trtrun.InputError, match="'y' differs between a batch and"):
+        trtrun.Engine(model, shapes=[(1, 4), (4, 4)], batch_wait=0, precision="fp16")
+
+
+@pytest.mark.parametrize("precision, rounding", [("fp32", 2e-3), ("fp16", 2e-2)])
+@pytest.mark.parametrize("kind", ["plain", "sorted", "steep"])
+def test_a_batch_that_rounds_otherwise_is_accepted(
+    use_standin, folder, monkeypatch, precision, rounding, kind
+):
+    """Each profile has its own kernels. Their rounding reorders near ties, and can be amplified."""
+    infer, random = Context.infer, np.random.RandomState(1)
+
+    def with_other_kernels(context, arrays):
+        (x,) = arrays
+        error = rounding * (1 if kind == "plain" else 0.05) * (len(x) > 1)
+        y = infer(context, arrays)["y"] * (1 + error * random.uniform(-1, 1, x.shape))
+        return {"y": {"plain": y, "sorted": y.argsort(), "steep": np.sin(5000 * y)}[kind]}
+
+    use_standin("8.2")
+    monkeypatch.setattr(Context, "infer", with_other_kernels)
+    nodes, dims = [models.node("Relu", ["x"], ["y"])], ["N", 4000]
+    model = models.save_model(folder / "wide.onnx", nodes, {"x": dims}, {"y": dims})
+    options = {"shapes": [(1, 4000), (4, 4000)], "precision": precision}
+    with trtrun.Engine(model, batch_wait=0, **options) as engine:
+        assert engine.submit(np.ones((1, 4000), np.float32)).result()["y"].sum() == 4000
+
+
 @pytest.mark.parametrize("lasts", [False, True])
-@pytest.mark.parametrize("nth", range(6))
+@pytest.mark.parametrize("nth", range(9))
 def test_answers_that_drift_during_the_trial_refuse_nothing(conv, fresh, monkeypatch, nth, lasts):
     """As where TensorRT swaps in other kernels, or one run goes astray."""
     infer, runs = Context.infer, itertools.count()

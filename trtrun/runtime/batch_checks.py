@@ -1,11 +1,13 @@
 """Refusing `batch_wait=` for a model whose first axis is not a batch of independent rows."""
 
 import logging
-from typing import Dict, List, Optional, Set
+import math
+from typing import Dict, List, Optional, Set, Tuple
 
 import numpy as np
 
 from trtrun.building.planning import batch_axis
+from trtrun.building.report import compare
 from trtrun.errors import Error, InputError, ShapeError
 from trtrun.profiles import Shape, format_shape, volume
 from trtrun.runtime.context import Context
@@ -14,21 +16,27 @@ from trtrun.runtime.graphs import agree
 from trtrun.runtime.signature import Key
 
 Batch = List[np.ndarray]
+Answers = Dict[str, List[np.ndarray]]
 
 _log = logging.getLogger(__name__)
 
 _ADVICE = "Leave batch_wait= out for this model."
+# fp32 leaves room for TF32. A ready plan does not tell its precision, so it may be int8.
+_TOLERANCES = {"fp32": 1e-2, "fp16": 5e-2, "int8": 2e-1, None: 2e-1}
 
 
 def refuse_unbatchable(core: Core) -> None:
     _check_inputs(core)
     _check_output_shapes(core)
     failure = ""
-    for key in _small_batches(core):
+    for key, rows in _small_batches(core):
         pool = core.pools[0]
         try:
             shapes = core.output_shapes(key)
             mixed = pool.lane.call(pool.try_out, key, _output_that_mixes_rows)
+            has_rows = all(shape[:1] == key[0][:1] for shape in shapes.values())
+            may_differ = has_rows and not mixed and rows < key[0][0]
+            differs = may_differ and _output_that_differs_alone(core, key, rows)
         except Error as error:
             failure = str(error)
             continue
@@ -37,6 +45,11 @@ def refuse_unbatchable(core: Core) -> None:
             raise InputError(
                 f"batch_wait= joins calls along the first axis, but a row of output '{mixed}' "
                 f"changes with the input's other rows, so that axis is no batch. {_ADVICE}"
+            )
+        if differs:
+            raise InputError(
+                f"output '{differs}' differs between a batch and the same call run alone, so it "
+                f"depends on a row's position or on the batch's size. {_ADVICE}"
             )
         return
     if failure:
@@ -90,17 +103,78 @@ def _check_output_shapes(core: Core) -> None:
             checked.append(key[0][0])
 
 
-def _small_batches(core: Core) -> List[Key]:
-    """Best first. Exact profiles get a context anyway, and `opt` is likelier to run than `min`."""
+def _small_batches(core: Core) -> List[Tuple[Key, int]]:
+    """Batches to try, each with the rows of the smallest call that the plan takes at its size.
+
+    The best are first: those with a smaller call to compare; then exact profiles, which get a
+    context anyway; then `opt`, which is likelier to run than `min`.
+    """
     signature, dispatcher = core.setup.signature, core.setup.dispatcher
+    least = {max(1, signature.key_of(profile, "min")[0][0]) for profile in dispatcher.profiles}
+    sizes = sorted(least | {2 * rows for rows in least})
     found = []
     for profile in dispatcher.profiles:
-        rows = max(2, signature.key_of(profile, "min")[0][0])
         for corner in ("opt", "min"):
-            key = tuple((rows, *shape[1:]) for shape in signature.key_of(profile, corner))
-            if dispatcher.holders(key):
-                found.append((not profile.is_exact, corner == "min", sum(map(volume, key)), key))
-    return list(dict.fromkeys(key for *_, key in sorted(found)))
+            shapes = signature.key_of(profile, corner)
+            keys = [tuple((rows, *shape[1:]) for shape in shapes) for rows in sizes]
+            held = list(filter(dispatcher.holders, keys))[:2]
+            if held and held[-1][0][0] > 1:
+                rank = len(held) < 2, not profile.is_exact, corner == "min"
+                found.append((rank, sum(map(volume, held[-1])), held[-1], held[0][0][0]))
+    return list(dict.fromkeys((key, rows) for *_, key, rows in sorted(found)))
+
+
+def _output_that_differs_alone(core: Core, key: Key, rows: int) -> Optional[str]:
+    """Find an output for which a batch of `key` disagrees with calls of `rows` rows.
+
+    The two may run different kernels, so only a difference that three batches show counts.
+    """
+    random, dtypes = np.random.RandomState(1), [i.dtype for i in core.setup.signature.inputs]
+    suspects = {info.name for info in core.setup.plan.outputs}
+    tolerance = _TOLERANCES[core.source.precision]
+    for scale in (1, 0.5, 0.25):
+        batch = [_noise(random, shape, dtype) for shape, dtype in zip(key, dtypes)]
+        batch = [array * scale if array.dtype.kind == "f" else array for array in batch]
+        together, alone = _run_both_ways(core, batch, rows)
+        errors = {name: _error(together[name], alone[name]) for name in suspects}
+        if max(errors.values()) <= tolerance:
+            return None
+        # A nudge makes all that follows round anew. That shows how far rounding alone moves an
+        # output, which is far indeed where it reorders near ties, as in a TopK.
+        nudged = _run_both_ways(core, [_nudge(random, x, tolerance / 10) for x in batch], rows)
+        for name, error in errors.items():
+            noise = max(map(_error, [n[name] for n in nudged], (together[name], alone[name])))
+            if error <= tolerance + 3 * noise:
+                suspects.remove(name)
+        if not suspects:
+            return None
+    return min(suspects)
+
+
+def _run_both_ways(core: Core, batch: Batch, rows: int) -> Tuple[Answers, Answers]:
+    """Run a batch, and its first and last `rows` alone. Gives each way's answers for those."""
+
+    def run(arrays: Batch) -> Dict[str, np.ndarray]:
+        pool, key = core.pools[0], tuple(array.shape for array in arrays)
+        return pool.lane.call(pool.try_out, key, lambda context: context.infer(arrays))
+
+    ends, whole = (slice(rows), slice(-rows, None)), run(batch)
+    calls = [run([array[end] for array in batch]) for end in ends]
+    together = {name: [answer[end] for end in ends] for name, answer in whole.items()}
+    return together, {name: [call[name] for call in calls] for name in whole}
+
+
+def _error(answers: Batch, others: Batch) -> float:
+    """The worst error as `verify` measures it. It is infinite for a NaN or another shape."""
+    errors = (compare("", "", a, b, 0, is_late=False).error for a, b in zip(answers, others))
+    return max(math.inf if error is None else error for error in errors)
+
+
+def _nudge(random: np.random.RandomState, array: np.ndarray, share: float) -> np.ndarray:
+    steps = np.resize(random.choice([-1, 1], 4099), array.shape)
+    if array.dtype.kind == "f":
+        return (array * (1 + share * steps)).astype(array.dtype)
+    return array + (steps > 0) if array.dtype == np.uint8 else array
 
 
 def _output_that_mixes_rows(context: Context) -> Optional[str]:
