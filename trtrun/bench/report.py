@@ -9,6 +9,7 @@ from trtrun.bench import published
 from trtrun.bench.measure import MIXED, Run
 from trtrun.bench.tables import table
 from trtrun.board import Board
+from trtrun.building.progress import printable
 from trtrun.units import format_bytes
 
 Columns = Sequence[Tuple[str, str]]  # (heading, key)
@@ -57,7 +58,7 @@ def as_text(runs: Sequence[Run], board: Optional[Board]) -> str:
     for run in runs:
         blocks += _blocks(run)
     blocks.append(_beside_published([run for run in runs if "published" in run]))
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
 def as_csv(runs: Sequence[Run], board: Optional[Board]) -> bytes:
@@ -80,6 +81,7 @@ def as_csv(runs: Sequence[Run], board: Optional[Board]) -> bytes:
 
 
 def _as_text_cell(name: str) -> str:
+    name = printable(name)
     return name if _PLAINLY_TEXT.match(name) else f"'{name}"
 
 

@@ -184,7 +184,7 @@ def _report(args: argparse.Namespace, runs: List[Run], failures: List[str]) -> N
 
 
 def _tell(name: str, news: str) -> None:
-    print(f"{name}: {news}", file=sys.stderr, flush=True)
+    print(output.format_message(f"{name}: {news}"), file=sys.stderr, flush=True)
 
 
 def _at_least(least: int, kind: Callable[[str], Any]) -> Callable[[str], Any]:

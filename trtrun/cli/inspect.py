@@ -5,6 +5,7 @@ import os
 from typing import Any, Dict, List
 
 from trtrun.building.profile_file import encode_profile
+from trtrun.building.progress import printable
 from trtrun.cli import model_flags, output
 from trtrun.errors import Error
 from trtrun.inspection import Description, Tensor, describe
@@ -28,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         output.print_json(_as_json(path, found))
     else:
-        print("\n".join(_as_lines(path, found)))
+        print("\n".join(map(printable, _as_lines(path, found))))
     if found.failure:
         raise Error(f"the plan's tensors and profiles cannot be read here: {found.failure}")
     return 0

@@ -1,6 +1,7 @@
 """The `trtrun` command: choose a subcommand, run it, and turn its errors into messages."""
 
 import argparse
+import contextlib
 import difflib
 import importlib
 import logging
@@ -37,6 +38,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(**{"allow_abbrev": False, **options})
 
     def error(self, message: str) -> Any:
+        message = output.format_message(message)
         self.exit(USAGE_ERROR, f"{self.prog}: error: {message}\nSee '{self.prog} --help'.\n")
 
     def refuse(self, word: str) -> None:
@@ -52,7 +54,8 @@ def main(argv: Optional[Sequence[str]] = None) -> int:
         name = _choose_command(words)
         words.remove(name)
         command = importlib.import_module(f"trtrun.cli.{name}")
-        outcome.code = _run(command, words, f"trtrun {name}", COMMANDS[name])
+        with contextlib.redirect_stdout(output.PrintableStream(sys.stdout)):
+            outcome.code = _run(command, words, f"trtrun {name}", COMMANDS[name])
     return outcome.code
 
 
@@ -94,7 +97,8 @@ def _run(command: Any, argv: List[str], prog: str, description: Optional[str]) -
             raise
         except (Error, OSError, MemoryError) as error:
             _log.debug("The error came from here:", exc_info=True)
-            print(f"{prog}: error: {str(error) or 'out of memory.'}", file=sys.stderr)
+            message = output.format_message(str(error) or "out of memory.")
+            print(f"{prog}: error: {message}", file=sys.stderr)
             return USAGE_ERROR
 
 

@@ -10,6 +10,7 @@ import sys
 from typing import Any, Iterator, List, Optional, Sequence, Tuple, Union
 
 from trtrun import files
+from trtrun.building.progress import printable
 from trtrun.building.shape_grammar import format_spec
 from trtrun.errors import InputError
 from trtrun.profiles import Profile
@@ -26,7 +27,13 @@ def print_json(report: Any) -> None:
     print(json.dumps(report, indent=2))
 
 
+def format_message(text: str) -> str:
+    """Make an error or a log record printable. Later lines are indented, so none passes for new."""
+    return "\n  ".join(map(printable, text.split("\n")))
+
+
 def format_table(rows: Sequence[Sequence[str]]) -> List[str]:
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
@@ -79,6 +86,20 @@ def safe_streams() -> Iterator[None]:
         yield
 
 
+class PrintableStream:
+    """A text stream that passes on no control character but the newline."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write("\n".join(map(printable, text.split("\n"))))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 @contextlib.contextmanager
 def show_logs(verbosity: int) -> Iterator[None]:
     level = (logging.WARNING, logging.INFO, logging.DEBUG)[min(verbosity, 2)]
@@ -112,7 +133,7 @@ def _identity(path: Any) -> Any:
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return prefix + super().format(record)
+        return format_message(prefix + super().format(record))
 
 
 def _escape(error: Any) -> Tuple[Union[str, bytes], int]:

@@ -2,15 +2,19 @@
 
 import argparse
 import io
+import logging
 import math
 import os
+import re
 import zipfile
-from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
+from typing import Any, Container, Dict, List, Mapping, Optional, Sequence, Tuple
+from urllib.parse import quote
 
 import numpy as np
 
 from trtrun import files
 from trtrun.building.onnx_model import read_if_onnx
+from trtrun.building.progress import printable
 from trtrun.building.samples import load_sample, name_arrays, shapes_entry
 from trtrun.cli import model_flags, output
 from trtrun.engine import Engine
@@ -18,6 +22,11 @@ from trtrun.errors import InputError
 from trtrun.profiles import format_shape
 
 NamedFile = Tuple[Optional[str], str]
+
+_log = logging.getLogger(__name__)
+
+# A leading slash stays: torch names its tensors so, and unzipping drops it.
+_LEAVES_ITS_FOLDER = re.compile(r"(^|[/\\:])\.\.[/\\]")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -154,8 +163,19 @@ def _save(file: str, arrays: Mapping[str, np.ndarray]) -> None:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:  # np.savez cannot name an array "file"
         for name, array in arrays.items():
-            archive.writestr(name + ".npy", encode(array))
+            archive.writestr(_member_name(name, arrays) + ".npy", encode(array))
     files.write_atomically(file, buffer.getvalue())
+
+
+def _member_name(name: str, taken: Container[str]) -> str:
+    """An .npz is a zip file, so a name that would be an unsafe path there is percent-encoded."""
+    if printable(name) == name and not _LEAVES_ITS_FOLDER.search(name):
+        return name
+    member = quote(name, safe="")
+    while member in taken:
+        member += "%"  # no encoded name ends so
+    _log.warning("Output '%s' is saved as '%s', since its name is no safe path.", name, member)
+    return member
 
 
 def _summarize(name: str, array: np.ndarray) -> Dict[str, Any]:

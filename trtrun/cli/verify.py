@@ -4,6 +4,7 @@ import argparse
 from typing import Any, Dict, List
 
 from trtrun.building.onnx_model import read_if_onnx
+from trtrun.building.progress import printable
 from trtrun.building.samples import name_arrays, shapes_entry
 from trtrun.building.source import read_plan
 from trtrun.building.verify import verify
@@ -47,7 +48,11 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         output.print_json(report.as_dict())
     else:
-        print(report)
+        rows = tuple(
+            row._replace(call=printable(row.call), output=printable(row.output))
+            for row in report.comparisons
+        )
+        print(report._replace(comparisons=rows, notes=tuple(map(printable, report.notes))))
     return 0 if report.ok else 1
 
 

@@ -10,6 +10,7 @@ from trtrun import files
 from trtrun.bench.peers import page, sections
 from trtrun.bench.peers.heat import Result
 from trtrun.bench.processes import in_fresh_processes
+from trtrun.building.progress import printable
 from trtrun.errors import Error, InputError
 
 VERSION = 1
@@ -25,11 +26,12 @@ def main(argv: Optional[Sequence[str]] = None) -> int:
             page.split_at_markers(args.write)  # before the minutes are spent
         results = _load(args.load) if args.load else _run(args)
         text = page.render(results)
-        print(text.encode("ascii", "backslashreplace").decode(), end="")  # in any locale
+        shown = "\n".join(map(printable, text.split("\n")))
+        print(shown.encode("ascii", "backslashreplace").decode(), end="")  # in any locale
         if args.write:
             page.replace_marked(args.write, text)
     except Error as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
