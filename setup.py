@@ -12,7 +12,11 @@ DEMO = ["pillow>=8.3.2", "tqdm", "imageio<2.16"]
 # Later releases have no wheel for Python 3.6, and would be compiled.
 ONNX = ['onnx<1.12; python_version<"3.7"', 'onnx; python_version>="3.7"']
 OPENCV = ['opencv-python<4.7; python_version<"3.7"', 'opencv-python; python_version>="3.7"']
-TEST = [*ONNX, "onnxruntime", "pytest", "pytest-timeout", 'matplotlib; python_version>="3.7"']
+# On ARM, 1.19 to 1.26 abort while some cores are off, as in a Jetson's low power modes.
+SOUND_ON_ARM = ",".join(f"!=1.{minor}.*" for minor in range(19, 27))
+OFF_ARM = 'onnxruntime; platform_machine!="aarch64"'
+CPU = [OFF_ARM, f'onnxruntime{SOUND_ON_ARM}; platform_machine=="aarch64"']
+TEST = [*ONNX, *CPU, "pytest", "pytest-timeout", 'matplotlib; python_version>="3.7"']
 KERNELS = ["kernels/*.cu", "kernels/*.cuh", "kernels/prebuilt/*.fatbin"]
 # Optional: without a C compiler or Python's headers, NumPy does the copying.
 COPIER = Extension(
@@ -46,11 +50,11 @@ setup(
         "pycuda": ['pycuda<2022.2; python_version<"3.8"', 'pycuda; python_version>="3.8"'],
         "cuda-python": ["cuda-python"],
         "rtx": ["tensorrt-rtx-cu13==1.4.0.76", "cuda-python==13.*", "nvidia-ml-py"],
-        "cpu": ["onnxruntime"],
+        "cpu": CPU,
         "onnx": ONNX,
         "bench": ["matplotlib", 'nvidia-ml-py; platform_machine!="aarch64"'],
         "opencv": OPENCV,
-        "demo": [*DEMO, 'onnxruntime; platform_machine!="aarch64"'],
+        "demo": [*DEMO, OFF_ARM],
         "test": DEMO + TEST,
     },
     classifiers=[

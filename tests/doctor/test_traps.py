@@ -24,6 +24,10 @@ PYTHONS = {
 }
 
 
+def onnx_runtime(version):
+    return {"ONNX Runtime": Outcome({"text": version})}
+
+
 @pytest.fixture
 def examine(monkeypatch, tmp_path):
     def run(l4t, libraries=(), files=(), **fields):
@@ -71,6 +75,10 @@ def test_a_sound_board_has_no_traps(examine, l4t):
         ("36.4.3", {"OpenCV": ABSENT}, {}, False, "nvidia-opencv"),
         ("35.4.1", {"OpenCV": Outcome({"gstreamer": False})}, {}, False, "pip uninstall opencv"),
         ("35.4.1", {"NVRTC": ABSENT}, {}, False, "cmake/"),
+        ("35.4.1", onnx_runtime("1.19.2"), {}, False, "'onnxruntime<1.19'"),
+        ("36.4.3", onnx_runtime("1.23.2"), {}, False, "'onnxruntime<1.19'"),
+        ("36.4.3", {"ONNX Runtime": Outcome(None, "crashed with SIGABRT")}, {}, False, "<1.19"),
+        ("38.2.1", onnx_runtime("1.26.0"), {}, False, "'onnxruntime>=1.27'"),
         ("32.7.1", {}, {"files": {"ram": 3956}}, False, "swapon"),
         ("32.7.1", {}, {"files": {"ram": 1972, "swap": 4096}}, False, "init 3"),
         ("32.7.1", {}, {"files": {"mode": "5W"}}, False, "nvpmodel -m 0 "),
@@ -83,6 +91,14 @@ def test_one_fault_gives_one_trap(examine, l4t, libraries, changes, fatal, fix):
     (trap,) = traps.find(examine(l4t, libraries, **changes))
     assert trap.fatal == fatal
     assert fix in trap.fix
+
+
+@pytest.mark.parametrize(
+    "l4t, version",
+    [("32.7.1", "1.8.0"), ("36.4.3", "1.18.1"), ("38.2.1", "1.27.0"), (None, "1.22.0")],
+)
+def test_an_onnx_runtime_that_does_not_abort_there_is_no_trap(examine, l4t, version):
+    assert traps.find(examine(l4t, onnx_runtime(version))) == []
 
 
 def test_jetpack_4_is_not_offered_cuda_python(examine):

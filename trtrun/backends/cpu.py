@@ -2,6 +2,8 @@
 
 import functools
 import os
+import platform
+import sys
 from typing import Any, Dict, FrozenSet, Iterable, Mapping, Sequence, Tuple
 
 import numpy as np
@@ -16,18 +18,27 @@ _LOG_FATAL_ONLY = 4  # failures come back as exceptions; it must not also print 
 _SHAPES_REMEMBERED = 256
 # A dim that is the same in every profile is pinned, so a size that cannot run fails at load.
 _SIZE_ADVICE = "\nCheck the shapes given: they may have to be multiples of a stride such as 32."
+# On ARM these abort while some cores are off. setup.py rules out the same ones.
+ABORTING_RELEASES = tuple(f"1.{minor}." for minor in range(19, 27))
+
+
+def install_on_arm(python: Tuple[int, int]) -> str:
+    """The command that installs an ONNX Runtime outside `ABORTING_RELEASES`."""
+    return f"pip install 'onnxruntime{'>=1.27' if python >= (3, 11) else '<1.19'}'"
 
 
 def open_session(model: Any) -> Any:
     """An ONNX Runtime session for a path or bytes."""
+    is_arm = platform.machine() == "aarch64"
     try:
         import onnxruntime
     except ImportError as error:
-        raise DeviceError(
-            f"running on the CPU needs ONNX Runtime ({error}): pip install onnxruntime"
-        ) from None
+        command = install_on_arm(sys.version_info[:2]) if is_arm else "pip install onnxruntime"
+        raise DeviceError(f"running on the CPU needs ONNX Runtime ({error}): {command}") from None
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _LOG_FATAL_ONLY
+    if is_arm:  # left to itself it pins a thread to each core, and 1.8 fails on one that is off
+        options.intra_op_num_threads = len(os.sched_getaffinity(0))
     source = model if isinstance(model, bytes) else os.fspath(model)
     try:
         return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])

@@ -4,6 +4,7 @@ import os
 from typing import Iterator, List, NamedTuple, Tuple
 
 from trtrun import board
+from trtrun.backends import cpu
 from trtrun.doctor.isolation import Outcome
 from trtrun.doctor.machine import Machine
 from trtrun.units import GIB, format_bytes
@@ -53,6 +54,14 @@ def _jetson(machine: Machine) -> Iterator[Trap]:
             False,
             "NumPy 1.19.5 dies of an illegal instruction here unless OPENBLAS_CORETYPE is set.",
             "pip install numpy==1.19.4",
+        )
+    found, failure, _ = machine.libraries["ONNX Runtime"]
+    if "SIGABRT" in failure or (found and found["text"].startswith(cpu.ABORTING_RELEASES)):
+        yield Trap(
+            False,
+            "ONNX Runtime 1.19 to 1.26 abort in a power mode that has cores off, and take "
+            "`verify` and the CPU back end with them.",
+            cpu.install_on_arm(machine.python),
         )
     if machine.faster_power_mode:
         number, name = machine.faster_power_mode
