@@ -8,7 +8,7 @@ from setuptools import Extension, find_packages, setup
 INIT = (Path(__file__).resolve().parent / "trtrun" / "__init__.py").read_text(encoding="utf-8")
 
 # imageio is never imported: it brings the demo's photo, which its later releases leave out.
-DEMO = ["pillow>=8.3.2", "tqdm", "imageio<2.16"]
+DEMO = ["tqdm", "imageio<2.16"]
 # Later releases have no wheel for Python 3.6, and would be compiled.
 ONNX = ['onnx<1.12; python_version<"3.7"', 'onnx; python_version>="3.7"']
 OPENCV = ['opencv-python<4.7; python_version<"3.7"', 'opencv-python; python_version>="3.7"']
@@ -44,6 +44,7 @@ setup(
         # 1.13.3 is JetPack 4's own. The 1.19.5 wheel dies of an illegal instruction on a Jetson.
         'numpy>=1.13.3,<1.19.5; python_version<"3.7"',
         'numpy>=1.13.3,!=1.19.5; python_version>="3.7"',
+        "pillow>=8.3.2",
     ],
     # TensorRT comes from JetPack. Only `opencv` and `rtx` can hide a JetPack module.
     extras_require={

@@ -90,18 +90,33 @@ def test_a_models_fp16_layers_do_not_lower_its_others(xavier, folder):
         node("Add", ["wide", "little"], ["more"]),
         node("Greater", ["more", "wide"], ["is_more"]),
         node("TopK", ["y", "k"], ["best", "place"]),
+        node("Cast", ["place"], ["real_place"], to=TensorProto.FLOAT),
+        node("Shape", ["x"], ["shape"]),
+        node("Cast", ["shape"], ["real_shape"], to=TensorProto.FLOAT),
+        node("Floor", ["real_shape"], ["floored"]),
+        node("Cast", ["floored"], ["size"], to=TensorProto.INT64),
+        node("Expand", ["real_place", "size"], ["places"]),
+        node("Where", ["is_more", "places", "y"], ["chosen"]),
     ]
     weights = {"w": np.full((1, 1, 1, 1), 2, np.float16), "one": np.ones((1, 1, 1, 1), np.float32)}
     weights.update(little=np.float32(0.01), k=np.int64([1]))
     dims, one = [1, 1, 2, 4], [1, 1, 2, 1]
-    outputs = {"y": dims, "is_more": (np.bool_, dims), "best": one, "place": (np.int64, one)}
+    outputs = {"y": dims, "is_more": (np.bool_, dims), "best": one, "chosen": dims}
     model = save_model(folder / "mixed.onnx", nodes, {"x": dims}, outputs, weights)
     x = np.arange(300, 308, dtype=np.float32).reshape(dims)
     with trtrun.Engine(model, tf32=False) as engine:
         found = engine.infer(x)
     assert np.array_equal(found["y"], (2 * x) ** 2) and found["is_more"].all()
     assert found["best"].ravel().tolist() == [606**2, 614**2]
-    assert found["place"].ravel().tolist() == [3, 3]
+    assert found["chosen"].ravel().tolist() == [3] * 8
+
+
+def test_a_models_fp16_layers_are_not_raised(use_standin, shared, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTRUN_CACHE", str(tmp_path))
+    standin = use_standin("8.5")
+    trtrun.build(shared / "cases" / "custom_vision.onnx")
+    (held,) = standin.builds[0]["fp32_layers"]
+    assert held.startswith("Cast")
 
 
 def test_a_quantized_model_needs_no_option(xavier, folder):

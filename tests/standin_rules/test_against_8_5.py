@@ -243,6 +243,13 @@ def test_a_models_own_types_need_their_flag(bench, caplog, nodes, flag):
     assert bench.build(data, flags=[flag])
 
 
+def test_only_a_cast_shows_that_a_tensor_is_fp16(bench):
+    half = TensorProto.FLOAT16
+    nodes = [node("Cast", ["x"], ["h"], to=half), node("Relu", ["h"], ["r"])]
+    network = bench.parse(model([*nodes, node("Cast", ["r"], ["y"], to=FLOAT)]))
+    assert [layer.get_output(0).dtype.name for layer in network] == ["HALF", "FLOAT", "FLOAT"]
+
+
 def test_calibration_reads_batches_or_a_cache(bench):
     batch, written = bench.cuda.mem_alloc(A.nbytes), []
     bench.cuda.memcpy_htod_async(batch, A * 127, bench.stream)

@@ -21,27 +21,6 @@ from tests.standin_rules.common import (
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
-@pytest.mark.parametrize(
-    ("data", "last", "first", "text"),
-    [
-        (model([node("Relu", ["x"], ["y"])], opset=14), "8.2", "8.4", "Opset 14"),
-        (model([node("NonZero", ["x"], ["y"])]), "8.4", "8.5", "Plugin not found"),
-        (
-            model([node("Cast", ["x"], ["y"], to=FLOAT)], {"x": (TensorProto.UINT8, [1])}),
-            "8.4",
-            "8.5",
-            "convertDtype",
-        ),
-    ],
-    ids=["opset", "operator", "input type"],
-)
-def test_parser_limits(start, data, last, first, text):
-    bench = start(last)
-    assert bench.parse(data) is None
-    assert text in bench.parser.get_error(0).desc()
-    assert start(first).parse(data) is not None
-
-
 @pytest.mark.parametrize(("version", "dtype"), [("8.6", np.int32), ("10.3", np.int64)])
 def test_int64_is_narrowed_before_10(start, version, dtype):
     bench = start(version)

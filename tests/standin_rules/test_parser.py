@@ -11,6 +11,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from tests.standin_rules.common import FLOAT, INT64, model, node
+from trtrun.backends.tensorrt import library
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -36,9 +37,13 @@ IMAGE = [1, 1, 4, 4]
 HALF_SIZE = np.float32([1, 1, 0.5, 0.5])
 
 
-@pytest.fixture(params=["8.0", "8.2", "8.4", "8.5", "8.6", "10.3"])
-def trt(request, start):
-    return start(request.param).trt
+@pytest.fixture(
+    params=["8.0", "8.2", "8.4", "8.5", "8.6", "10.3", pytest.param("gpu", marks=pytest.mark.gpu)]
+)
+def trt(request, use_standin):
+    if request.param == "gpu":
+        return request.getfixturevalue("full_tensorrt")
+    return use_standin(request.param).trt
 
 
 def release(trt):
@@ -48,7 +53,7 @@ def release(trt):
 @functools.lru_cache(maxsize=1)
 def open_builder(trt):
     """A real builder takes seconds to start, and TensorRT keeps using its first logger."""
-    logger = trt.Logger(trt.Logger.INTERNAL_ERROR)
+    logger = library.load().logger
     return logger, trt.Builder(logger)
 
 
@@ -280,7 +285,7 @@ def run(trt, parsed, x):
 
 def test_misread_nodes_give_wrong_values_and_no_error(trt):
     if not (8, 5) <= release(trt) < TEN:
-        pytest.skip("needs GridSample and the binding API")
+        pytest.skip("this release lacks GridSample or the binding API")
     has_grid = onnx.defs.onnx_opset_version() > 16  # the stand-in computes with ONNX Runtime
     nodes = [
         node("ReduceMean", ["x", "last"], ["mean"]),

@@ -1,6 +1,8 @@
 """The TensorRT releases, and the tools that give each one only its own names."""
 
 import functools
+import sys
+import traceback
 import warnings
 from collections import namedtuple
 
@@ -106,7 +108,10 @@ def setting(name, default=None, span=EVERY):
 
 
 def warn_deprecated(name):
-    warnings.warn(f"{name} is deprecated.", DeprecationWarning, stacklevel=3)
+    """The warning is laid at the caller's door, as that of a compiled binding is."""
+    modules = (frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(sys._getframe()))
+    level = next(i for i, m in enumerate(modules, 1) if not m.startswith("tests.standins."))
+    warnings.warn(f"{name} is deprecated.", DeprecationWarning, stacklevel=level)
 
 
 def specialise(template, standin):

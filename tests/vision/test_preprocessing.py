@@ -29,7 +29,8 @@ def test_resize_matches_opencv(backend, tmp_path):
     # The same size, larger and smaller, halved, reduced enough to send only some rows, and lines.
     for size in [(24, 40), (31, 57), (7, 9), (48, 80), (271, 333), (1, 1), (1, 500), (500, 1)]:
         image = noise(*size)
-        assert_resized(spy(image), planar(cv2.resize(image, (40, 24))))
+        same = np.tile(image, (2, 2, 1)) if size == (1, 1) else image  # OpenCV 4.5.4 fails on 1x1
+        assert_resized(spy(image), planar(cv2.resize(same, (40, 24))))
     if backend.is_simulated:
         assert backend.standin.calls["kernel preprocess"] == 8
 

@@ -283,33 +283,34 @@ def refuse_misreads(model: Model, profiles: Sequence[Profile]) -> None:
 
 def _uses(model: Model, shapes: _Shapes) -> Iterator[_Use]:
     """Each standard node that the outputs need, in branches, loops and local functions too."""
-    functions = _read_functions(model)
-
-    def visit(nodes: Sequence[Node], weights: Sequence[Tensor], outer: _Use) -> Iterator[_Use]:
-        constants = {**outer.constants, **{tensor.name: tensor for tensor in weights}}
-        for node in nodes:
-            given = {a: outer.get(b) for a, b in node.references.items() if b in outer.attributes}
-            name = node.name or f"{node.op_type}_{node.position}"
-            where = f"'{name}' ({node.op_type}){outer.where}"
-            attributes = {**node.attributes, **given}
-            use = _Use(node, where, model.opset, attributes, constants, outer.shapes)
-            inside = outer._replace(where=f" inside {where}", constants=constants)
-            if node.op_type == "Constant" and node.outputs:
-                axes = attributes.get("value_ints")
-                listed = [Tensor("", _INT64, (len(axes),), None, axes)] if axes else []
-                constants.update(zip(node.outputs, node.tensors or listed))
-            elif not node.domain:
-                yield use
-            elif node.op_type in functions:
-                body = functions.pop(node.op_type)  # in case it calls itself
-                call = inside._replace(attributes=attributes, constants={}, shapes=None)
-                yield from visit(body, (), call)
-                functions[node.op_type] = body
-            for graph in node.graphs:
-                yield from visit(graph.nodes, graph.initializers, inside)
-
     top = _Use(Node(b"", 0, 0), "", model.opset, {}, {}, shapes)
-    return visit(model.nodes, model.graph.initializers, top)
+    return _visit(model.nodes, model.graph.initializers, top, _read_functions(model))
+
+
+def _visit(
+    nodes: Sequence[Node], weights: Sequence[Tensor], outer: _Use, functions: Dict[str, List[Node]]
+) -> Iterator[_Use]:
+    constants = {**outer.constants, **{tensor.name: tensor for tensor in weights}}
+    for node in nodes:
+        given = {a: outer.get(b) for a, b in node.references.items() if b in outer.attributes}
+        name = node.name or f"{node.op_type}_{node.position}"
+        where = f"'{name}' ({node.op_type}){outer.where}"
+        attributes = {**node.attributes, **given}
+        use = _Use(node, where, outer.opset, attributes, constants, outer.shapes)
+        inside = outer._replace(where=f" inside {where}", constants=constants)
+        if node.op_type == "Constant" and node.outputs:
+            axes = attributes.get("value_ints")
+            listed = [Tensor("", _INT64, (len(axes),), None, axes)] if axes else []
+            constants.update(zip(node.outputs, node.tensors or listed))
+        elif not node.domain:
+            yield use
+        elif node.op_type in functions:
+            body = functions.pop(node.op_type)  # in case it calls itself
+            call = inside._replace(attributes=attributes, constants={}, shapes=None)
+            yield from _visit(body, (), call, functions)
+            functions[node.op_type] = body
+        for graph in node.graphs:
+            yield from _visit(graph.nodes, graph.initializers, inside, functions)
 
 
 def _read_functions(model: Model) -> Dict[str, List[Node]]:

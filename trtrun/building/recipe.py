@@ -7,7 +7,7 @@ import hashlib
 import json
 import logging
 from pathlib import Path
-from typing import List, Optional, Sequence, Tuple
+from typing import Iterator, List, Optional, Sequence, Tuple
 
 from trtrun import board
 from trtrun.backends.tensorrt import library as tensorrt_library
@@ -29,6 +29,7 @@ _log = logging.getLogger(__name__)
 # Raise this when the same model and options would now give a different plan.
 _RECIPE_VERSION = 1
 _SMALL_BOARD = 4 * GIB
+_FLOAT16 = 10  # as ONNX numbers it
 
 
 class Recipe(contextlib.AbstractContextManager):
@@ -98,10 +99,7 @@ class Recipe(contextlib.AbstractContextManager):
             path=str(model.path) if model.external_files and not converts else None,
             opset=model.opset,
             inputs=model.inputs,
-            nodes=tuple(
-                Node(node.name, node.op_type, tuple(node.inputs), tuple(node.outputs))
-                for node in model.nodes
-            ),
+            nodes=tuple(_job_nodes(model)),
             profiles=self.profiles,
             precision=options.precision,
             keep_fp32=self.kept,
@@ -126,6 +124,12 @@ def platform(device: Optional[Device]) -> str:
             info.name, *info.compute_capability, *info.cuda_version
         )
     return f"{library.name} {library.version} on {gpu}"
+
+
+def _job_nodes(model: Model) -> Iterator[Node]:
+    for node in model.nodes:
+        makes_fp16 = _FLOAT16 in map(model.element_types.get, node.outputs)
+        yield Node(node.name, node.op_type, tuple(node.inputs), tuple(node.outputs), makes_fp16)
 
 
 def _match_nodes(model: Model, patterns: Sequence[str]) -> Tuple[str, ...]:

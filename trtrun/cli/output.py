@@ -105,7 +105,7 @@ def show_logs(verbosity: int) -> Iterator[None]:
     level = (logging.WARNING, logging.INFO, logging.DEBUG)[min(verbosity, 2)]
     levels = {"trtrun": level, **dict.fromkeys(_PROGRESS_LOGGERS, min(level, logging.INFO))}
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(LogFormatter())
     with contextlib.ExitStack() as stack:
         for name, wanted in levels.items():
             logger = logging.getLogger(name)
@@ -130,7 +130,7 @@ def _identity(path: Any) -> Any:
     return status.st_dev, status.st_ino
 
 
-class _Formatter(logging.Formatter):
+class LogFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         return format_message(prefix + super().format(record))

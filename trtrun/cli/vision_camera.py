@@ -17,6 +17,7 @@ from typing import Any, Callable, Iterator, List, TextIO
 import numpy as np
 
 from trtrun.cli.main import run_command
+from trtrun.cli.output import LogFormatter
 from trtrun.cli.vision_flags import IDLE_FLAGS, LOG_LEVELS
 from trtrun.cli.vision_globs import guard_against_a_glob
 from trtrun.cli.vision_report import format_result
@@ -135,6 +136,7 @@ def _logging(args: argparse.Namespace) -> Iterator[None]:
             )
             refuse_to_overwrite([Path(args.log_file)], [Path(name) for name in read if name])
             handler = logging.FileHandler(args.log_file, encoding="utf-8")
+            handler.setFormatter(LogFormatter())
             stack.callback(handler.close)
             root.addHandler(handler)
             stack.callback(root.removeHandler, handler)

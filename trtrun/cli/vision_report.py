@@ -4,6 +4,7 @@ import argparse
 import json
 from typing import Any, Dict, List, NamedTuple, Sequence
 
+from trtrun.building.progress import printable
 from trtrun.cli.output import as_typed, format_table
 from trtrun.vision import Detection, DetectNet, Prediction, Segmentation, SegNet
 from trtrun.vision.segmentation import count_pixels
@@ -27,7 +28,7 @@ def format_result(frame: int, source: str, net: Any, result: Any, args: argparse
     lines = [f"frame {frame} ({name}): {report.summary}", *format_table(report.rows)]
     if args.profile:
         lines.append("  " + ", ".join(f"{stage} {ms:.2f} ms" for stage, ms in net.timings.items()))
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
 
 
 def _detections(found: Sequence[Detection]) -> _Report:

@@ -374,10 +374,14 @@ def _add_layers(network):
         made._is_input, made._shape = True, made._shape or ()
         made._dim_names = [dim.dim_param for dim in value.type.tensor_type.shape.dim]
         network._inputs.append(made)
+    results = {value.name for value in graph.output}
     for index, node in enumerate(graph.node):
         name = node.name or f"(Unnamed Layer* {index}) [{node.op_type}]"
         ends = [[tensor(end) for end in side if end] for side in (node.input, node.output)]
         network._layers.append(standin.trt.ILayer(name, node.op_type, *ends, index))
+        for made in ends[1] if node.op_type != "Cast" and not network._strongly_typed else ():
+            if made._dtype == "HALF" and made.name not in results:
+                made._dtype = "FLOAT"  # the builder has yet to choose
     for value in graph.output:
         made = tensor(value.name)
         if standin.options["wrong_output_dims"] and made._shape and made._shape[-1] >= 0:

@@ -19,6 +19,7 @@ class Node(NamedTuple):
     op_type: str
     inputs: Tuple[str, ...]
     outputs: Tuple[str, ...]
+    makes_fp16: bool = False
 
 
 class Calibration(NamedTuple):

@@ -3,7 +3,7 @@
 import logging
 from typing import Any, Iterator, List
 
-from trtrun.backends.tensorrt.job import Job
+from trtrun.backends.tensorrt.job import Job, Node
 from trtrun.backends.tensorrt.library import Library
 
 _log = logging.getLogger(__name__)
@@ -35,26 +35,20 @@ def hold_types(library: Library, network: Any, config: Any, job: Job) -> None:
     if is_strongly_typed(library):
         return
     trt = library.trt
-    layers = [network.get_layer(index) for index in range(network.num_layers)]
     if any(node.op_type == "DequantizeLinear" for node in job.nodes):
         config.set_flag(trt.BuilderFlag.INT8)  # it lowers only what the model quantizes
-    if job.precision == "fp32" and any(_makes(layer, trt.float16) for layer in layers):
+    kept = [node for node in job.nodes if node.name in job.keep_fp32]
+    if job.precision == "fp32" and any(node.makes_fp16 for node in job.nodes):
         # The model's fp16 layers need this flag, which alone would lower all the others too.
         config.set_flag(trt.BuilderFlag.FP16)
-        kept = [layer for layer in layers if not _makes(layer, trt.float16)]
-    elif job.keep_fp32:
-        kept = list(_kept_layers(layers, job))
-    else:
+        kept = [node for node in job.nodes if not node.makes_fp16]
+    if not kept:
         return
     obey = getattr(trt.BuilderFlag, "OBEY_PRECISION_CONSTRAINTS", None)
     config.set_flag(trt.BuilderFlag.STRICT_TYPES if obey is None else obey)
-    for layer in kept:
+    for layer in _layers_of(kept, network, job):
         if _pin_fp32(trt, layer) and job.dla_core is not None:
             config.set_device_type(layer, trt.DeviceType.GPU)
-
-
-def _makes(layer: Any, dtype: Any) -> bool:
-    return any(layer.get_output(index).dtype == dtype for index in range(layer.num_outputs))
 
 
 def _pin_fp32(trt: Any, layer: Any) -> bool:
@@ -62,7 +56,7 @@ def _pin_fp32(trt: Any, layer: Any) -> bool:
     outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
     first = layer.get_input(0) if layer.num_inputs else None
     floats = [index for index, tensor in enumerate(outputs) if tensor.dtype == trt.float32]
-    compares = first is not None and first.dtype == trt.float32 and _makes(layer, trt.bool)
+    compares = first is not None and first.dtype == trt.float32 and outputs[0].dtype == trt.bool
     if not (floats or compares) or any(tensor.is_shape_tensor for tensor in outputs):
         return False
     layer.precision = trt.float32
@@ -71,21 +65,21 @@ def _pin_fp32(trt: Any, layer: Any) -> bool:
     return True
 
 
-def _kept_layers(layers: List[Any], job: Job) -> Iterator[Any]:
+def _layers_of(nodes: List[Node], network: Any, job: Job) -> Iterator[Any]:
     """A node may become several layers, and only one has its name. But tensors keep their names,
     so its layers are those between its outputs and the tensors of other nodes."""
+    layers = [network.get_layer(index) for index in range(network.num_layers)]
+    namesakes = {layer.name: index for index, layer in enumerate(layers)}
     makers = {
         layer.get_output(slot).name: index
         for index, layer in enumerate(layers)
         for slot in range(layer.num_outputs)
     }
     named = {name for node in job.nodes for name in node.outputs}
-    for node in job.nodes:
-        if node.name not in job.keep_fp32:
-            continue
+    for node in nodes:
         found: List[int] = []
         pending = [makers[name] for name in node.outputs if name in makers]
-        pending += [index for index, layer in enumerate(layers) if layer.name == node.name]
+        pending += [namesakes[node.name]] if node.name in namesakes else []
         while pending:
             index = pending.pop()
             if index not in found:
@@ -93,6 +87,6 @@ def _kept_layers(layers: List[Any], job: Job) -> Iterator[Any]:
                 sources = map(layers[index].get_input, range(layers[index].num_inputs))
                 names = {tensor.name for tensor in sources if tensor is not None}
                 pending += [makers[name] for name in names - named if name in makers]
-        if not found:
+        if not found and job.keep_fp32:
             _log.warning("keep_fp32 names node '%s', but TensorRT has no layer for it.", node.name)
         yield from (layers[index] for index in found)
