@@ -7,7 +7,7 @@ import pytest
 from tests.conftest import ROOT
 
 LAYERS = [
-    ["errors", "units", "profiles", "board", "files", "downloads"],
+    ["errors", "units", "profiles", "board", "files", "text_files", "downloads"],
     ["cuda"],
     ["backends"],
     ["building"],

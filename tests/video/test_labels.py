@@ -33,9 +33,13 @@ def saved(tmp_path):
         codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
         TEXT.encode("utf-32"),
         TEXT.encode("cp1252"),
+        TEXT.replace("\xe9", "e\u0301"),
         TEXT.replace("tench", "n01440764 tench"),
         "".join(f'"{name}",\n' for name in NAMES),
         "".join(f"{index}  {name}\n" for index, name in enumerate(NAMES)),
+        "".join(f'"{index}","{name}"\n,\n' for index, name in enumerate(NAMES)),
+        "".join(f"{index:.1f};{name}\n\n" for index, name in enumerate(NAMES)),
+        "".join(f"{index:.2E},{name}\n" for index, name in enumerate(NAMES)),
         "".join(f"{index}: {name}\n" for index, name in enumerate(NAMES)),
     ],
 )
@@ -53,6 +57,8 @@ def test_labels_read_the_same_however_they_were_saved(saved, content):
         ("30 km/h\n50 km/h", ["30 km/h", "50 km/h"]),
         ("0\n1\n2", ["0", "1", "2"]),
         ("0 cat\n2 dog", ["cat", "", "dog"]),
+        ("0 - cat\n1 - dog", ["cat", "dog"]),
+        ("0 20 km/h\n1 30 km/h", ["20 km/h", "30 km/h"]),
         ("\u732b\n\u72ac", ["\u732b", "\u72ac"]),
     ],
 )
@@ -61,9 +67,30 @@ def test_each_name_keeps_its_class_id(saved, content, names):
 
 
 @pytest.mark.parametrize(
+    "names",
+    [
+        ["0 - 2", "3 - 9", "10 - 19"],
+        ["0 \u2013 1", "1 \u2013 2", "2 and more"],
+        ["0 to 17", "18 or older"],
+        ["0 degrees", "90 degrees", "180 degrees"],
+        ["0 fingers", "1 finger", "2 fingers"],
+        ["unknown", "0 stars", "1 star", "2 stars"],
+        ["0.0 m", "0.5 m", "1.0 m"],
+        ["0:00", "6:30", "12:00"],
+    ],
+)
+def test_a_quantity_is_no_class_id(saved, names):
+    assert read_labels(saved("\n".join(names))) == names
+
+
+@pytest.mark.parametrize(
     "content, cause",
     [
         ("\n \n", "is empty"),
+        ("", "is empty"),
+        ("cat\0\ndog", "not text"),
+        ("id,name\n0,cat\n1,dog\n2,bird", "numbered, but 'id,name' is not"),
+        pytest.param("a\r" * 1_000_001, "limit of 1000000 lines", id="too many"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not text"),
         ('["cat", "dog"]', "looks like JSON"),
         ("names:\n  0: cat", "YAML"),
@@ -102,6 +129,26 @@ def test_colors_read_the_same_however_they_were_saved(saved, content):
 def test_a_bad_color_names_its_line(saved, line):
     with pytest.raises(InputError, match="Line 2 "):
         read_colors(saved(f"9 9 9\n{line}\n9 9 9"))
+
+
+@pytest.mark.parametrize(
+    "content, colors",
+    [
+        ("0 0 0 0\n1 128 0 0\n2 0 128 0", [(0, 0, 0, None), (128, 0, 0, None), (0, 128, 0, None)]),
+        ("0,9,8,7\n1,6,5,4", [(9, 8, 7, None), (6, 5, 4, None)]),
+        ("0 0 0 0\n255 0 0 150", [(0, 0, 0, 0), (255, 0, 0, 150)]),
+        ("0 0 0 99\n1 1 1 99\n2 2 2 99", [(0, 0, 0, 99), (1, 1, 1, 99), (2, 2, 2, 99)]),
+        ("#00090807\n#01060504", [(0, 9, 8, 7), (1, 6, 5, 4)]),
+    ],
+)
+def test_four_columns_are_an_id_and_a_color_or_rgba(saved, content, colors):
+    assert read_colors(saved(content)) == colors
+
+
+@pytest.mark.parametrize("ids", [(1, 2, 3), (0, 1, 255), (2, 0, 1)])
+def test_color_ids_that_do_not_count_from_0_are_refused(saved, ids):
+    with pytest.raises(InputError, match="'id R G B' or 'R G B A'"):
+        read_colors(saved("".join(f"{number} 70 0 {number}\n" for number in ids)))
 
 
 def test_colors_from_0_to_1_are_not_taken_for_black(saved):

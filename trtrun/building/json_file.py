@@ -4,10 +4,9 @@ import json
 import os
 from typing import Any, Dict, List, Mapping, Sequence, Tuple
 
-from trtrun import files
+from trtrun import files, text_files
 from trtrun.building import limits
 from trtrun.errors import InputError
-from trtrun.units import format_bytes
 
 VERSION = 1
 
@@ -15,14 +14,7 @@ VERSION = 1
 def read_document(path: Any, kind: str, keys: Sequence[str]) -> Dict[str, Any]:
     """The top-level `keys` of a file whose format is "trtrun-`kind`"."""
     label = os.fsdecode(path)
-    try:
-        with open(os.path.expanduser(label), "rb") as file:
-            data = file.read(limits.MAX_FILE_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {label}: {getattr(error, 'strerror', error)}.") from None
-    if len(data) > limits.MAX_FILE_BYTES:
-        limit = format_bytes(limits.MAX_FILE_BYTES)
-        raise InputError(f"{label} is larger than the limit for a {kind} file, {limit}.")
+    data = text_files.read_bytes(path, f"{kind} file", limits.MAX_FILE_BYTES)
     try:
         # Given bytes, it finds BOMs and UTF-16 by itself.
         document = json.loads(data, object_pairs_hook=_without_repeats, parse_float=_number)

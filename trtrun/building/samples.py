@@ -1,31 +1,40 @@
 """One call's inputs, as given for calibration or verification."""
 
 import os
-import zipfile
-import zlib
 from collections import abc
 from typing import AbstractSet, Any, Dict, Sequence
 
 import numpy as np
 
+from trtrun import board
 from trtrun.errors import InputError
 from trtrun.files import PathLike
 from trtrun.profiles import TensorInfo
+from trtrun.units import GIB, format_bytes
 
 
 def load_sample(path: PathLike) -> Any:
     """The array in a .npy file, or the {name: array} in a .npz file."""
+    label = os.fspath(path)
+    advice = "Save it with numpy.save, or numpy.savez for several inputs."
     try:
         with open(os.path.expanduser(path), "rb") as file:
+            _check_size(label, os.fstat(file.fileno()).st_size)
             loaded = np.load(file, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+            if isinstance(loaded, np.ndarray):
+                return loaded
+            _check_size(label, sum(member.file_size for member in loaded.zip.infolist()))
+            return dict(loaded)
+    except InputError:
+        raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise InputError(f"cannot read {os.fspath(path)}: {error.strerror}.") from None
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+        raise InputError(f"cannot read {label}: {error.strerror}.") from None
+    except RuntimeError:  # how zipfile refuses both
         raise InputError(
-            f"{os.fspath(path)} is no whole .npy or .npz file of numbers. "
-            "Save it with numpy.save, or numpy.savez for several inputs."
+            f"{label} is encrypted, or compressed in a way that Python cannot read. {advice}"
         ) from None
+    except Exception:  # a damaged header raises whatever Python's parser does
+        raise InputError(f"{label} is no whole .npy or .npz file of numbers. {advice}") from None
 
 
 def name_arrays(sample: Any, inputs: Sequence[TensorInfo], what: str) -> Dict[str, np.ndarray]:
@@ -44,6 +53,15 @@ def name_arrays(sample: Any, inputs: Sequence[TensorInfo], what: str) -> Dict[st
 def shapes_entry(arrays: Dict[str, np.ndarray], shape_inputs: AbstractSet[str]) -> Dict[str, Any]:
     """The entry of `shapes=` that serves a call with these arrays."""
     return {name: array if name in shape_inputs else array.shape for name, array in arrays.items()}
+
+
+def _check_size(label: str, size: int) -> None:
+    limit = min(GIB, board.total_memory() // 4)
+    if size > limit:
+        raise InputError(
+            f"{label} holds {format_bytes(size)}, but the limit for a .npy or .npz file is "
+            f"{format_bytes(limit)} on this machine. Save the inputs of one call in each file."
+        )
 
 
 def _convert(value: Any, info: TensorInfo, what: str) -> np.ndarray:

@@ -1,27 +1,20 @@
 """Label and colour files: line n, counted from 0, describes class n."""
 
-import codecs
-import logging
 import os
 import re
-from pathlib import Path
+import unicodedata
 from typing import List, Optional, Tuple, Union
 
 from trtrun.errors import InputError
-
-logger = logging.getLogger(__name__)
+from trtrun.text_files import read_text
 
 Color = Tuple[int, int, int, Optional[int]]
 
-# UTF-32's little-endian mark begins with UTF-16's, so it goes first.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_MAX_LINES = 1_000_000
 _SYNSET = re.compile(r"^n\d{8}\s+")
-_NUMBERED = re.compile(r"(\d{1,6})\s*[\s:,;]\s*(\S.*)")
+_ID = r"\d{1,6}(?:\.0*)?|\d(?:\.\d+)?[eE]\+0[0-5]"  # also as a spreadsheet writes it
+_NUMBERED = re.compile(rf'("?)(?P<id>{_ID})\1\s*[\s:,;]\s*(?P<name>\S.*)')
+_RANGE_END = re.compile(r"([-~\u2013\u2014]|\.\.+|to)\s*\d")
 _STRUCTURED = re.compile(r"[\[{]\s*($|[\"'\d])|names\s*:|item\s*\{")
 
 
@@ -40,16 +33,19 @@ def read_labels(path: Union[str, "os.PathLike[str]"]) -> List[str]:
 
 
 def read_colors(path: Union[str, "os.PathLike[str]"]) -> List[Color]:
-    """Read `R G B`, `R G B A` or `#rrggbb` per line. Alpha is None where the line gives none."""
-    colors = []
-    for number, line in enumerate(_read_lines(path, "colour"), start=1):
+    """Read `R G B`, `R G B A`, `id R G B` or `#rrggbb` per line. An absent alpha is None."""
+    rows, lines = [], _read_lines(path, "colour")
+    for number, line in enumerate(lines, start=1):
         values = _channel_values(line)
         if len(values) not in (3, 4):
             raise InputError(
                 f"Line {number} of the colour file {path} is {line[:60]!r}, but each line takes "
                 "R G B or R G B A, as whole numbers from 0 to 255, or #rrggbb."
             )
-        colors.append((values[0], values[1], values[2], values[3] if len(values) == 4 else None))
+        rows.append(values)
+    if not any(line.startswith("#") for line in lines):
+        rows = _without_ids(rows, path)
+    colors = [(row[0], row[1], row[2], row[3] if len(row) == 4 else None) for row in rows]
     if max(max(color[:3]) for color in colors) == 1:
         raise InputError(f"The colours in {path} run from 0 to 1, but the scale is 0 to 255.")
     return colors
@@ -67,16 +63,49 @@ def _channel_values(line: str) -> List[int]:
     return [int(value) for value in values] if all(value in range(256) for value in values) else []
 
 
+def _without_ids(rows: List[List[int]], path: object) -> List[List[int]]:
+    """Turn `id R G B` rows into `R G B`. Their first column counts up, which a red does not."""
+    if len(rows) < 2 or any(len(row) != 4 for row in rows):
+        return rows
+    steps = [after[0] - row[0] for row, after in zip(rows, rows[1:])]
+    has_one_alpha = all(0 < row[3] == rows[0][3] for row in rows)  # as in a ramp of grays
+    if has_one_alpha or 2 * steps.count(1) < len(steps):
+        return rows
+    if rows[0][0] != 0 or set(steps) != {1}:
+        raise InputError(
+            f"The lines of the colour file {path} may be 'id R G B' or 'R G B A'. Number them "
+            "0, 1, 2, ... in order, or write each as R G B or #rrggbbaa."
+        )
+    return [row[1:] for row in rows]
+
+
 def _without_numbers(lines: List[str], path: object) -> List[str]:
     """Turn `0 person`, `1 bicycle`, ... into names, each at the index that its line gives."""
-    matches = [match for match in map(_NUMBERED.fullmatch, lines) if match]
-    if len(lines) < 2 or len(matches) < len(lines) or int(matches[0].group(1)) != 0:
+    filled = [line for line in lines if line.strip(",;")]
+    matches = [match for match in map(_NUMBERED.fullmatch, filled) if match]
+    ids = [int(float(match.group("id"))) for match in matches]
+    names = [match.group("name") for match in matches]
+    if len(ids) < 2 or ids[0] != 0 or _are_quantities(ids, names):
         return lines  # also names that merely begin with a number, such as "30 km/h"
-    ids = [int(match.group(1)) for match in matches]
+    if len(ids) < len(filled):
+        if ids[:3] != [0, 1, 2] or 2 * len(ids) < len(filled):
+            return lines
+        stray = next(line for line in filled if not _NUMBERED.fullmatch(line))
+        raise InputError(
+            f"The lines of {path} are numbered, but {stray[:60]!r} is not. Number or remove it."
+        )
     if ids != sorted(set(ids)):
         raise InputError(f"The lines of {path} are numbered, but not in rising order, each once.")
-    names = {class_id: match.group(2) for class_id, match in zip(ids, matches)}
-    return [names.get(class_id, "") for class_id in range(ids[-1] + 1)]
+    by_id = {class_id: re.sub(r"^[-=]\s+", "", name) for class_id, name in zip(ids, names)}
+    return [by_id.get(class_id, "") for class_id in range(ids[-1] + 1)]
+
+
+def _are_quantities(numbers: List[int], rests: List[str]) -> bool:
+    """Whether the numbers that begin the lines are part of the names, and not class ids."""
+    are_ranges = 2 * sum(bool(_RANGE_END.match(rest)) for rest in rests) >= len(rests)  # 3 - 9
+    share_a_unit = len({rest.rstrip("s") for rest in rests}) == 1  # 90 degrees
+    has_gaps = max(numbers) >= len(numbers)
+    return are_ranges or share_a_unit or (has_gaps and all(rest[0].isdigit() for rest in rests))
 
 
 def _unquoted(name: str) -> str:
@@ -88,29 +117,13 @@ def _unquoted(name: str) -> str:
 
 
 def _read_lines(path: Union[str, "os.PathLike[str]"], kind: str) -> List[str]:
-    try:
-        data = Path(path).expanduser().read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read the {kind} file {path}: {error.strerror}.") from error
-    text = _decode(data, path).rstrip("\x1a")  # DOS's end-of-file mark
-    if re.search("[\x00-\x08\x0e-\x1f\ufffd]", text):
-        raise InputError(f"The {kind} file {path} is not text. Save it as plain UTF-8 text.")
-    lines = [line.strip() for line in re.split("\r*\n|\r", text.replace("\ufeff", ""))]
+    lines = re.split("\r{0,3}\n|\r", read_text(path, f"{kind} file"), maxsplit=_MAX_LINES)
+    if len(lines) > _MAX_LINES and lines[-1]:
+        raise InputError(f"The {kind} file {path} has more than the limit of {_MAX_LINES} lines.")
+    # macOS writes an accent as a character of its own, which a typed name would not match.
+    lines = [unicodedata.normalize("NFC", line.strip()) for line in lines]
     while lines and not lines[-1].strip(",;\t"):
         lines.pop()
     if not lines:
         raise InputError(f"The {kind} file {path} is empty, but it takes one line per class.")
     return lines
-
-
-def _decode(data: bytes, path: object) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    if data[:2].count(0) == 1:  # UTF-16 with no mark
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        logger.warning("%s is not UTF-8, so it is read as Windows-1252.", path)
-        return data.decode("cp1252", "replace")
