@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 from pathlib import Path
-from typing import Callable, Iterator, Optional, Sequence, Union
+from typing import Callable, Iterator, List, Optional, Sequence, Tuple, Union
 
 from trtrun.errors import Error, InputError
 
@@ -22,6 +22,12 @@ def cache_root() -> Path:
     if chosen:
         return Path(os.path.expanduser(chosen))
     return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")) / "trtrun"
+
+
+def stamp(path: Path) -> List[Tuple[int, int, int]]:
+    """A value that changes when the file, or a link on the way to it, is written or replaced."""
+    links = [part.lstat() for part in (path, *path.parents) if part.is_symlink()]
+    return [(s.st_ino, s.st_size, s.st_ctime_ns) for s in (path.stat(), *links)]
 
 
 def check_target(path: PathLike) -> None:

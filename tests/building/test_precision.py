@@ -1,6 +1,7 @@
 """fp16, keep_fp32 and int8."""
 
 import itertools
+import os
 import sys
 
 import numpy as np
@@ -129,7 +130,7 @@ def test_int8_from_every_kind_of_source(use_standin, tmp_path, version):
     assert {"INT8", "FP16"} <= set(standin.builds[0]["flags"])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 def test_a_calibration_cache_survives_an_editor(use_standin, tmp_path, jobs, encoding):
     use_standin("8.2")
     (tmp_path / "table").write_bytes(TABLE.decode().replace("\n", " \r\n\r\n").encode(encoding))
@@ -144,6 +145,9 @@ def test_wrong_calibration_data_is_refused_before_the_build(use_standin, tmp_pat
     (tmp_path / "other").write_bytes(b"TRT-8201-EntropyCalibration2\nimages: 3c010a14\n")
     (tmp_path / "cut").write_bytes(TABLE[:-11])
     (tmp_path / "cut.npy").write_bytes(b"\x93NUMPY\x01")
+    (tmp_path / "notes").write_bytes(b"x: 3c010a14\n")
+    (tmp_path / "huge").write_bytes(TABLE)
+    os.truncate(str(tmp_path / "huge"), 65 << 20)
     (tmp_path / "pictures").mkdir()
     for samples, words in [
         ([], "no samples"),
@@ -151,7 +155,9 @@ def test_wrong_calibration_data_is_refused_before_the_build(use_standin, tmp_pat
         (tmp_path / "absent", "No such file"),
         (tmp_path / "pictures", "own preprocessing"),
         (tmp_path, "no whole .npy"),
-        (model, "a calibration cache begins like"),
+        (model, "is not text.*takes a folder"),
+        (tmp_path / "notes", "a calibration cache begins like"),
+        (tmp_path / "huge", "limit for a calibration cache, 64.0 MiB"),
         (tmp_path / "other", "another model"),
         (tmp_path / "cut", "no 'tensor: scale'"),
         ([noise(SMALL), noise(WIDE)], "one shape"),

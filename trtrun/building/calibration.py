@@ -1,6 +1,5 @@
 """What `calibration=` takes: a folder or an iterable of samples, or a calibration cache."""
 
-import codecs
 import contextlib
 import hashlib
 import os
@@ -9,15 +8,16 @@ import re
 import tempfile
 from collections import abc
 from pathlib import Path
-from typing import Any, Dict, Iterable, Iterator, Optional, Sequence
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 
 from trtrun.backends.tensorrt.job import Calibration
 from trtrun.building.onnx_model import Model
 from trtrun.building.samples import name_arrays
-from trtrun.errors import InputError
+from trtrun.errors import BuildError, InputError
 from trtrun.profiles import Profile, exact_profile, format_shape
+from trtrun.text_files import read_text
 
 Sample = Dict[str, np.ndarray]
 
@@ -29,12 +29,13 @@ _SAMPLES = "a folder of .npy or .npz files, an iterable of inputs, or a calibrat
 
 
 class CalibrationData:
-    """Checked and hashed once, then iterable any number of times, a sample at a time."""
+    """The samples, checked and hashed once. Each later pass gives the same ones, or an error."""
 
     def __init__(self, source: Any, model: Model, profiles: Sequence[Profile]) -> None:
         self._model, self._profiles = model, profiles
         self._items: Iterable[Any] = ()
         self._spool: Any = None
+        self._marks: List[Tuple[Any, ...]] = []
         table = None
         if isinstance(source, (str, os.PathLike)):
             path = Path(os.path.expanduser(source))
@@ -43,7 +44,7 @@ class CalibrationData:
             else:
                 table = _read_table(path, model)
         elif isinstance(source, (list, tuple, np.ndarray)) and np.iterable(source):
-            self._items = source
+            self._items = source[:]  # the caller may add to its list
         elif np.iterable(source) and not isinstance(source, (bytes, abc.Mapping)):
             self._fill_spool(source)  # it may not give the same samples twice
         else:
@@ -53,6 +54,17 @@ class CalibrationData:
         self.digest = hasher.hexdigest()
 
     def __iter__(self) -> Iterator[Sample]:
+        hasher = hashlib.sha256()
+        for index, (sample, mark) in enumerate(zip(self._read(), self._marks)):
+            sample = {name: array.copy() for name, array in sample.items()}  # ours from here on
+            if _mark(hasher, sample) != mark:
+                raise BuildError(
+                    f"calibration sample {index} changed during the build of {self._model.label}, "
+                    "so no plan was kept. Start again once the samples are in place."
+                )
+            yield sample
+
+    def _read(self) -> Iterator[Sample]:
         if self._spool is None:
             yield from self._checked(self._items)
             return
@@ -101,7 +113,7 @@ class CalibrationData:
     def _survey(self, hasher: Any) -> Profile:
         """The one shape that the samples have."""
         first: Optional[Profile] = None
-        for index, sample in enumerate(self):
+        for index, sample in enumerate(self._read()):
             shapes = exact_profile(
                 {name: array.shape for name, array in sample.items()},
                 {name: tuple(sample[name].ravel().tolist()) for name in self._model.shape_inputs},
@@ -114,8 +126,7 @@ class CalibrationData:
                     f"calibration sample {index} is {shapes}, but the first is {first}. TensorRT "
                     "calibrates at one shape: resize the samples to it."
                 )
-            for array in sample.values():
-                hasher.update(array.tobytes())
+            self._marks.append(_mark(hasher, sample))
         if first is None:
             raise InputError(f"calibration has no samples. It takes {_SAMPLES}.")
         hasher.update(str(first).encode())
@@ -130,6 +141,13 @@ class CalibrationData:
             f"the calibration samples are {came}, but the profiles take "
             f"{'; '.join(map(str, self._profiles))}. Prepare each as you would for infer()."
         )
+
+
+def _mark(hasher: Any, sample: Sample) -> Tuple[Any, ...]:
+    """Add the sample to `hasher`, and return a value that tells it from any other in its place."""
+    for array in sample.values():
+        hasher.update(array.tobytes())
+    return (hasher.digest(), *(array.shape for array in sample.values()))
 
 
 def _sample_files(folder: Path) -> Sequence[Path]:
@@ -152,14 +170,9 @@ def _sample_files(folder: Path) -> Sequence[Path]:
 def _read_table(path: Path, model: Model) -> bytes:
     """The cache as TensorRT wrote it, whatever an editor has done to it since."""
     try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_TABLE_BYTES)
-    except OSError as error:
-        raise InputError(
-            f"cannot read calibration={str(path)!r}: {error.strerror}. It takes {_SAMPLES}."
-        ) from None
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+        text = read_text(path, "calibration cache", _MAX_TABLE_BYTES)
+    except InputError as error:
+        raise InputError(f"{error} calibration= takes {_SAMPLES}.") from None
     header, *lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
     if not _HEADER.fullmatch(header):
         raise InputError(

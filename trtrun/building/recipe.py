@@ -7,9 +7,9 @@ import hashlib
 import json
 import logging
 from pathlib import Path
-from typing import List, Optional, Sequence, Tuple
+from typing import Any, List, Optional, Sequence, Tuple
 
-from trtrun import board
+from trtrun import board, files
 from trtrun.backends.tensorrt import library as tensorrt_library
 from trtrun.backends.tensorrt.job import Built, Job, Node, RetryableError, may_need_libraries
 from trtrun.backends.tensorrt.precision import is_strongly_typed
@@ -49,15 +49,16 @@ class Recipe(contextlib.AbstractContextManager):
         self._samples = None
         if options.calibration is not None:
             self._samples = CalibrationData(options.calibration, model, profiles)
+        self._read_later = [*model.external_files, *map(Path, options.plugins)]
+        self._sources = self._survey_sources()
+        _, model_digest, plugin_digests = self._sources
         by_content = options._replace(
             keep_fp32=self.kept,
-            plugins=tuple(
-                hashlib.sha256(Path(p).read_bytes()).hexdigest() for p in options.plugins
-            ),
+            plugins=plugin_digests,
             calibration=self._samples and self._samples.digest,
         )
         ranges = [[dict(p.shapes), dict(p.values)] for p in self.profiles]
-        parts = [_RECIPE_VERSION, model.digest(), ranges, by_content, platform(device)]
+        parts = [_RECIPE_VERSION, model_digest, ranges, by_content, platform(device)]
         self.key = json.dumps(parts, sort_keys=True)
         shapes = "; ".join(map(str, profiles))
         self.note = f"{model.label}, {options.precision}, {shapes}, {platform(device)}"
@@ -83,9 +84,28 @@ class Recipe(contextlib.AbstractContextManager):
             lacks_some = not all(job.tactic_sources.values())
             advice = "\n  The sources that tactic_sources= leaves out may be needed."
             raise BuildError(f"{error}{advice if lacks_some else ''}") from None
+        if self._read_later and self._survey_sources() != self._sources:
+            raise BuildError(
+                "the external weights or a plugin library changed during the build of "
+                f"{self.model.label}, so no plan was kept. Start again once the files are in place."
+            )
         if built.timing_cache and built.timing_cache != job.timing_cache:
             cache.write("timing", platform(self.device), built.timing_cache, platform(self.device))
         return built
+
+    def _survey_sources(self) -> Tuple[Any, str, Tuple[str, ...]]:
+        """The stamps of the files that the builder opens itself, and the digests for the key.
+
+        Stamps show a file that was changed and put back; digests, a change within a clock's tick.
+        """
+        try:
+            stamps = [files.stamp(path) for path in self._read_later]
+            plugins = tuple(
+                hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in self.options.plugins
+            )
+        except OSError as error:
+            raise BuildError(f"cannot read {error.filename}: {error.strerror}.") from None
+        return stamps, self.model.digest(), plugins
 
     def _job(self) -> Job:
         model, options = self.model, self.options
