@@ -15,7 +15,7 @@ from trtrun.backends.tensorrt.library import ignore_deprecations
 from trtrun.backends.tensorrt.name_api import NameContext
 from trtrun.backends.tensorrt.plan import Tensor, TensorRTPlan
 from trtrun.errors import PlanError, ShapeError
-from trtrun.profiles import Shape
+from trtrun.profiles import Profile, Shape
 
 
 class BindingPlan(TensorRTPlan):
@@ -68,7 +68,7 @@ class BindingPlan(TensorRTPlan):
     def _wrap(self, context: Any, profile: int, needs_scratch: bool) -> ExecutionContext:
         ignore_deprecations()
         if self._runs_by_name:
-            return NameContext(self, context, needs_scratch, self._exact_dims(profile))
+            return _LateContext(self, context, profile, needs_scratch)
         return _BindingContext(self, context, profile, needs_scratch)
 
     def _exact_dims(self, profile: int) -> Optional[Dict[str, Shape]]:
@@ -126,3 +126,40 @@ class _BindingContext(TensorRTContext):
 
     def _execute(self, stream: int) -> bool:
         return self._context.execute_async_v2(self._bindings, stream)
+
+
+class _LateContext(NameContext):
+    """A context for a plan with late outputs, which works around two silent faults of 8.5."""
+
+    def __init__(self, plan: BindingPlan, context: Any, profile: int, needs_scratch: bool) -> None:
+        super().__init__(plan, context, needs_scratch, plan._exact_dims(profile))
+        self._by_binding = _BindingContext(plan, context, profile, needs_scratch)
+        self._profile = plan.profiles[profile]
+        self._is_reserved = False
+
+    def set_shapes(
+        self, shapes: Mapping[str, Shape], values: Mapping[str, Shape]
+    ) -> Dict[str, Shape]:
+        # 8.5 asks the allocator for the last run's size, and then writes this run's. Its upper
+        # bound holds only for the first shapes that a context is given, so those are the largest.
+        if not self._is_reserved:
+            super().set_shapes(*_corner(self._profile, "max"))
+            for name, output in self._late.items():
+                output.reserve(self._context.get_max_output_size(name))
+            self._is_reserved = True
+        return super().set_shapes(shapes, values)
+
+    def close(self) -> None:
+        self._by_binding.close()
+        super().close()
+
+    def _set_input(self, name: str, shape: Shape, values: Optional[Shape]) -> bool:
+        # Given a new shape by name alone, 8.5 runs once more at the old one.
+        is_set = self._by_binding._set_input(name, shape, values)
+        return is_set and super()._set_input(name, shape, values)
+
+
+def _corner(profile: Profile, corner: str) -> List[Dict[str, Shape]]:
+    """The shapes, and the values of shape tensors, at a profile's min, opt or max."""
+    parts = profile.shapes, profile.values
+    return [{name: getattr(sizes, corner) for name, sizes in part.items()} for part in parts]

@@ -40,12 +40,15 @@ class LateOutput:
         if memory:
             memory.release()
 
+    def reserve(self, nbytes: int) -> int:
+        if self._memory is None or nbytes > self._memory.nbytes:
+            self.close()
+            self._memory = self._device.allocate(nbytes)
+        return self._memory.address
+
     def _reserve(self, nbytes: int) -> int:
         try:
-            if self._memory is None or nbytes > self._memory.nbytes:
-                self.close()
-                self._memory = self._device.allocate(nbytes)
-            return self._memory.address
+            return self.reserve(nbytes)
         except BaseException as error:  # TensorRT would print it and carry on
             self._failure = error
             return 0
