@@ -5,7 +5,8 @@ from pathlib import Path
 
 from trtrun.backends.selection import BACKENDS
 from trtrun.cli import output
-from trtrun.demo import tour
+from trtrun.demo import photo, tour
+from trtrun.vision.images import load_image
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    result = tour.run(args.photo, args.backend)
+    path = args.photo or photo.find_sample()
+    result = tour.run(load_image(path), path, args.backend)
     if args.json:
         output.print_json(result.as_dict())
     else:

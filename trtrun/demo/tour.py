@@ -11,7 +11,6 @@ from trtrun.demo.resnet_graph import INPUT, OUTPUT
 from trtrun.downloads import DownloadError
 from trtrun.engine import Engine
 from trtrun.profiles import Profile, Shape, format_shape
-from trtrun.vision.images import load_image
 
 _DECLARED = [(1, 3, 224, 224), (1, 3, 256, 320)]
 _RANGE = Profile({INPUT: ((1, 3, 160, 160), (1, 3, 288, 288), (1, 3, 384, 384))})
@@ -72,9 +71,7 @@ class Tour(NamedTuple):
         return "\n".join(lines)
 
 
-def run(photo_path: Optional[Path] = None, backend: str = "auto") -> Tour:
-    photo_path = photo_path or photo.find_sample()
-    image = load_image(photo_path)
+def run(image: np.ndarray, photo_path: Path, backend: str = "auto") -> Tour:
     try:
         model = resnet.fetch_model()
         labels = resnet.fetch_labels().read_text(encoding="utf-8").splitlines()
