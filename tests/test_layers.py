@@ -7,7 +7,7 @@ import pytest
 from tests.conftest import ROOT
 
 LAYERS = [
-    ["errors", "units", "profiles", "board", "files", "text_files", "downloads"],
+    ["errors", "units", "profiles", "board", "files", "text_files", "terminal", "downloads"],
     ["cuda"],
     ["backends"],
     ["building"],

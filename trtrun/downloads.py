@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Dict, Iterator, Optional, Union
 
 from trtrun.errors import Error
+from trtrun.terminal import printable
 from trtrun.units import format_bytes
 
 logger = logging.getLogger(__name__)
@@ -81,7 +82,7 @@ def _fetch(
             logger.info(
                 "Downloading %s (%s)", url, format_bytes(total) if total else "size unknown"
             )
-            with _progress_bar(target.name, total, progress) as advance:
+            with _progress_bar(printable(target.name), total, progress) as advance:
                 for chunk in iter(lambda: response.read(_CHUNK_BYTES), b""):
                     received += len(chunk)
                     advance(len(chunk))

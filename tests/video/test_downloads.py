@@ -37,6 +37,13 @@ def test_progress_is_logged_without_tqdm(server, tmp_path, caplog, monkeypatch):
     assert "quiet:" not in caplog.text
 
 
+def test_the_progress_bar_spells_out_control_characters(server, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    server.files["/a"] = DATA
+    download(server.url + "/a", tmp_path / "a\x1b[2Jb", SHA256)
+    assert r"a\x1b[2Jb" in capsys.readouterr().err
+
+
 def break_off(handler):
     handler.send_response(200)
     handler.send_header("Content-Length", str(len(DATA)))

@@ -9,7 +9,7 @@ from trtrun.bench import published
 from trtrun.bench.measure import MIXED, Run
 from trtrun.bench.tables import table
 from trtrun.board import Board
-from trtrun.building.progress import printable
+from trtrun.terminal import printable
 from trtrun.units import format_bytes
 
 Columns = Sequence[Tuple[str, str]]  # (heading, key)

@@ -3,25 +3,17 @@
 import contextlib
 import logging
 import os
-import re
 import shutil
 import sys
 import time
 from typing import Any
 
+from trtrun.terminal import printable
+
 _log = logging.getLogger(__name__)
 
 _SECONDS_BEFORE_SHOWING = 2.0
 _SECONDS_BETWEEN_LOG_LINES = 30.0
-# Control characters, also as a file name's undecoded bytes, and those that break or reorder a line.
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\udc80-\udc9f\u2028-\u202e\u2066-\u2069]")
-
-
-def printable(text: str) -> str:
-    """Spell out each character of `text` that a terminal would obey, newlines included."""
-    with contextlib.suppress(UnicodeError):  # under LANG=C, Python 3.6 leaves UTF-8 undecoded
-        text = text.encode("utf-8", "surrogateescape").decode("utf-8")
-    return _CONTROLS.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
 class Progress:

@@ -5,10 +5,10 @@ import os
 from typing import Any, Dict, List
 
 from trtrun.building.profile_file import encode_profile
-from trtrun.building.progress import printable
 from trtrun.cli import model_flags, output
 from trtrun.errors import Error
 from trtrun.inspection import Description, Tensor, describe
+from trtrun.terminal import printable
 from trtrun.units import format_bytes
 
 

@@ -4,13 +4,13 @@ import argparse
 from typing import Any, Dict, List
 
 from trtrun.building.onnx_model import read_if_onnx
-from trtrun.building.progress import printable
 from trtrun.building.samples import name_arrays, shapes_entry
 from trtrun.building.source import read_plan
 from trtrun.building.verify import verify
 from trtrun.cli import model_flags, output
 from trtrun.engine import Engine
 from trtrun.errors import InputError
+from trtrun.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,8 @@ import argparse
 import json
 from typing import Any, Dict, List, NamedTuple, Sequence
 
-from trtrun.building.progress import printable
 from trtrun.cli.output import as_typed, format_table
+from trtrun.terminal import printable
 from trtrun.vision import Detection, DetectNet, Prediction, Segmentation, SegNet
 from trtrun.vision.segmentation import count_pixels
 

@@ -10,8 +10,8 @@ from trtrun import files
 from trtrun.bench.peers import page, sections
 from trtrun.bench.peers.heat import Result
 from trtrun.bench.processes import in_fresh_processes
-from trtrun.building.progress import printable
 from trtrun.errors import Error, InputError
+from trtrun.terminal import printable
 
 VERSION = 1
 
