@@ -189,6 +189,10 @@ def test_one_side_alone_keeps_the_aspect(photos):
     assert VideoSource(photos, width=5, height=7).capture().shape == (7, 5, 3)
 
 
+def test_loop_true_plays_once_more(photos):
+    assert len(list(VideoSource(photos / "1.jpg", loop=True, timeout=True))) == 2
+
+
 def test_options_take_any_type_of_number(photos, tmp_path):
     source = VideoSource(photos, width=np.uint8(200), rate=Fraction(25, 2), loop=False)
     with VideoOutput(tmp_path / "a.avi", source) as output:
@@ -244,8 +248,7 @@ def test_a_forgotten_source_stops_its_thread(photos):
         ("1.jpg", {"width": 0}, InputError, "width is 0"),
         ("1.jpg", {"width": True}, InputError, "width is True"),
         ("1.jpg", {"height": 10**400}, InputError, "height is 1000"),
-        ("1.jpg", {"loop": True}, InputError, "loop is True"),
-        ("1.jpg", {"timeout": True}, InputError, "timeout is True"),
+        ("1.jpg", {"height": True}, InputError, "height is True"),
         ("1.jpg", {"rate": float("nan")}, InputError, "rate is nan"),
         ("1.jpg", {"latency": 5}, InputError, "for rtsp"),
     ],

@@ -39,10 +39,13 @@ class VideoSource:
         latency: Optional[int] = None,
         timeout: float = 10.0,
     ) -> None:
+        for name, side in (("width", width), ("height", height)):
+            if isinstance(side, bool):
+                raise InputError(f"{name} is {side}, but it takes a number of pixels.")
         width = check_range("width", width, 1, 16384, whole=True)
         height = check_range("height", height, 1, 16384, whole=True)
         rate = check_range("rate", rate, 0.01, 1000)
-        loop = check_range("loop", 0 if loop is False else loop, -1, 10**9, whole=True)
+        loop = check_range("loop", loop, -1, 10**9, whole=True)
         latency = check_range("latency", latency, 0, 60000, whole=True)
         timeout = check_range("timeout", timeout, 0.001, 10**6)
         turn = FLIPS.get(str(flip).lower().replace("_", "-").replace("-flip", ""))
@@ -164,7 +167,7 @@ def check_range(name: str, value: Any, low: float, high: float, whole: bool = Fa
     if value is None:
         return None
     kind: Any = numbers.Integral if whole else numbers.Real
-    if isinstance(value, bool) or not (isinstance(value, kind) and low <= value <= high):
+    if not (isinstance(value, kind) and low <= value <= high):
         number = "a whole number" if whole else "a number"
         raise InputError(f"{name} is {value!r:.100}, but it takes {number} from {low} to {high}.")
     return int(value) if isinstance(value, numbers.Integral) else float(value)
