@@ -57,6 +57,8 @@ def test_labels_read_the_same_however_they_were_saved(saved, content):
         ("30 km/h\n50 km/h", ["30 km/h", "50 km/h"]),
         ("0\n1\n2", ["0", "1", "2"]),
         ("0 cat\n2 dog", ["cat", "", "dog"]),
+        ("0 20 km/h\n2 50 km/h", ["20 km/h", "", "50 km/h"]),
+        ("0 -10C\n1 -5C\n2 0C", ["-10C", "-5C", "0C"]),
         ("0 - cat\n1 - dog", ["cat", "dog"]),
         ("0 20 km/h\n1 30 km/h", ["20 km/h", "30 km/h"]),
         ("\u732b\n\u72ac", ["\u732b", "\u72ac"]),
@@ -71,6 +73,7 @@ def test_each_name_keeps_its_class_id(saved, content, names):
     [
         ["0 - 2", "3 - 9", "10 - 19"],
         ["0 \u2013 1", "1 \u2013 2", "2 and more"],
+        ["0 \u2212 2", "3 \u2212 9"],
         ["0 to 17", "18 or older"],
         ["0 degrees", "90 degrees", "180 degrees"],
         ["0 fingers", "1 finger", "2 fingers"],
@@ -100,6 +103,14 @@ def test_a_quantity_is_no_class_id(saved, names):
 def test_a_file_that_holds_no_labels_is_refused(saved, content, cause):
     with pytest.raises(InputError, match=cause):
         read_labels(saved(content))
+
+
+@pytest.mark.parametrize(
+    "names", [["0 cat", "1 dog", "2 bird", "other"], ["BACKGROUND", "0 cat", "1 dog", "2 bird"]]
+)
+def test_a_class_with_no_number_keeps_each_line_whole(saved, caplog, names):
+    assert read_labels(saved("\n".join(names))) == names
+    assert "each whole line is read as a name" in caplog.text
 
 
 def test_a_missing_file_is_named(tmp_path):

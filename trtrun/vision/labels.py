@@ -1,5 +1,6 @@
 """Label and colour files: line n, counted from 0, describes class n."""
 
+import logging
 import os
 import re
 import unicodedata
@@ -8,13 +9,16 @@ from typing import List, Optional, Tuple, Union
 from trtrun.errors import InputError
 from trtrun.text_files import read_text
 
+_log = logging.getLogger(__name__)
+
 Color = Tuple[int, int, int, Optional[int]]
 
 _MAX_LINES = 1_000_000
 _SYNSET = re.compile(r"^n\d{8}\s+")
 _ID = r"\d{1,6}(?:\.0*)?|\d(?:\.\d+)?[eE]\+0[0-5]"  # also as a spreadsheet writes it
 _NUMBERED = re.compile(rf'("?)(?P<id>{_ID})\1\s*[\s:,;]\s*(?P<name>\S.*)')
-_RANGE_END = re.compile(r"([-~\u2013\u2014]|\.\.+|to)\s*\d")
+_RANGE_END = re.compile(r"([-~\u2013\u2014\u2212]|\.\.+|to)\s+\d")  # not the sign of -5
+_ONE_NUMBER = re.compile(r"\d+[:,]\d")  # 6:30, or 0,5
 _STRUCTURED = re.compile(r"[\[{]\s*($|[\"'\d])|names\s*:|item\s*\{")
 
 
@@ -85,27 +89,28 @@ def _without_numbers(lines: List[str], path: object) -> List[str]:
     matches = [match for match in map(_NUMBERED.fullmatch, filled) if match]
     ids = [int(float(match.group("id"))) for match in matches]
     names = [match.group("name") for match in matches]
-    if len(ids) < 2 or ids[0] != 0 or _are_quantities(ids, names):
+    if len(ids) < 2 or ids[0] != 0 or _are_quantities(ids, names, filled):
         return lines  # also names that merely begin with a number, such as "30 km/h"
     if len(ids) < len(filled):
-        if ids[:3] != [0, 1, 2] or 2 * len(ids) < len(filled):
-            return lines
         stray = next(line for line in filled if not _NUMBERED.fullmatch(line))
-        raise InputError(
-            f"The lines of {path} are numbered, but {stray[:60]!r} is not. Number or remove it."
-        )
+        if ids[:3] == [0, 1, 2] and 2 * len(ids) >= len(filled):
+            problem = f"The lines of {path} are numbered, but {stray[:60]!r} is not."
+            if stray == filled[0] and "background" not in stray.lower():
+                raise InputError(f"{problem} It would move every class: number or remove it.")
+            _log.warning("%s So each whole line is read as a name.", problem)
+        return lines
     if ids != sorted(set(ids)):
         raise InputError(f"The lines of {path} are numbered, but not in rising order, each once.")
     by_id = {class_id: re.sub(r"^[-=]\s+", "", name) for class_id, name in zip(ids, names)}
     return [by_id.get(class_id, "") for class_id in range(ids[-1] + 1)]
 
 
-def _are_quantities(numbers: List[int], rests: List[str]) -> bool:
+def _are_quantities(numbers: List[int], rests: List[str], lines: List[str]) -> bool:
     """Whether the numbers that begin the lines are part of the names, and not class ids."""
     are_ranges = 2 * sum(bool(_RANGE_END.match(rest)) for rest in rests) >= len(rests)  # 3 - 9
     share_a_unit = len({rest.rstrip("s") for rest in rests}) == 1  # 90 degrees
     has_gaps = max(numbers) >= len(numbers)
-    return are_ranges or share_a_unit or (has_gaps and all(rest[0].isdigit() for rest in rests))
+    return are_ranges or share_a_unit or (has_gaps and all(map(_ONE_NUMBER.match, lines)))
 
 
 def _unquoted(name: str) -> str:
