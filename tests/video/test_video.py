@@ -299,7 +299,7 @@ def test_an_output_never_overwrites_an_input(photos, monkeypatch, source, output
     [
         ("one.jpg", {}, "one_%i.jpg"),
         (None, {}, "output is None"),
-        ("a.mp4", {"rate": True}, "rate is True"),
+        ("a.mp4", {"rate": "30"}, "rate is .30."),
         ("a.mp4", {"codec": ["h264"]}, "codec is"),
         ("a.gif", {}, "numbered images"),
         ("rtp://127.0.0.1:1234", {}, "numbered images"),
