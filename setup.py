@@ -16,7 +16,14 @@ OPENCV = ['opencv-python<4.7; python_version<"3.7"', 'opencv-python; python_vers
 SOUND_ON_ARM = ",".join(f"!=1.{minor}.*" for minor in range(19, 27))
 OFF_ARM = 'onnxruntime; platform_machine!="aarch64"'
 CPU = [OFF_ARM, f'onnxruntime{SOUND_ON_ARM}; platform_machine=="aarch64"']
-TEST = [*ONNX, *CPU, "pytest", "pytest-timeout", 'matplotlib; python_version>="3.7"']
+TEST = [
+    *ONNX,
+    *CPU,
+    "pytest",
+    "pytest-timeout",
+    "pytest-xdist",
+    'matplotlib; python_version>="3.7"',
+]
 KERNELS = ["kernels/*.cu", "kernels/*.cuh", "kernels/prebuilt/*.fatbin"]
 # Optional: without a C compiler or Python's headers, NumPy does the copying.
 COPIER = Extension(

@@ -6,6 +6,8 @@ import pytest
 
 import trtrun
 from tests import soak
+from trtrun.cuda.device import Device
+from trtrun.cuda.usage import own_device_bytes
 
 
 @pytest.fixture
@@ -19,7 +21,10 @@ def test_the_shapes_are_distinct_and_come_in_pairs_of_one_size():
     assert all((1, 1, width, height) in shapes for _, _, height, width in shapes)
 
 
-def test_eight_threads_on_drifting_shapes_under_a_memory_limit(backend, cases):
+def test_eight_threads_on_drifting_shapes_under_a_memory_limit(backend, cases, monkeypatch):
+    if backend.is_real_gpu and own_device_bytes() is None:
+        # Without NVML, other tests' memory would count against this limit of a few hundred KiB.
+        monkeypatch.setattr(Device, "used_memory", lambda device: 0)
     options = {"backend": backend.option}
     limit = soak.room_for(2, cases, **options)
     # A real GPU serves thousands of calls while it compiles the kernels for one context.

@@ -52,6 +52,13 @@ def test_a_repeated_warning_is_logged_once(use_standin, tmp_path, caplog, monkey
     ]
 
 
+def test_the_items_of_a_warning_go_with_it(use_standin, caplog):
+    trt = use_standin("8.5").trt
+    for line in ("Myelin graph with multiple dynamic values:", " width", "Unused:", " height"):
+        library.load().logger.log(trt.Logger.WARNING, line)
+    assert caplog.messages == ["Unused:", " height"]
+
+
 def test_each_call_gets_its_own_number_of_boxes(xavier, folder):
     model = suppression(folder)
     ranges = {"boxes": ((1, 1, 4), (1, 8, 4), (1, 16, 4))}

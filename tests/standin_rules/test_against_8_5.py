@@ -179,6 +179,35 @@ def test_data_dependent_outputs_go_to_an_allocator(bench):
     assert context.get_tensor_shape("y") == (2, 7)  # the last run's
 
 
+@pytest.mark.parametrize("by_binding_too", [False, True])
+def test_data_dependent_outputs_lag_behind(bench, by_binding_too):
+    """The shape is the one before, unless it is set by binding. The size is the last run's."""
+    context = load(bench, NONZERO, RANGE).create_execution_context()
+    x, y, sizes, counts = bench.cuda.mem_alloc(256), bench.cuda.mem_alloc(1024), [], []
+    bench.cuda.memcpy_htod_async(x, np.ones(64, np.float32), bench.stream)
+
+    class Allocator(bench.trt.IOutputAllocator):
+        def reallocate_output(self, name, memory, size, alignment):
+            sizes.append(size)
+            return int(y)
+
+        def notify_shape(self, name, dims):
+            counts.append(dims[1])
+
+    allocator = Allocator()
+    context.set_output_allocator("y", allocator)
+    context.set_tensor_address("x", int(x))
+    for shape in (8, 8), (2, 4), (4, 8):
+        if by_binding_too:
+            context.set_binding_shape(0, shape)
+        context.set_input_shape("x", shape)
+        assert context.get_max_output_size("y") == 512  # as for the first shape
+        assert context.execute_async_v3(bench.stream.handle)
+        bench.stream.synchronize()
+    assert counts == ([64, 8, 32] if by_binding_too else [64, 64, 8])
+    assert sizes == [512, 512, 8 * counts[1]]
+
+
 def test_data_dependent_outputs_are_empty_by_binding(bench):
     context, bench.by_name = load(bench, NONZERO, RANGE).create_execution_context(), False
     assert bench.infer(context, {"x": A})["y"].shape == (2, 0)

@@ -2,8 +2,6 @@
 
 import ctypes
 
-import numpy as np
-
 from tests.standins.releases import (
     BINDING_API,
     NAME_API,
@@ -16,14 +14,12 @@ from tests.standins.releases import (
 from tests.standins.status import CudaError, Refused
 from tests.standins.trt.execution import IO_ALIGNMENT, refusal
 from tests.standins.trt.values import (
-    DTYPE_NAMES,
     Dims,
     IOutputAllocator,
     IProfiler,
     int32_list,
     shape_argument,
     unsigned,
-    volume,
 )
 
 CRASHES_ON_ERROR = "8.4-10.3"  # these set a Python error without holding the GIL
@@ -156,7 +152,9 @@ class IExecutionContext:
     @binding_call
     def set_binding_shape(self, binding, shape):
         shape = shape_argument(shape)
-        return self._attempt(lambda: self._execution.set_shape(self._own_row(binding), shape))
+        return self._attempt(
+            lambda: self._execution.set_shape(self._own_row(binding), shape, False)
+        )
 
     @binding_call
     def set_shape_input(self, binding, shape):
@@ -189,7 +187,9 @@ class IExecutionContext:
     def set_input_shape(self, name, shape):
         if self._release.has(BINDING_API) and self._execution.profile > 0:
             self._engine.get_tensor_profile_shape(name, self._execution.profile)  # which warns
-        return self._attempt(self._execution.set_shape, self._known(name), shape_argument(shape))
+        return self._attempt(
+            self._execution.set_shape, self._known(name), shape_argument(shape), True
+        )
 
     @only(NAME_API)
     def get_tensor_shape(self, name):
@@ -222,12 +222,7 @@ class IExecutionContext:
 
     @only(NAME_API)
     def get_max_output_size(self, name):
-        resolved = self._attempt(self._execution.resolve, True)
-        if not resolved or name not in resolved[1]:
-            return -1
-        most = max(volume(shape) for shape in resolved[0].values())
-        itemsize = np.dtype(DTYPE_NAMES[self._plan.tensors[name]["dtype"]]).itemsize
-        return volume(most if size < 0 else size for size in resolved[1][name]) * itemsize
+        return self._attempt(self._execution.max_output_bytes, name, failed=-1)
 
     @only(NAME_API)
     def infer_shapes(self):

@@ -61,6 +61,7 @@ class Execution:
         self.standin.track("contexts", 1)
         self.state = Liveness()
         self.shapes, self.values, self.allocators, self.last_outputs = {}, {}, {}, {}
+        self.stale_shapes, self._first_bounds = {}, {}
         self._enqueued_at, self._kernels = None, set()
         self.profile, self.profiler, self.emits_profile = 0, None, True
         with plan.lock:
@@ -123,10 +124,15 @@ class Execution:
         self.state.changes += table.get(name, numbers) != numbers
         table[name] = numbers
 
-    def set_shape(self, name, shape):
+    def set_shape(self, name, shape, by_name):
         if self.standin.trip("set_shape"):
             raise refusal("setInputShape")
+        before = self.shapes.get(name, shape)
         self._set("shapes", name, shape)
+        if not by_name:
+            self.stale_shapes.pop(name, None)
+        elif before != shape:
+            self.stale_shapes[name] = before
 
     def set_values(self, name, values):
         count = volume(self.plan.shape(name))
@@ -213,6 +219,8 @@ class Execution:
         if self.standin.trip("enqueue"):
             raise Refused("1: [runner.cpp::execute] Error Code 1: Cuda Runtime (launch failure)")
         shapes, outputs = self.resolve(by_name)
+        if self.has_late_faults and by_name:
+            shapes.update(self.stale_shapes)
         if capture and not (self.capturable and self._enqueued_at == self.state.changes):
             raise Refused("Cuda Runtime (operation not permitted when stream is capturing)")
         scratch = self._scratch(shapes)
@@ -231,16 +239,35 @@ class Execution:
         if any(-1 in shape for shape in outputs.values()):
             if not by_name:
                 return  # it reports success, and its caller takes such outputs for empty
-            self.last_outputs = self.runner.measure_outputs(job)
-            job = job._replace(outputs=self.last_outputs)
+            job = job._replace(outputs=self.runner.measure_outputs(job))
         for name in self.allocators if by_name else ():
             addresses[name] = self._allocate_output(name, job)
+        self.last_outputs = job.outputs
         self._compile(shapes)
         self.runner.enqueue(job)
         self._enqueued_at = self.state.changes
         if self._reports:
             for position, name in enumerate(plan.spec["layers"], 1):
                 self.profiler.report_layer_time(name, position / 100)  # made-up milliseconds
+
+    @property
+    def has_late_faults(self):
+        """Whether 8.5's faults with data-dependent outputs apply. 8.6 is taken to have them too."""
+        is_late = any(tensor["late"] for tensor in self.plan.tensors.values())
+        return is_late and self.standin.release.has("8.5-8.6")
+
+    def max_output_bytes(self, name):
+        if not (self.has_late_faults and self._first_bounds):
+            inputs, outputs = self.resolve(by_name=True)
+            most = max(map(volume, inputs.values()))
+            self._first_bounds = {
+                each: self._nbytes(each, [most if size < 0 else size for size in shape])
+                for each, shape in outputs.items()
+            }
+        return self._first_bounds.get(name, -1)
+
+    def _nbytes(self, name, shape):
+        return volume(shape) * np.dtype(DTYPE_NAMES[self.plan.tensors[name]["dtype"]]).itemsize
 
     @property
     def _reports(self):
@@ -278,7 +305,10 @@ class Execution:
 
     def _allocate_output(self, name, job):
         allocator, shape = self.allocators[name], job.outputs[name]
-        nbytes = volume(shape) * np.dtype(DTYPE_NAMES[self.plan.tensors[name]["dtype"]]).itemsize
+        nbytes = self._nbytes(name, shape)
+        if self.has_late_faults:
+            bound, last = self.max_output_bytes(name), self.last_outputs.get(name)
+            nbytes = bound if last is None else self._nbytes(name, last)
         arguments = name, job.addresses.get(name, 0), max(nbytes, 1), SCRATCH_ALIGNMENT
         try:
             if hasattr(allocator, "reallocate_output_async") and self.standin.release.has(

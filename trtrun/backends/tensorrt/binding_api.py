@@ -71,7 +71,7 @@ class BindingPlan(TensorRTPlan):
             return _LateContext(self, context, profile, needs_scratch)
         return _BindingContext(self, context, profile, needs_scratch)
 
-    def _exact_dims(self, profile: int) -> Optional[Dict[str, Shape]]:
+    def exact_dims(self, profile: int) -> Optional[Dict[str, Shape]]:
         """The output dims of an exact profile, which need no context. None for a range."""
         if not self.profiles[profile].is_exact:
             return None
@@ -80,15 +80,13 @@ class BindingPlan(TensorRTPlan):
 
     def _find_late_outputs(self) -> List[str]:
         """With all inputs known, a late dim is -1 by name. By binding, it looks empty."""
-        dims = next(filter(None, map(self._exact_dims, range(self.profile_count))), None)
+        dims = next(filter(None, map(self.exact_dims, range(self.profile_count))), None)
         dims = dims or self._dims_at_opt()
         varying = [info.name for info in self.outputs if -1 in info.shape]
         return [name for name in varying if min(dims.get(name, [1])) <= 0]
 
     def _dims_at_opt(self) -> Dict[str, Shape]:
         """The output dims at the first profile's opt, from the first API that can tell them."""
-        shapes = {name: sizes.opt for name, sizes in self.profiles[0].shapes.items()}
-        values = {name: sizes.opt for name, sizes in self.profiles[0].values.items()}
         raw = self._new_context(needs_scratch=True, one_shape=False)
         if raw is None:
             raise self.failure("create an execution context")
@@ -100,7 +98,7 @@ class BindingPlan(TensorRTPlan):
             del raw
             for context in contexts:
                 with contextlib.suppress(ShapeError):
-                    return context.set_shapes(shapes, values)
+                    return context.set_shapes(*_corner(self.profiles[0], "opt"))
         return {}
 
 
@@ -132,7 +130,7 @@ class _LateContext(NameContext):
     """A context for a plan with late outputs, which works around two silent faults of 8.5."""
 
     def __init__(self, plan: BindingPlan, context: Any, profile: int, needs_scratch: bool) -> None:
-        super().__init__(plan, context, needs_scratch, plan._exact_dims(profile))
+        super().__init__(plan, context, needs_scratch, plan.exact_dims(profile))
         self._by_binding = _BindingContext(plan, context, profile, needs_scratch)
         self._profile = plan.profiles[profile]
         self._is_reserved = False
@@ -145,7 +143,10 @@ class _LateContext(NameContext):
         if not self._is_reserved:
             super().set_shapes(*_corner(self._profile, "max"))
             for name, output in self._late.items():
-                output.reserve(self._context.get_max_output_size(name))
+                nbytes = self._context.get_max_output_size(name)
+                if nbytes < 0:
+                    raise self._plan.failure(f"find the largest size of output '{name}'")
+                output.reserve(nbytes)
             self._is_reserved = True
         return super().set_shapes(shapes, values)
 

@@ -34,6 +34,7 @@ _EXPECTED = (
     "has Int64 binding",
     "kFASTER_DYNAMIC_SHAPES_0805",  # a preview feature that the builder recommends
     "CUDA lazy loading is not enabled",
+    "Myelin graph with multiple dynamic values",
     "Tensor DataType is determined at build time",
     "Cache result detected as invalid",  # the layer is timed again
     "getProfileDimensions: bindingIndex",  # 8.5's own set_input_shape causes it
@@ -105,6 +106,7 @@ class Library:
         }
 
         warned: Set[str] = set()
+        thread = self._thread
 
         def log(_: Any, severity: Any, message: str) -> None:
             if severity in (severities.INTERNAL_ERROR, severities.ERROR):
@@ -112,10 +114,14 @@ class Library:
                 errors.append(message.strip())
                 del errors[:-_ERRORS_KEPT]
             level = levels.get(severity, logging.DEBUG)
+            if level == logging.WARNING and message.startswith(" "):  # an item of the last warning
+                level = getattr(thread, "warning_level", level)
             if message in warned or any(words in message for words in _EXPECTED):
                 level = logging.DEBUG
             elif level == logging.WARNING and len(warned) < _WARNINGS_KEPT:
                 warned.add(message)  # TensorRT repeats some for every layer
+            if severity == severities.WARNING:
+                thread.warning_level = level
             _log.log(level, message)
 
         return type("Logger", (self.trt.ILogger,), {"log": log})()
