@@ -43,7 +43,11 @@ setup(
     license="MIT",
     python_requires=">=3.6",
     packages=find_packages(include=["trtrun", "trtrun.*"]),
-    package_data={"trtrun": ["py.typed"], "trtrun.cuda": ["copier/*"], "trtrun.vision": KERNELS},
+    package_data={
+        "trtrun": ["py.typed"],
+        "trtrun.cuda": ["copier/*"],
+        "trtrun.vision.gpu": KERNELS,
+    },
     ext_modules=[COPIER],
     zip_safe=False,
     entry_points={"console_scripts": ["trtrun = trtrun.cli.main:main"]},

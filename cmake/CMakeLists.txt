@@ -8,7 +8,7 @@
 cmake_minimum_required(VERSION 3.10)
 project(trtrun_kernels NONE)
 
-get_filename_component(sources "${CMAKE_CURRENT_SOURCE_DIR}/../trtrun/vision/kernels" ABSOLUTE)
+get_filename_component(sources "${CMAKE_CURRENT_SOURCE_DIR}/../trtrun/vision/gpu/kernels" ABSOLUTE)
 
 set(TRTRUN_ARCHITECTURES "" CACHE STRING
     "GPU architectures, such as 53;87. Empty: every Jetson's that this toolkit supports")

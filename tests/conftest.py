@@ -13,6 +13,8 @@ from trtrun import cuda
 from trtrun.backends import selection
 from trtrun.backends.tensorrt import library
 
+pytest_plugins = ["tests.engine_fixtures", "tests.building.fixtures"]
+
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = Path(os.environ.get("TRTRUN_TEST_SHARED") or ROOT.parent / "shared").resolve()
 STANDINS = list(filter(None, os.environ.get("TRTRUN_TEST_STANDINS", "8.2,10.3").split(",")))

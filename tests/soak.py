@@ -29,11 +29,11 @@ import trtrun
 from trtrun.bench.memory import host_bytes
 from trtrun.bench.peers import rivals
 from trtrun.bench.reference import Reference, blotches, worst_error
-from trtrun.building.onnx_model import read_model
 from trtrun.cuda import open_gpu
 from trtrun.cuda.usage import own_device_bytes
 from trtrun.engine import source_of
-from trtrun.units import format_bytes, parse_bytes
+from trtrun.onnx.model import read_model
+from trtrun.support.units import format_bytes, parse_bytes
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 TOLERANCE = 0.02

@@ -9,7 +9,7 @@ import pytest
 
 import trtrun
 from trtrun.backends.tensorrt import library
-from trtrun.building.shape_grammar import format_spec
+from trtrun.shapes.grammar import format_spec
 
 CASES = """
     matlab_deeplab keras_unet_nhwc colon_name custom_vision conv_crop free_hw multiple_of_32

@@ -7,16 +7,19 @@ import pytest
 from tests.conftest import ROOT
 
 LAYERS = [
-    ["errors", "units", "profiles", "board", "files", "text_files", "terminal", "downloads"],
+    ["errors", "profiles"],
+    ["support"],
     ["cuda"],
     ["backends"],
+    ["onnx"],
+    ["shapes"],
     ["building"],
-    ["traffic", "tuning", "inspection"],
+    ["verification"],
     ["runtime"],
     ["engine"],
-    ["demo"],
+    ["media"],
     ["vision"],
-    ["bench", "doctor"],
+    ["bench", "doctor", "demo"],
     ["cli"],
     ["__init__", "__main__"],
 ]

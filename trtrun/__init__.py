@@ -3,7 +3,6 @@
 __version__ = "0.1.0"
 
 from trtrun.building.build import build
-from trtrun.building.verify import verify
 from trtrun.engine import Engine
 from trtrun.errors import (
     BuildError,
@@ -16,6 +15,7 @@ from trtrun.errors import (
     ShapeError,
 )
 from trtrun.profiles import Profile, TensorInfo
+from trtrun.verification.verify import verify
 
 __all__ = [
     "BuildError",

@@ -13,7 +13,7 @@ from trtrun.runtime.context import Context
 from trtrun.runtime.core import Core, lanes_of
 from trtrun.runtime.no_copy import NoCopy
 from trtrun.runtime.options import RunOptions
-from trtrun.runtime.scheduler import Scheduler
+from trtrun.runtime.queue.scheduler import Scheduler
 from trtrun.runtime.signals import this_thread
 from trtrun.runtime.stats import Stats, gather
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from trtrun import board
-from trtrun.demo.onnx_writer import Graph
+from trtrun.onnx.writer import Graph
+from trtrun.support import board
 
 
 def write_convolution(path, channels=1, name="input", batch="batch", size=("height", "width")):

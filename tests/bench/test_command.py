@@ -11,9 +11,9 @@ import trtrun
 from tests.bench.conftest import write_convolution
 from tests.bench.test_telemetry import NANO
 from tests.conftest import ROOT
-from trtrun import board
 from trtrun.bench import measure, report, startup
-from trtrun.vision import networks
+from trtrun.support import board
+from trtrun.vision.zoo import networks
 
 BRIEF = ("--warmUp=0", "--duration=0", "--iterations=3")
 SHAPES = ("--shape", "1x1x16x32", "--shape", "1x1x32x16")

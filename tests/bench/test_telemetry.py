@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from trtrun import board
 from trtrun.bench import telemetry
 from trtrun.bench.telemetry import Reading
+from trtrun.support import board
 
 # The layout of each generation's tegrastats line, with made-up numbers.
 NANO = (

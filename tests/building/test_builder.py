@@ -11,9 +11,9 @@ from tests import models
 from tests.building.common import RANGE, SMALL, VERSIONS, WIDE, noise
 from tests.doctor.boards import fake_board
 from tests.models import node, save_model
-from trtrun import board
 from trtrun.backends.tensorrt import library
-from trtrun.units import GIB, MIB
+from trtrun.support import board
+from trtrun.support.units import GIB, MIB
 
 pytestmark = pytest.mark.usefixtures("jobs")
 LIBRARIES = {"CUBLAS", "CUBLAS_LT", "CUDNN"}

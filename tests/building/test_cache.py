@@ -16,9 +16,9 @@ import trtrun
 from tests import models
 from tests.building.common import RANGE, SMALL, WIDE, noise
 from tests.conftest import ROOT
-from tests.models_and_profiles import graphs
-from trtrun import files
+from tests.onnx import graphs
 from trtrun.building import cache
+from trtrun.support import files
 
 pytestmark = pytest.mark.usefixtures("jobs")
 

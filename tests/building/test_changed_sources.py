@@ -6,10 +6,10 @@ import pytest
 import trtrun
 from tests import models
 from tests.building.common import SMALL, noise
-from tests.models_and_profiles import graphs
-from trtrun import files
+from tests.onnx import graphs
 from trtrun.backends.tensorrt import library
 from trtrun.building import recipe
+from trtrun.support import files
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def test_verify_names_the_overflow_and_keep_fp32_mends_it(use_standin, tmp_path,
 
 def _converted(path, keep=()):
     _needs_the_converter()
-    from trtrun.building.half import to_fp16
+    from trtrun.onnx.half import to_fp16
 
     data = to_fp16(path.read_bytes(), None, keep)
     onnx.checker.check_model(onnx.load_model_from_string(data))
@@ -58,7 +58,7 @@ def _converted(path, keep=()):
 
 def test_a_converter_that_repeats_its_casts(tmp_path, monkeypatch):
     _needs_the_converter()
-    from trtrun.building.half import float16
+    from trtrun.onnx.half import float16
 
     def as_in_onnxruntime_1_30(model, convert=float16.convert_float_to_float16, **options):
         model = convert(model, **options)

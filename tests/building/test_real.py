@@ -6,7 +6,7 @@ import pytest
 import trtrun
 from tests import models
 from tests.building.common import RANGE, SMALL, WIDE, finish, noise, start_python
-from tests.models_and_profiles.test_odd_exporters import ODDITIES, PROFILE
+from tests.onnx.test_odd_exporters import ODDITIES, PROFILE
 from tests.test_cases import CASES, Case
 from trtrun.building import recipe
 
@@ -77,8 +77,8 @@ def test_rtx_builds_each_oddity(builder_only, name):
 
 @pytest.mark.slow_build
 def test_deeplab_in_fp16_agrees_with_fp32(gpu, shared, capsys):
-    from trtrun.vision import opencv
-    from trtrun.vision.images import load_image
+    from trtrun.media import opencv
+    from trtrun.media.images import load_image
 
     image = opencv.load().resize(load_image(shared / "models" / "astronaut.jpg"), (513, 513))
     x = ((image.astype(np.float32) - 128) / 128).transpose(2, 0, 1)[np.newaxis]

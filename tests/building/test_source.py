@@ -12,7 +12,7 @@ import trtrun
 from tests import models
 from tests.building.common import RANGE, SMALL, WIDE, noise
 from tests.models import node, save_model
-from trtrun import board
+from trtrun.support import board
 
 pytestmark = pytest.mark.usefixtures("jobs")
 

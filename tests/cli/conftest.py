@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.models_and_profiles import graphs
+from tests.onnx import graphs
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import pytest
 from onnx import helper
 
 import trtrun
-from tests.models_and_profiles import graphs
-from tests.models_and_profiles.graphs import value
+from tests.onnx import graphs
+from tests.onnx.graphs import value
 
 RELU_OF_X = [0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5]
 

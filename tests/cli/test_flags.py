@@ -10,9 +10,9 @@ import pytest
 
 import trtrun
 from trtrun.building.options import BuildOptions
-from trtrun.building.profile_file import read_profiles
-from trtrun.building.shape_grammar import format_spec
 from trtrun.cli import model_flags
+from trtrun.shapes.grammar import format_spec
+from trtrun.shapes.profile_file import read_profiles
 
 LOW, MID, HIGH = "data:1x3x2x2", "data:2x3x2x2", "data:4x3x2x2"
 

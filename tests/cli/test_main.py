@@ -8,7 +8,7 @@ import pytest
 
 import trtrun
 from tests.conftest import ROOT
-from tests.models_and_profiles import graphs
+from tests.onnx import graphs
 from trtrun.cli import inspect
 from trtrun.cli.main import COMMANDS
 

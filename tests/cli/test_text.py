@@ -11,7 +11,7 @@ import pytest
 
 from tests.cli.test_main import in_child
 from tests.models import node, save_model
-from tests.models_and_profiles import graphs
+from tests.onnx import graphs
 from trtrun.building import progress
 from trtrun.cli import inspect
 

@@ -5,8 +5,8 @@ import os
 import numpy as np
 import pytest
 
-from tests.video.conftest import server  # noqa: F401
-from trtrun.demo import hub, resnet, resnet_graph
+from tests.media.conftest import server  # noqa: F401
+from trtrun.vision.zoo import hub, resnet, resnet_graph
 
 CLASSES = ["ant", "bee", "cat", "dog", "eel"]
 

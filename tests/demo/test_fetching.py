@@ -2,7 +2,7 @@ import pytest
 
 import trtrun
 from tests.demo.conftest import CLASSES
-from trtrun.demo import hub, resnet, resnet_graph
+from trtrun.vision.zoo import hub, resnet, resnet_graph
 
 WEIGHTS_PATH = "/tiny/net/resolve/abc/model.safetensors"
 

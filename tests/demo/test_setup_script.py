@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from trtrun import board
+from trtrun.support import board
 
 SETUP = Path(__file__).resolve().parents[2] / ".ci" / "setup"
 

@@ -1,6 +1,6 @@
 """The system files of a Jetson, under a folder."""
 
-from trtrun import board
+from trtrun.support import board
 
 MIB = 1 << 20
 MODES = ("MAXN", "5W")

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.doctor.boards import MIB, fake_board
-from trtrun import board
+from trtrun.support import board
 
 
 @pytest.mark.parametrize(

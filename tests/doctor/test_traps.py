@@ -3,9 +3,9 @@
 import pytest
 
 from tests.doctor.boards import fake_board
-from trtrun import board
 from trtrun.doctor import machine, probes, traps
 from trtrun.doctor.isolation import Outcome
+from trtrun.support import board
 
 ABSENT, BROKEN = Outcome(), Outcome(None, "it broke")
 NO_BINDING = {"GPU": ABSENT, "pycuda": ABSENT, "cuda-python": ABSENT}

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from tests.media.conftest import no_display, publishers, server  # noqa: F401
 from tests.models import node, save_model
-from tests.video.conftest import no_display, publishers, server  # noqa: F401
 from trtrun.vision import save_image
 
 

@@ -8,11 +8,12 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from tests.media.programs import ROOT, run, started
 from tests.models import node, save_model
-from tests.video.programs import ROOT, run, started
-from tests.video.test_downloads import FOLDER, archive
-from trtrun.demo import resnet
-from trtrun.vision import VideoOutput, VideoSource, load_image, networks, save_image, video_output
+from tests.support.test_downloads import FOLDER, archive
+from trtrun.media import video_output
+from trtrun.vision import VideoOutput, VideoSource, load_image, save_image
+from trtrun.vision.zoo import networks, resnet
 
 SEGNET = "segnet --model seg.onnx --labels rgb.txt --size 48x64 --backend cpu"
 DETECTNET = "detectnet --model det.onnx --labels ssd.txt --backend cpu"

@@ -10,8 +10,8 @@ import onnx
 import onnxruntime
 import pytest
 
+from tests.media.programs import ROOT
 from tests.models import node, save_model
-from tests.video.programs import ROOT
 from trtrun.vision import load_image, save_image
 
 

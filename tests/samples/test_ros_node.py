@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.video.programs import ROOT, free_port, run, started, system_python
+from tests.media.programs import ROOT, free_port, run, started, system_python
 
 MASTER = """
 import sys, rosmaster.master

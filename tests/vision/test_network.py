@@ -12,7 +12,7 @@ import trtrun
 from tests.conftest import Backend
 from tests.models import node, save_model
 from tests.vision.helpers import RAW, brightest, noise, open_net, planted, stripes, with_metadata
-from trtrun import board
+from trtrun.support import board
 from trtrun.vision import DetectNet, ImageNet, SegNet
 
 CPU = Backend("cpu")

@@ -8,7 +8,7 @@ import pytest
 
 from tests.vision.helpers import open_net
 from trtrun.vision import DetectNet, ImageNet, SegNet, load_image
-from trtrun.vision.boxes import overlap
+from trtrun.vision.detection.boxes import overlap
 
 pytestmark = pytest.mark.slow_build
 FACE_ANCHORS = [

@@ -3,10 +3,11 @@
 import logging
 from typing import Optional, Set
 
-from trtrun import board, cuda
+from trtrun import cuda
 from trtrun.backends.tensorrt import library
 from trtrun.cuda.device import Device
 from trtrun.errors import DeviceError, InputError
+from trtrun.support import board
 
 _log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ from typing import Any, Dict, List, Sequence
 
 import numpy as np
 
-from trtrun.building.onnx_model import Model
-from trtrun.building.planning import choose_profiles
 from trtrun.engine import Engine, source_of
 from trtrun.errors import ShapeError
+from trtrun.onnx.model import Model
 from trtrun.profiles import Profile, Range, at_corner, exact_profile
+from trtrun.shapes.planning import choose_profiles
 
 
 def shapes_to_time(engine: Engine) -> List[Profile]:

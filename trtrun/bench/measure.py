@@ -9,10 +9,10 @@ import numpy as np
 
 from trtrun.bench import feeds, memory, stages, startup, timing
 from trtrun.bench.telemetry import Monitor
-from trtrun.building.onnx_model import read_if_onnx
 from trtrun.cuda.usage import own_device_bytes
 from trtrun.engine import Engine, source_of
 from trtrun.errors import Error
+from trtrun.onnx.model import read_if_onnx
 from trtrun.profiles import Profile
 
 Run = Dict[str, Any]

@@ -6,8 +6,8 @@ from typing import Any, Optional, Sequence
 
 from trtrun.bench.measure import Run
 from trtrun.bench.report import STAGES, title
-from trtrun.board import Board
 from trtrun.errors import InputError
+from trtrun.support.board import Board
 
 _FORMATS = ("png", "svg", "pdf")
 _COLOURS = ("#E69F00", "#56B4E9", "#009E73", "#CC79A7")  # told apart with any colour vision

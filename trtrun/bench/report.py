@@ -8,9 +8,9 @@ from typing import Any, Dict, List, Optional, Sequence, Tuple
 from trtrun.bench import published
 from trtrun.bench.measure import MIXED, Run
 from trtrun.bench.tables import table
-from trtrun.board import Board
-from trtrun.terminal import printable
-from trtrun.units import format_bytes
+from trtrun.support.board import Board
+from trtrun.support.terminal import printable
+from trtrun.support.units import format_bytes
 
 Columns = Sequence[Tuple[str, str]]  # (heading, key)
 

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
-from trtrun import board
+from trtrun.support import board
 
 INTERVAL = 0.1  # seconds between readings
 

@@ -3,17 +3,17 @@
 import os
 from typing import Any, Optional
 
-from trtrun import cuda, files
+from trtrun import cuda
 from trtrun.backends.tensorrt import library
-from trtrun.building import limits, planning
-from trtrun.building.onnx_model import Model, read_file, read_model
-from trtrun.building.onnx_sniff import HEAD_BYTES, is_onnx
 from trtrun.building.options import read_build_options
 from trtrun.building.plans import obtain_plan
 from trtrun.building.recipe import Recipe
 from trtrun.cuda.device import Device
 from trtrun.errors import DeviceError, InputError
-from trtrun.units import check_count
+from trtrun.onnx.model import Model, read_file, read_model
+from trtrun.onnx.sniff import HEAD_BYTES, is_onnx
+from trtrun.shapes import limits, planning
+from trtrun.support import files
 
 
 def build(
@@ -32,7 +32,7 @@ def build(
     `Engine` with the same arguments finds it. The options are in docs/building.md.
     """
     settings = read_build_options(options)
-    check_count(streams, "streams")
+    limits.check_streams(streams)
     onnx = read_model(model)
     chosen = planning.choose_profiles(onnx, shapes, profiles, max_batch)
     limits.check_memory(onnx.inputs, chosen)

@@ -13,7 +13,7 @@ import re
 from pathlib import Path
 from typing import Iterator, List, NamedTuple, Optional, Tuple
 
-from trtrun import files
+from trtrun.support import files
 
 logger = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Tupl
 import numpy as np
 
 from trtrun.backends.tensorrt.job import Calibration
-from trtrun.building.onnx_model import Model
 from trtrun.building.samples import name_arrays
 from trtrun.errors import BuildError, InputError
+from trtrun.onnx.model import Model
 from trtrun.profiles import Profile, exact_profile, format_shape
-from trtrun.text_files import read_text
+from trtrun.support.text_files import read_text
 
 Sample = Dict[str, np.ndarray]
 

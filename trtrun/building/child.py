@@ -66,7 +66,7 @@ def run(job: Job, next_sample: NextSample, report: Callable[[str], None]) -> Bui
     if job.precision == "fp16" and precision.is_strongly_typed(library.load()):
         report("converting to fp16")
         try:
-            from trtrun.building.half import to_fp16
+            from trtrun.onnx.half import to_fp16
         except ImportError as error:
             raise BuildError(
                 "this TensorRT takes its precision from the model, and converting the model to "

@@ -4,15 +4,15 @@ import contextlib
 import logging
 from typing import List, Mapping, Optional, Sequence, Tuple
 
-from trtrun import board
 from trtrun.backends.cpu import CpuPlan
 from trtrun.backends.interface import Plan
 from trtrun.backends.output_dims import Dims, ask_new_context
-from trtrun.building import limits, planning
-from trtrun.building.onnx_edit import output_aliases, prepare_for_parser
-from trtrun.building.onnx_model import Model
 from trtrun.errors import BuildError, DeviceError, ModelError, ShapeError
+from trtrun.onnx.edit import output_aliases, prepare_for_parser
+from trtrun.onnx.model import Model
 from trtrun.profiles import Profile, Range, Shape, TensorInfo, format_shape, volume
+from trtrun.shapes import limits, planning
+from trtrun.support import board
 
 _log = logging.getLogger(__name__)
 

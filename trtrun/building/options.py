@@ -7,7 +7,7 @@ from collections import abc
 from typing import Any, Dict, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from trtrun.errors import InputError
-from trtrun.units import MIB, parse_bytes
+from trtrun.support.units import MIB, parse_bytes
 
 PRECISIONS = ("fp32", "fp16", "int8")
 _SHARED = ("shapes", "profiles", "max_batch", "streams")  # of Engine and build alike

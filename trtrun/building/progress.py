@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any
 
-from trtrun.terminal import printable
+from trtrun.support.terminal import printable
 
 _log = logging.getLogger(__name__)
 

@@ -9,20 +9,21 @@ import logging
 from pathlib import Path
 from typing import Any, Iterator, List, Optional, Sequence, Tuple
 
-from trtrun import board, files
 from trtrun.backends.tensorrt import library as tensorrt_library
 from trtrun.backends.tensorrt.job import Built, Job, Node, RetryableError, may_need_libraries
 from trtrun.backends.tensorrt.precision import is_strongly_typed
-from trtrun.building import cache, planning
+from trtrun.building import cache
 from trtrun.building.calibration import CalibrationData
-from trtrun.building.onnx_edit import prepare_for_parser
-from trtrun.building.onnx_model import Model
 from trtrun.building.options import WITHOUT_LIBRARIES, BuildOptions
 from trtrun.building.parent import build_in_child
 from trtrun.cuda.device import Device
 from trtrun.errors import BuildError, InputError
+from trtrun.onnx.edit import prepare_for_parser
+from trtrun.onnx.model import Model
 from trtrun.profiles import Profile
-from trtrun.units import GIB, MIB
+from trtrun.shapes import planning
+from trtrun.support import board, files
+from trtrun.support.units import GIB, MIB
 
 _log = logging.getLogger(__name__)
 

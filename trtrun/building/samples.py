@@ -6,11 +6,11 @@ from typing import AbstractSet, Any, Dict, Sequence
 
 import numpy as np
 
-from trtrun import board
 from trtrun.errors import InputError
-from trtrun.files import PathLike
 from trtrun.profiles import TensorInfo
-from trtrun.units import GIB, format_bytes
+from trtrun.support import board
+from trtrun.support.files import PathLike
+from trtrun.support.units import GIB, format_bytes
 
 
 def load_sample(path: PathLike) -> Any:

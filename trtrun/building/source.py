@@ -8,15 +8,16 @@ from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Seq
 from trtrun.backends.interface import Plan
 from trtrun.backends.selection import choose_device
 from trtrun.backends.tensorrt import loading
-from trtrun.building import dims, limits, planning
-from trtrun.building.onnx_edit import output_aliases
-from trtrun.building.onnx_model import Model, read_file, read_model
-from trtrun.building.onnx_sniff import HEAD_BYTES, identify, is_onnx
+from trtrun.building import dims
 from trtrun.building.options import given_options, read_build_options, read_options
 from trtrun.building.plans import LoadedPlan, obtain_plan
 from trtrun.building.recipe import Recipe
 from trtrun.errors import DeviceError, InputError, ModelError, PlanError, ShapeError
+from trtrun.onnx.edit import output_aliases
+from trtrun.onnx.model import Model, read_file, read_model
+from trtrun.onnx.sniff import HEAD_BYTES, identify, is_onnx
 from trtrun.profiles import Profile, TensorInfo
+from trtrun.shapes import limits, planning
 
 _log = logging.getLogger(__name__)
 

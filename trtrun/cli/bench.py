@@ -9,13 +9,13 @@ import sys
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional
 
-from trtrun import board, files
 from trtrun.bench import plot, published, report, startup
 from trtrun.bench.measure import Run, Settings, measure
 from trtrun.building.options import PRECISIONS
 from trtrun.cli import model_flags, output
 from trtrun.errors import Error, InputError
-from trtrun.vision import networks
+from trtrun.support import board, files
+from trtrun.vision.zoo import networks
 
 _REPORT_VERSION = 1
 _LAYERS_SHOWN = 10

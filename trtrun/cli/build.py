@@ -5,12 +5,12 @@ import logging
 from typing import List
 
 from trtrun.building.build import build
-from trtrun.building.onnx_model import read_model
-from trtrun.building.planning import choose_profiles
-from trtrun.building.profile_file import encode_profile, write_profiles
 from trtrun.cli import model_flags, output
 from trtrun.cli.shape_flags import add_shape_flags
-from trtrun.units import format_bytes
+from trtrun.onnx.model import read_model
+from trtrun.shapes.planning import choose_profiles
+from trtrun.shapes.profile_file import encode_profile, write_profiles
+from trtrun.support.units import format_bytes
 
 _log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 import argparse
 import time
 
-from trtrun import files
 from trtrun.building import cache
 from trtrun.cli import output
-from trtrun.units import format_bytes
+from trtrun.support import files
+from trtrun.support.units import format_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

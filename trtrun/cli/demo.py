@@ -6,7 +6,7 @@ from pathlib import Path
 from trtrun.backends.selection import BACKENDS
 from trtrun.cli import output
 from trtrun.demo import photo, tour
-from trtrun.vision.images import load_image
+from trtrun.media.images import load_image
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

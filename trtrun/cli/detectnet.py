@@ -9,9 +9,9 @@ from trtrun.cli.output import as_typed
 from trtrun.cli.vision_camera import Camera
 from trtrun.errors import InputError
 from trtrun.vision import DetectNet
-from trtrun.vision.detectnet import MAX_CANDIDATES, overlay_parts
-from trtrun.vision.networks import DETECTOR_NAMES
-from trtrun.vision.recognition import DECODERS
+from trtrun.vision.detection.detectnet import MAX_CANDIDATES, overlay_parts
+from trtrun.vision.detection.recognition import DECODERS
+from trtrun.vision.zoo.networks import DETECTOR_NAMES
 
 prepare_argv = vision_flags.prepare_argv
 

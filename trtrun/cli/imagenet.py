@@ -6,8 +6,8 @@ from typing import Any, Dict, List
 from trtrun.cli import vision_flags
 from trtrun.cli.vision_camera import Camera
 from trtrun.vision import ImageNet, Prediction
-from trtrun.vision.networks import CLASSIFIER_NAMES
 from trtrun.vision.options import number_between
+from trtrun.vision.zoo.networks import CLASSIFIER_NAMES
 
 prepare_argv = vision_flags.prepare_argv
 

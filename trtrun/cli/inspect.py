@@ -4,12 +4,12 @@ import argparse
 import os
 from typing import Any, Dict, List
 
-from trtrun.building.profile_file import encode_profile
 from trtrun.cli import model_flags, output
+from trtrun.cli.inspection import Description, Tensor, describe
 from trtrun.errors import Error
-from trtrun.inspection import Description, Tensor, describe
-from trtrun.terminal import printable
-from trtrun.units import format_bytes
+from trtrun.shapes.profile_file import encode_profile
+from trtrun.support.terminal import printable
+from trtrun.support.units import format_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

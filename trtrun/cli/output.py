@@ -9,11 +9,11 @@ import os
 import sys
 from typing import Any, Iterator, List, Optional, Sequence, Tuple, Union
 
-from trtrun import files
-from trtrun.building.shape_grammar import format_spec
 from trtrun.errors import InputError
 from trtrun.profiles import Profile
-from trtrun.terminal import printable
+from trtrun.shapes.grammar import format_spec
+from trtrun.support import files
+from trtrun.support.terminal import printable
 
 # These say what a long wait is for, so they are heard without -v.
 _PROGRESS_LOGGERS = ("trtrun.building", "trtrun.doctor", "trtrun.downloads")

@@ -12,14 +12,14 @@ from urllib.parse import quote
 
 import numpy as np
 
-from trtrun import files
-from trtrun.building.onnx_model import read_if_onnx
 from trtrun.building.samples import load_sample, name_arrays, shapes_entry
 from trtrun.cli import model_flags, output
 from trtrun.engine import Engine
 from trtrun.errors import InputError
+from trtrun.onnx.model import read_if_onnx
 from trtrun.profiles import format_shape
-from trtrun.terminal import printable
+from trtrun.support import files
+from trtrun.support.terminal import printable
 
 NamedFile = Tuple[Optional[str], str]
 

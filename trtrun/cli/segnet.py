@@ -10,9 +10,9 @@ import numpy as np
 from trtrun.cli import vision_flags
 from trtrun.cli.output import as_typed
 from trtrun.cli.vision_camera import Camera
+from trtrun.media.video_files import refuse_to_overwrite
 from trtrun.vision import Segmentation, SegNet, VideoSource, drawing, save_image
-from trtrun.vision.networks import SEGMENTER_NAMES
-from trtrun.vision.video_files import refuse_to_overwrite
+from trtrun.vision.zoo.networks import SEGMENTER_NAMES
 
 prepare_argv = vision_flags.prepare_argv
 

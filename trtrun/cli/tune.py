@@ -2,11 +2,11 @@
 
 import argparse
 
-from trtrun.building.profile_file import encode_profile, write_profiles
 from trtrun.cli import output
-from trtrun.traffic import read_traffic
-from trtrun.tuning import DEFAULT_CONTEXTS, tune
-from trtrun.units import format_bytes, parse_bytes
+from trtrun.shapes.profile_file import encode_profile, write_profiles
+from trtrun.shapes.traffic import read_traffic
+from trtrun.shapes.tuning import DEFAULT_CONTEXTS, tune
+from trtrun.support.units import format_bytes, parse_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

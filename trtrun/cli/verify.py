@@ -3,14 +3,14 @@
 import argparse
 from typing import Any, Dict, List
 
-from trtrun.building.onnx_model import read_if_onnx
 from trtrun.building.samples import name_arrays, shapes_entry
 from trtrun.building.source import read_plan
-from trtrun.building.verify import verify
 from trtrun.cli import model_flags, output
 from trtrun.engine import Engine
 from trtrun.errors import InputError
-from trtrun.terminal import printable
+from trtrun.onnx.model import read_if_onnx
+from trtrun.support.terminal import printable
+from trtrun.verification.verify import verify
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

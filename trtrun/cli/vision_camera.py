@@ -22,8 +22,8 @@ from trtrun.cli.vision_flags import IDLE_FLAGS, LOG_LEVELS
 from trtrun.cli.vision_globs import guard_against_a_glob
 from trtrun.cli.vision_report import format_result
 from trtrun.errors import Error, InputError
+from trtrun.media.video_files import refuse_to_overwrite
 from trtrun.vision import VideoOutput, VideoSource
-from trtrun.vision.video_files import refuse_to_overwrite
 
 logger = logging.getLogger(__name__)
 

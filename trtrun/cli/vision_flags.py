@@ -9,10 +9,10 @@ from typing import Any, Callable, Dict, List, Sequence, Tuple
 from trtrun.cli import model_flags
 from trtrun.cli.output import add_json_flag, as_typed
 from trtrun.errors import InputError
-from trtrun.vision import networks
-from trtrun.vision.orientation import FLIPS
-from trtrun.vision.preprocessing import Preprocessing
-from trtrun.vision.video_files import CODECS
+from trtrun.media.orientation import FLIPS
+from trtrun.media.video_files import CODECS
+from trtrun.vision.input.preprocessing import Preprocessing
+from trtrun.vision.zoo import networks
 
 LOG_LEVELS = {
     "silent": 100, "error": 40, "warning": 30, "success": 20, "info": 20, "verbose": 20, "debug": 10

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Iterator
 
 from trtrun.errors import InputError
-from trtrun.files import cache_root
+from trtrun.support.files import cache_root
 
 _NOTE_VERSION = 1
 

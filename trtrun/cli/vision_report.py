@@ -5,9 +5,9 @@ import json
 from typing import Any, Dict, List, NamedTuple, Sequence
 
 from trtrun.cli.output import as_typed, format_table
-from trtrun.terminal import printable
+from trtrun.support.terminal import printable
 from trtrun.vision import Detection, DetectNet, Prediction, Segmentation, SegNet
-from trtrun.vision.segmentation import count_pixels
+from trtrun.vision.segmentation.result import count_pixels
 
 
 class _Report(NamedTuple):

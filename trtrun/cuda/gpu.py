@@ -13,7 +13,7 @@ import numpy as np
 from trtrun.cuda.device import Device, Memory, Stream
 from trtrun.cuda.libcuda import Graph
 from trtrun.errors import OutOfMemoryError
-from trtrun.units import format_bytes
+from trtrun.support.units import format_bytes
 
 NON_BLOCKING_STREAM = 1
 _CALL = operator.methodcaller("__call__")

@@ -5,10 +5,10 @@ import threading
 
 import numpy as np
 
-from trtrun import board
 from trtrun.cuda.device import ALIGNMENT, Device, DeviceInfo, Memory, Stream, bytes_at
 from trtrun.errors import OutOfMemoryError
-from trtrun.units import format_bytes
+from trtrun.support import board
+from trtrun.support.units import format_bytes
 
 
 class _ImmediateStream(Stream):

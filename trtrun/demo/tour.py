@@ -6,11 +6,12 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from trtrun.demo import photo, resnet
-from trtrun.demo.resnet_graph import INPUT, OUTPUT
-from trtrun.downloads import DownloadError
+from trtrun.demo import photo
 from trtrun.engine import Engine
 from trtrun.profiles import Profile, Shape, format_shape
+from trtrun.support.downloads import DownloadError
+from trtrun.vision.zoo import resnet
+from trtrun.vision.zoo.resnet_graph import INPUT, OUTPUT
 
 _DECLARED = [(1, 3, 224, 224), (1, 3, 256, 320)]
 _RANGE = Profile({INPUT: ((1, 3, 160, 160), (1, 3, 288, 288), (1, 3, 384, 384))})

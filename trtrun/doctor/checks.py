@@ -8,9 +8,9 @@ from typing import Any, Dict, Iterable
 import numpy as np
 
 from trtrun.backends.tensorrt import plan
-from trtrun.demo.onnx_writer import Graph
 from trtrun.engine import Engine
 from trtrun.errors import Error, ShapeError
+from trtrun.onnx.writer import Graph
 from trtrun.profiles import Profile, Shape, format_shape
 
 # A and B fill the same number of bytes, so only a right dispatch tells them apart.

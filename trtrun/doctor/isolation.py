@@ -10,9 +10,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Iterable, List, Mapping, NamedTuple, Optional, TypeVar
 
-from trtrun import board
 from trtrun.errors import Error
-from trtrun.units import GIB
+from trtrun.support import board
+from trtrun.support.units import GIB
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -7,11 +7,12 @@ from typing import Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from trtrun import __version__, board, files
+from trtrun import __version__
 from trtrun.cuda import copying
 from trtrun.doctor import probes
 from trtrun.doctor.isolation import Outcome
-from trtrun.units import format_bytes
+from trtrun.support import board, files
+from trtrun.support.units import format_bytes
 
 
 class Machine(NamedTuple):

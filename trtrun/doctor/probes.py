@@ -9,8 +9,8 @@ from trtrun.backends.tensorrt import library
 from trtrun.cuda import nvrtc
 from trtrun.doctor import isolation
 from trtrun.doctor.isolation import Outcome
-from trtrun.units import format_bytes
-from trtrun.vision import opencv
+from trtrun.media import opencv
+from trtrun.support.units import format_bytes
 
 Answer = Dict[str, Any]  # "text" is the line to print
 

@@ -5,10 +5,10 @@ import tempfile
 from pathlib import Path
 from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
-from trtrun import files
 from trtrun.doctor import checks, isolation
 from trtrun.doctor.machine import Machine
 from trtrun.doctor.probes import DRIVERS
+from trtrun.support import files
 
 _log = logging.getLogger(__name__)
 

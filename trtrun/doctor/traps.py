@@ -3,11 +3,11 @@
 import os
 from typing import Iterator, List, NamedTuple, Tuple
 
-from trtrun import board
 from trtrun.backends import cpu
 from trtrun.doctor.isolation import Outcome
 from trtrun.doctor.machine import Machine
-from trtrun.units import GIB, format_bytes
+from trtrun.support import board
+from trtrun.support.units import GIB, format_bytes
 
 _JETPACK_PYTHONS = {32: (3, 6), 35: (3, 8), 36: (3, 10), 38: (3, 12), 39: (3, 12)}  # by L4T
 # 11.8.2 is the last 11 for Python 3.8, and JetPack 5's pip does not look past the newest.

@@ -9,7 +9,6 @@ from time import perf_counter
 from typing import Any, Callable, Dict, List, Optional, Sequence, TypeVar
 
 from trtrun.backends.output_dims import over_profiles, unknown
-from trtrun.building.shape_grammar import format_spec
 from trtrun.building.source import Source
 from trtrun.errors import DeviceError, Error, InputError
 from trtrun.profiles import Profile, Shape, TensorInfo
@@ -23,6 +22,7 @@ from trtrun.runtime.overheads import Overheads
 from trtrun.runtime.pool import Pool, closed_error
 from trtrun.runtime.preparation import Preparation
 from trtrun.runtime.signature import Key, Signature
+from trtrun.shapes.grammar import format_spec
 
 _log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from typing import Callable, List, Optional, Tuple
 import numpy as np
 
 from trtrun.backends.interface import Plan
-from trtrun.building.overflow import peak
 from trtrun.cuda.device import Stream
 from trtrun.cuda.libcuda import Graph
 from trtrun.errors import Error
 from trtrun.runtime.buffers import Buffers
+from trtrun.verification.overflow import peak
 
 _POISON = 0xFF  # NaN in every float type, so that an output which is not written shows
 _ROUNDING = 1e-3  # kernels that add with atomics differ a little from run to run

@@ -8,7 +8,7 @@ from trtrun.runtime.context import Context, Seat, Setup
 from trtrun.runtime.history import History, Record
 from trtrun.runtime.lane import Lane
 from trtrun.runtime.signature import Key
-from trtrun.units import format_bytes
+from trtrun.support.units import format_bytes
 
 
 class Limits(NamedTuple):

@@ -4,7 +4,7 @@ import numbers
 from typing import Any, NamedTuple, Optional, Sequence
 
 from trtrun.errors import InputError
-from trtrun.units import parse_bytes
+from trtrun.support.units import parse_bytes
 
 MOST_STREAMS = 32
 _LONGEST_BATCH_WAIT = 1.0

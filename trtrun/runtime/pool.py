@@ -12,7 +12,7 @@ from trtrun.runtime.inventory import Inventory
 from trtrun.runtime.lane import Lane
 from trtrun.runtime.preparation import Preparation
 from trtrun.runtime.signature import Key
-from trtrun.traffic import Traffic
+from trtrun.shapes.traffic import Traffic
 
 _log = logging.getLogger(__name__)
 

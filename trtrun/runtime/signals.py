@@ -10,8 +10,8 @@ _HOLD_LOCKS = (
     "trtrun.backends.",
     "trtrun.cuda.",
     "trtrun.runtime.",
-    "trtrun.vision.gpu_path",
-    "trtrun.vision.kept_frames",
+    "trtrun.vision.gpu.pipeline",
+    "trtrun.vision.segmentation.kept_frames",
 )
 
 

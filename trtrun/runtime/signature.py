@@ -5,12 +5,12 @@ from typing import Any, Dict, List, Mapping, Sequence, Tuple, TypeVar, Union
 
 import numpy as np
 
-from trtrun.building.planning import complete_entry
 from trtrun.building.source import Source
 from trtrun.cuda.arrays import DeviceView, read_interface
 from trtrun.errors import InputError
 from trtrun.profiles import Profile, Shape, TensorInfo
-from trtrun.traffic import Key
+from trtrun.shapes.planning import complete_entry
+from trtrun.shapes.traffic import Key
 
 Array = Union[np.ndarray, DeviceView]
 Value = TypeVar("Value")

@@ -8,7 +8,7 @@ from trtrun.profiles import Shape, format_shape
 from trtrun.runtime.core import Core
 from trtrun.runtime.pool import Call
 from trtrun.runtime.signature import Key
-from trtrun.units import format_bytes
+from trtrun.support.units import format_bytes
 
 _ROWS_PRINTED = 20
 

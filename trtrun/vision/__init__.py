@@ -1,14 +1,14 @@
 """Segmentation, detection and classification of camera frames, and video in and out."""
 
-from trtrun.vision.detectnet import Detection, DetectNet
-from trtrun.vision.imagenet import ImageNet, Prediction
-from trtrun.vision.images import load_image, save_image
-from trtrun.vision.networks import find_network
-from trtrun.vision.segmentation import Segmentation
-from trtrun.vision.segnet import SegNet
-from trtrun.vision.video_inputs import VideoError
-from trtrun.vision.video_output import VideoOutput
-from trtrun.vision.video_source import VideoSource
+from trtrun.media.images import load_image, save_image
+from trtrun.media.video_inputs import VideoError
+from trtrun.media.video_output import VideoOutput
+from trtrun.media.video_source import VideoSource
+from trtrun.vision.classification import ImageNet, Prediction
+from trtrun.vision.detection.detectnet import Detection, DetectNet
+from trtrun.vision.segmentation.result import Segmentation
+from trtrun.vision.segmentation.segnet import SegNet
+from trtrun.vision.zoo.networks import find_network
 
 __all__ = [
     "DetectNet",

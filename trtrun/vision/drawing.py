@@ -5,7 +5,7 @@ from typing import Sequence, Tuple
 
 import numpy as np
 
-from trtrun.vision import opencv
+from trtrun.media import opencv
 
 Box = Tuple[int, int, int, int]  # left, top, right, bottom
 

@@ -7,7 +7,7 @@ import unicodedata
 from typing import List, Optional, Tuple, Union
 
 from trtrun.errors import InputError
-from trtrun.text_files import read_text
+from trtrun.support.text_files import read_text
 
 _log = logging.getLogger(__name__)
 

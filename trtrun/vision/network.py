@@ -22,13 +22,15 @@ import numpy as np
 
 from trtrun.engine import on_close, run_bound, source_of
 from trtrun.errors import DeviceError, InputError, ModelError, OutOfMemoryError
+from trtrun.media import opencv
 from trtrun.profiles import TensorInfo, format_shape
 from trtrun.runtime.context import Context
-from trtrun.vision import classes, conventions, opencv
-from trtrun.vision.frames import Frame, read_frames
-from trtrun.vision.gpu_path import KernelPath, Workspace
-from trtrun.vision.preprocessing import Placement, Size, write_input
-from trtrun.vision.sizes import open_engine
+from trtrun.vision import classes
+from trtrun.vision.gpu.pipeline import KernelPath, Workspace
+from trtrun.vision.input import conventions
+from trtrun.vision.input.frames import Frame, read_frames
+from trtrun.vision.input.preprocessing import Placement, Size, write_input
+from trtrun.vision.input.sizes import open_engine
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,6 @@ import contextlib
 import logging
 from typing import Any, Callable, Dict, List, Optional, Set
 
-from trtrun import board
 from trtrun.backends.tensorrt import library as tensorrt_library
 from trtrun.backends.tensorrt import precision, refusals
 from trtrun.backends.tensorrt.calibrator import NextSample, calibrating
@@ -12,7 +11,8 @@ from trtrun.backends.tensorrt.job import Built, Job, RetryableError, may_need_li
 from trtrun.backends.tensorrt.library import Library, ignore_deprecations
 from trtrun.backends.tensorrt.networks import inputs_of, is_dynamic, make_profile, output_dims
 from trtrun.errors import BuildError
-from trtrun.units import format_bytes
+from trtrun.support import board
+from trtrun.support.units import format_bytes
 
 _log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import Any, List, Optional, Sequence, Set
 
 import numpy as np
 
-from trtrun import board
 from trtrun.errors import DeviceError, PlanError
+from trtrun.support import board
 
 _log = logging.getLogger("trtrun.tensorrt")
 

@@ -4,10 +4,10 @@ import logging
 import re
 from typing import Any, Iterator, List, Optional, Tuple
 
-from trtrun import board
 from trtrun.backends.tensorrt.job import Job, Node
 from trtrun.backends.tensorrt.library import Library
-from trtrun.units import format_bytes
+from trtrun.support import board
+from trtrun.support.units import format_bytes
 
 _log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 from typing import Optional, Sequence
 
-from trtrun import files
 from trtrun.bench.peers import page, sections
 from trtrun.bench.peers.heat import Result
 from trtrun.bench.processes import in_fresh_processes
 from trtrun.errors import Error, InputError
-from trtrun.terminal import printable
+from trtrun.support import files
+from trtrun.support.terminal import printable
 
 VERSION = 1
 

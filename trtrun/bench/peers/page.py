@@ -4,12 +4,12 @@ import collections
 from pathlib import Path
 from typing import Dict, Iterator, List
 
-from trtrun import files
 from trtrun.bench.peers.heat import Result
 from trtrun.bench.peers.targets import DISPATCH, Claim, claims, good_way
 from trtrun.bench.tables import table
 from trtrun.bench.timing import UNSTEADY
 from trtrun.errors import InputError
+from trtrun.support import files
 
 BEGIN = "<!-- peers: begin -->"
 END = "<!-- peers: end -->"

@@ -7,21 +7,21 @@ from typing import Any, Callable, List, Sequence
 
 import numpy as np
 
-from trtrun import tuning
 from trtrun.bench import timing
 from trtrun.bench.peers import rivals, workloads
 from trtrun.bench.peers.heat import Heat, Job, Result, Way
 from trtrun.bench.peers.rivals import Outputs
+from trtrun.bench.peers.vision_pipelines import pipelines
 from trtrun.bench.peers.workloads import Workload
 from trtrun.bench.processes import in_fresh_processes
 from trtrun.bench.reference import WRONG, Reference
 from trtrun.bench.startup import empty_caches, start_new_process
-from trtrun.bench.vision_pipelines import pipelines
 from trtrun.cuda import open_gpu
-from trtrun.demo.onnx_writer import Graph
 from trtrun.engine import Engine
-from trtrun.traffic import read_traffic
-from trtrun.vision import opencv
+from trtrun.media import opencv
+from trtrun.onnx.writer import Graph
+from trtrun.shapes import tuning
+from trtrun.shapes.traffic import read_traffic
 
 Burst = List[List[np.ndarray]]  # the frames of each camera or caller
 

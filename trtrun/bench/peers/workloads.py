@@ -9,10 +9,10 @@ import numpy as np
 from trtrun.bench import feeds, stages, timing
 from trtrun.bench.peers.heat import Job
 from trtrun.bench.reference import Reference, blotches
-from trtrun.demo import resnet_graph
 from trtrun.engine import Engine
 from trtrun.errors import Error
 from trtrun.profiles import Profile, Shape, exact_profile
+from trtrun.vision.zoo import resnet_graph
 
 VARIANTS = 4  # sets of data for each shape
 

@@ -1,0 +1,331 @@
+import gc
+import os
+import queue
+import sys
+import threading
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from tests.media.programs import run_code
+from trtrun.errors import InputError
+from trtrun.media import opencv, video_source
+from trtrun.media.containers import is_cut_short
+from trtrun.media.images import load_image, save_image
+from trtrun.media.video_inputs import Input, VideoError
+from trtrun.media.video_output import VideoOutput
+from trtrun.media.video_source import VideoSource
+
+
+def red(level, height=48, width=64):
+    return np.full((height, width, 3), (level, 0, 0), np.uint8)
+
+
+def levels(source):
+    """The red of each frame's middle, in tens, which lossy codecs keep."""
+    return [round(int(frame[len(frame) // 2, frame.shape[1] // 2, 0]) / 10) for frame in source]
+
+
+def write_video(path, count, **options):
+    with VideoOutput(path, **options) as output:
+        for index in range(count):
+            output.render(red(10 * index + 20))
+    return path
+
+
+@pytest.fixture
+def photos(tmp_path):
+    folder = tmp_path / "my [photos]"
+    folder.mkdir()
+    for number in (1, 2, 10):
+        save_image(folder / f"{number}.jpg", red(10 * number))
+    (folder / "broken.mp4").write_bytes(bytes(100))
+    (folder / "notes.txt").write_text("not a photo\n" * 100)
+    return folder
+
+
+@pytest.fixture
+def camera(monkeypatch):
+    """A live input. `send` returns once the capture thread has dealt with the frames."""
+    frames = queue.Queue()
+
+    def read():
+        for level in iter(frames.get, None):
+            yield red(level), "camera"
+            frames.task_done()
+
+    def send(*values):
+        for value in values:
+            frames.put(value)
+        frames.join()
+
+    monkeypatch.setattr(video_source, "open_input", lambda *_: Input("camera", read(), True))
+    send.unplug = lambda: frames.put(None)
+    yield send
+    send.unplug()
+
+
+def test_folders_globs_and_files(photos, monkeypatch):
+    assert levels(VideoSource(photos)) == [1, 2, 10]
+    assert levels(VideoSource(f"file://{photos}/2.jpg")) == [2]
+    monkeypatch.chdir(photos)
+    source = VideoSource("1*.jpg", loop=1)
+    assert [source.frame_name for _ in source] == ["1.jpg", "10.jpg"] * 2
+    assert source.capture() is None
+
+
+def test_a_damaged_photo_is_an_error_after_the_frames_before_it(photos):
+    (photos / "2.jpg").write_bytes(b"")
+    source = VideoSource(photos)
+    assert source.capture() is not None
+    with pytest.raises(InputError, match=r"2\.jpg is damaged"):
+        source.capture()
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a:b c.AVI", "new/a.mkv", "a.mov", "a.webm"])
+def test_a_video_file_loses_no_frame(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    with VideoSource(write_video(name, 12, rate=12)) as source:
+        assert levels(source) == list(range(2, 14))
+        assert (source.rate, source.dropped, source.is_live) == (12, 0, False)
+
+
+def test_a_video_takes_its_sources_rate_and_frames_of_any_size(tmp_path):
+    source = VideoSource(write_video(tmp_path / "in.avi", 1, rate=7))
+    with source, VideoOutput(tmp_path / "out.mp4", source) as output:
+        for frame in (red(50, 47, 63), red(100, 90, 30), red(150, 100, 200)):
+            output.render(frame)
+    result = VideoSource(tmp_path / "out.mp4")
+    assert (levels(result), result.rate) == ([5, 10, 15], 7)
+
+
+def noisy_video(path):
+    """Its 20 frames are large enough to be damaged one by one."""
+    with VideoOutput(path) as output:
+        for seed in range(20):
+            output.render(np.random.RandomState(seed).randint(0, 256, (48, 64, 3), np.uint8))
+    assert len(list(VideoSource(path))) == 20
+    return path
+
+
+def frames_before_the_error(path, cause):
+    frames = []
+    with pytest.raises(VideoError, match=cause) as failure:
+        for frame in VideoSource(path):
+            frames.append(frame)
+    assert f"only {len(frames)} of its" in str(failure.value)
+    return len(frames)
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv"])
+def test_a_video_cut_short_is_an_error_after_its_last_frame(tmp_path, name):
+    path = noisy_video(tmp_path / name)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    assert 5 < frames_before_the_error(path, "cut short") < 20
+
+
+def test_an_mp4_that_lacks_its_end_or_its_middle(tmp_path, shared, caplog):
+    data, path = (shared / "models/walk.mp4").read_bytes(), tmp_path / "a.mp4"
+    path.write_bytes(data[:-1000])
+    assert 70 < frames_before_the_error(path, "cut short") < 80
+    path.write_bytes(data[:100000] + bytes(20000) + data[120000:])
+    if opencv.load().__version__.startswith("4.1."):  # it skips bad packets without a word
+        assert f"ended after {len(list(VideoSource(path)))} frames, but" in caplog.text
+    else:
+        assert 70 < frames_before_the_error(path, "damaged from frame") < 80
+
+
+def test_a_whole_video_that_announces_too_many_frames_is_no_error(tmp_path, caplog):
+    data = bytearray(noisy_video(tmp_path / "a.avi").read_bytes())
+    data[data.index(b"vids") + 32] = 40  # the stream's length
+    (tmp_path / "a.avi").write_bytes(data)
+    assert len(list(VideoSource(tmp_path / "a.avi"))) == 20
+    assert "ended after 20 frames, but its header gives 40" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.mp4", "a.mov", "a.webm"])
+def test_one_missing_byte_shows_in_each_container(tmp_path, name):
+    path = write_video(tmp_path / name, 2)
+    assert not is_cut_short(path)
+    path.write_bytes(path.read_bytes()[:-1])
+    assert is_cut_short(path)
+
+
+def test_a_video_plays_even_if_never_closed(tmp_path):
+    code = """
+        import sys, numpy
+        from trtrun.vision import VideoOutput, VideoSource
+        source = VideoSource(sys.argv[1], loop=-1)
+        output = VideoOutput(sys.argv[2], source)
+        for _ in range(5):
+            output.render(source.capture())
+        print("done")
+    """
+    run_code(sys.executable, code, write_video(tmp_path / "in.avi", 2), tmp_path / "out.mp4")
+    assert len(list(VideoSource(tmp_path / "out.mp4"))) == 5
+
+
+@pytest.mark.parametrize(
+    "flip, expected",
+    [
+        ("clockwise", [[4, 1], [5, 2], [6, 3]]),
+        ("counterclockwise", [[3, 6], [2, 5], [1, 4]]),
+        ("ROTATE_180", [[6, 5, 4], [3, 2, 1]]),
+        ("horizontal-flip", [[3, 2, 1], [6, 5, 4]]),
+        ("vertical", [[4, 5, 6], [1, 2, 3]]),
+        ("upper-left-diagonal", [[1, 4], [2, 5], [3, 6]]),
+        ("upper-right-diagonal", [[6, 3], [5, 2], [4, 1]]),
+    ],
+)
+def test_flips(tmp_path, flip, expected):
+    save_image(tmp_path / "a.png", np.uint8([[1, 2, 3], [4, 5, 6]]))
+    assert VideoSource(tmp_path / "a.png", flip=flip).capture()[..., 0].tolist() == expected
+
+
+def test_one_side_alone_keeps_the_aspect(photos):
+    assert VideoSource(photos, width=32).capture().shape == (24, 32, 3)
+    assert VideoSource(photos, height=12, flip="clockwise").capture().shape == (16, 12, 3)
+    assert VideoSource(photos, width=5, height=7).capture().shape == (7, 5, 3)
+
+
+def test_loop_true_plays_once_more(photos):
+    assert len(list(VideoSource(photos / "1.jpg", loop=True, timeout=True))) == 2
+
+
+def test_options_take_any_type_of_number(photos, tmp_path):
+    source = VideoSource(photos, width=np.uint8(200), rate=Fraction(25, 2), loop=False)
+    with VideoOutput(tmp_path / "a.avi", source) as output:
+        for frame in source:
+            output.render(frame)
+    video = VideoSource(tmp_path / "a.avi")
+    assert (video.rate, [frame.shape for frame in video]) == (12.5, [(150, 200, 3)] * 3)
+
+
+@pytest.mark.parametrize("source", [None, "in.mp4", ["in.mp4"]])
+def test_an_outputs_source_is_a_video_source(tmp_path, source):
+    with pytest.raises(InputError, match="takes a VideoSource"):
+        VideoOutput(tmp_path / "a.avi", source)
+
+
+def test_a_live_source_gives_its_newest_frame_and_says_when_it_stops(camera):
+    with VideoSource("camera") as source:
+        camera(10, 20, 30)
+        assert (source.capture()[0, 0, 0], source.dropped) == (30, 2)
+        camera.unplug()
+        with pytest.raises(VideoError, match="camera stopped"):
+            source.capture()
+
+
+def test_a_silent_live_source_times_out_and_may_recover(camera):
+    with VideoSource("camera", timeout=0.05) as source:
+        with pytest.raises(VideoError, match=r"no frame for 0\.05 s"):
+            source.capture()
+        camera(40)
+        assert source.capture()[0, 0, 0] == 40
+        camera.unplug()
+
+
+def test_a_forgotten_source_stops_its_thread(photos):
+    before = set(threading.enumerate())
+    source = VideoSource(photos, loop=-1)
+    (thread,) = set(threading.enumerate()) - before
+    del source
+    gc.collect()
+    assert not thread.is_alive()
+
+
+@pytest.mark.parametrize(
+    "uri, options, error, cause",
+    [
+        ("nothing.mp4", {}, InputError, "no file nothing.mp4"),
+        ("*.png", {}, InputError, "no images"),
+        ("notes.txt", {}, InputError, "is text"),
+        ("broken.mp4", {}, VideoError, "not a video"),
+        ("/dev/video987", {}, VideoError, "no camera /dev/video987"),
+        ("webrtc://me:secret@127.0.0.1/a", {}, InputError, r"me:\*\*\*@127.* takes an image"),
+        ("1.jpg", {"flip": "left"}, InputError, "counterclockwise"),
+        ("1.jpg", {"width": 0}, InputError, "width is 0"),
+        ("1.jpg", {"width": True}, InputError, "width is True"),
+        ("1.jpg", {"height": 10**400}, InputError, "height is 1000"),
+        ("1.jpg", {"height": True}, InputError, "height is True"),
+        ("1.jpg", {"rate": float("nan")}, InputError, "rate is nan"),
+        ("1.jpg", {"latency": 5}, InputError, "for rtsp"),
+    ],
+)
+def test_a_bad_input_is_named(photos, monkeypatch, uri, options, error, cause):
+    monkeypatch.chdir(photos)
+    with pytest.raises(error, match=cause):
+        VideoSource(uri, **options)
+
+
+@pytest.mark.parametrize(
+    "uri, names",
+    [
+        ("out/a_%i.png", ["a_0.png", "a_1.png"]),
+        ("out/a_*.png", ["a_0.png", "a_1.png"]),
+        ("out/%03d.png", ["000.png", "001.png"]),
+        ("out/", ["0.jpg", "1.jpg"]),
+        ("out", ["0.jpg", "1.jpg"]),
+    ],
+)
+def test_numbered_images(tmp_path, monkeypatch, uri, names):
+    monkeypatch.chdir(tmp_path)
+    write_video(uri, 2)
+    assert sorted(os.listdir("out")) == names
+    assert levels([load_image(f"out/{name}") for name in names]) == [2, 3]
+
+
+@pytest.mark.parametrize(
+    "source, output",
+    [
+        ("1.jpg", "./1.jpg"),
+        ("1.jpg", "../link.jpg"),
+        (".", "."),
+        ("*.jpg", "%i.jpg"),
+        ("a.avi", "file://a.avi"),
+    ],
+)
+def test_an_output_never_overwrites_an_input(photos, monkeypatch, source, output):
+    monkeypatch.chdir(photos)
+    write_video("a.avi", 1)
+    os.symlink(photos / "1.jpg", "../link.jpg")
+    with pytest.raises(InputError, match="also an input"):
+        VideoOutput(output, VideoSource(source))
+
+
+@pytest.mark.parametrize(
+    "uri, options, cause",
+    [
+        ("one.jpg", {}, "one_%i.jpg"),
+        (None, {}, "output is None"),
+        ("a.mp4", {"rate": "30"}, "rate is .30."),
+        ("a.mp4", {"codec": ["h264"]}, "codec is"),
+        ("a.gif", {}, "numbered images"),
+        ("rtp://127.0.0.1:1234", {}, "numbered images"),
+        ("1.jpg/a.mp4", {}, "Cannot make the folder"),
+        ("a.mp4", {"codec": "divx"}, "mpeg4"),
+        ("a_%i.jpg", {"codec": "h264"}, "for a video file"),
+        ("a.avi", {"bitrate": 10**6}, "hardware encoder"),
+    ],
+)
+def test_a_bad_output_is_refused_before_any_frame(photos, monkeypatch, uri, options, cause):
+    monkeypatch.chdir(photos)
+    with pytest.raises(InputError, match=cause):
+        VideoOutput(uri, VideoSource("."), **options)
+
+
+def test_with_no_display_frames_go_nowhere(caplog):
+    with VideoOutput() as output:
+        output.render(red(1))
+        assert output.is_open
+        assert not output.wants_frames
+    assert "no display" in caplog.text
+    with pytest.raises(VideoError, match="no display"):
+        VideoOutput("display://0")
+
+
+@pytest.mark.skipif(opencv.has_gstreamer(), reason="this OpenCV has GStreamer")
+def test_an_opencv_without_gstreamer_says_so():
+    with pytest.raises(VideoError, match=r"needs GStreamer.*pip uninstall"):
+        VideoSource("gst://videotestsrc")

@@ -1,0 +1,61 @@
+"""Image files to and from HxWx3 uint8 RGB arrays."""
+
+import os
+from pathlib import Path
+from typing import Any, Union
+
+import numpy as np
+
+from trtrun.errors import InputError
+from trtrun.media import image_decoding, opencv
+from trtrun.support.files import write_atomically
+
+_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
+IMAGE_SUFFIXES = (*_JPEG_SUFFIXES, ".png", ".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
+
+
+def load_image(path: Union[str, "os.PathLike[str]"]) -> np.ndarray:
+    """Read a photo as a viewer shows it: upright, 8 bits, and on white where it is transparent."""
+    try:
+        with open(_as_path(path), "rb") as file:
+            return image_decoding.decode(file, str(path))
+    except OSError as error:
+        raise InputError(f"Cannot read the image {path}: {error.strerror}.") from error
+
+
+def save_image(path: Union[str, "os.PathLike[str]"], image: np.ndarray) -> None:
+    """Write an RGB, RGBA or gray uint8 array, in the format that the file's suffix names."""
+    target = _as_path(path)
+    suffix = target.suffix.lower()
+    if suffix not in IMAGE_SUFFIXES:
+        raise InputError(f"Cannot save {path}: an image ends in {', '.join(IMAGE_SUFFIXES)}.")
+    cv2, kind = opencv.load(), ".jpg" if suffix in _JPEG_SUFFIXES else suffix
+    try:
+        encoded, data = cv2.imencode(kind, to_opencv_order(image))
+    except cv2.error:
+        encoded = False
+    if not encoded:
+        raise InputError(f"OpenCV cannot save this image as {target.suffix}. Try .png.")
+    write_atomically(target, data.tobytes())
+
+
+def to_opencv_order(image: Any) -> np.ndarray:
+    """RGB or RGBA as BGR or BGRA; gray stays."""
+    image = np.asarray(image)
+    channels = image.shape[2:]
+    is_picture = image.ndim >= 2 and image.size and channels in ((), (1,), (3,), (4,))
+    if image.dtype != np.uint8 or not is_picture:
+        raise InputError(
+            f"The picture is {image.dtype} with shape {image.shape}, but it takes uint8 with shape "
+            "(height, width, 3), (height, width, 4) or (height, width)."
+        )
+    if channels in ((), (1,)):
+        return image.reshape(image.shape[:2])
+    cv2 = opencv.load()
+    return cv2.cvtColor(image, cv2.COLOR_RGB2BGR if channels == (3,) else cv2.COLOR_RGBA2BGRA)
+
+
+def _as_path(path: Any) -> Path:
+    if not isinstance(path, (str, os.PathLike)):
+        raise InputError(f"path is of type {type(path).__name__}, but it takes a file's name.")
+    return Path(os.path.expanduser(path))

@@ -1,0 +1,92 @@
+"""What a graph is sure to demand of its inputs' dynamic dims: a size, or that two agree.
+
+Names do not say so: exporters call every dim "?", or two unrelated ones "length". So each axis is
+followed through the operators that keep it, until it meets a weight or another axis.
+"""
+
+from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+
+from trtrun.onnx.flow import op_types
+from trtrun.onnx.graph import Node
+from trtrun.onnx.model import Model
+from trtrun.profiles import Shape
+
+Origin = Tuple[str, int]  # an input's name, and an axis of it
+Axes = List[Optional[Origin]]  # a tensor's axes; None for one that is fixed or of unknown origin
+
+_KEEPS_SHAPE = op_types(
+    "Identity Cast Relu LeakyRelu Sigmoid Tanh Clip Abs Neg Not Exp Log Sqrt Softmax "
+    "BatchNormalization LayerNormalization"
+)
+_KEEPS_BATCH = op_types("Conv ConvTranspose MaxPool AveragePool GlobalAveragePool")
+_BROADCASTS = op_types("Add Sub Mul Div Min Max Sum And Or Equal Less Greater Where")
+_FIRST_OPSET_WITH_NUMPY_BROADCASTING = 7
+
+
+class Tie(NamedTuple):
+    node: str
+    can_broadcast: bool  # whether a size of 1 agrees with any other
+    first: Origin
+    second: Origin
+
+
+class Demands(NamedTuple):
+    sizes: Dict[Origin, Tuple[int, str]]  # the one size that a node's weights take, and that node
+    ties: List[Tie]
+
+
+def find_demands(model: Model) -> Demands:
+    axes: Dict[str, Axes] = {
+        info.name: [(info.name, axis) if dim < 0 else None for axis, dim in enumerate(info.shape)]
+        for info in model.inputs
+        if info.name not in model.unranked
+    }
+    weights = {tensor.name: tensor.dims for tensor in model.graph.initializers}
+    sizes: Dict[Origin, Tuple[int, str]] = {}
+    ties: Dict[Tuple[bool, Origin, Origin], str] = {}
+    for node in model.nodes:
+        known = [axes[name] for name in node.inputs if name in axes]
+        if node.domain or not known or not node.outputs:
+            continue
+        first, result = axes.get(node.inputs[0]), None
+        if first and len(node.inputs) > 1:
+            origin, size = _weighted_axis(node, first, weights.get(node.inputs[1], ()))
+            if origin and size > 0:
+                sizes.setdefault(origin, (size, node.name))
+        if first and node.op_type in _KEEPS_SHAPE:
+            result = first
+        elif first and node.op_type in _KEEPS_BATCH:
+            result = [first[0]] + [None] * (len(first) - 1)
+        elif node.op_type == "Concat" and "axis" in node.integers:
+            result = []
+            for met in _meetings(known, node.integers["axis"]):
+                ties.update(((False, met[0], other), node.name) for other in met[1:])
+                result.append(met[0] if met else None)
+        elif node.op_type in _BROADCASTS and model.opset >= _FIRST_OPSET_WITH_NUMPY_BROADCASTING:
+            for met in _meetings(known, None):
+                ties.update(((True, met[0], other), node.name) for other in met[1:])
+            # Anything but a scalar might stretch an axis, or add some.
+            if sum(weights.get(name) != () for name in node.inputs) == 1:
+                result = known[0]
+        if result:
+            axes[node.outputs[0]] = result
+    return Demands(sizes, [Tie(node, *tie) for tie, node in ties.items()])
+
+
+def _weighted_axis(node: Node, axes: Axes, weight: Shape) -> Tuple[Optional[Origin], int]:
+    """The axis of the node's first operand whose size its weight fixes, and that size."""
+    if len(weight) == len(axes) > 2 and node.op_type == "Conv":
+        return axes[1], weight[1] * node.integers.get("group", 1)
+    if len(weight) == len(axes) > 2 and node.op_type == "ConvTranspose":
+        return axes[1], weight[0]
+    if len(weight) == 2 and node.op_type == "MatMul":
+        return axes[-1], weight[0]
+    return None, 0
+
+
+def _meetings(operands: Sequence[Axes], joined_axis: Optional[int]) -> Iterator[List[Origin]]:
+    """For each axis of the result, the operands' axes that line up there, counted from the end."""
+    rank = max(map(len, operands))
+    for axis in range(-rank, 0):
+        lined_up = (axes[axis] for axes in operands if len(axes) >= -axis)
+        yield [] if joined_axis in (axis, axis + rank) else sorted(set(filter(None, lined_up)))

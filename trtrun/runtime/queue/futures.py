@@ -1,0 +1,73 @@
+"""What a queued call's caller waits on."""
+
+import functools
+import threading
+from concurrent.futures import Future
+from typing import Any, Callable
+
+from trtrun.runtime.queue.batching import Outputs
+from trtrun.runtime.signals import release_if_held
+
+_NOTIFIED = "CANCELLED_AND_NOTIFIED"  # only wait() shows this state, and Ctrl-C can wedge wait()
+
+
+def _guarded(method: Callable[..., Any]) -> Any:
+    """Ctrl-C can leave a Future's lock held, and the worker would then wait for it for ever."""
+
+    @functools.wraps(method)
+    def guarded(future: Any, *arguments: Any, **options: Any) -> Any:
+        try:
+            return method(future, *arguments, **options)
+        except (KeyboardInterrupt, SystemExit):
+            release_if_held(future._condition)
+            raise
+
+    return guarded
+
+
+class CallFuture(Future):
+    is_cancelled = False  # for the queue to read without the lock
+
+    add_done_callback = _guarded(Future.add_done_callback)
+    cancelled = _guarded(Future.cancelled)
+    done = _guarded(Future.done)
+    exception = _guarded(Future.exception)
+    result = _guarded(Future.result)
+    running = _guarded(Future.running)
+
+    @_guarded
+    def cancel(self) -> bool:
+        self.is_cancelled = super().cancel()
+        return self.is_cancelled
+
+    @_guarded
+    def drop(self) -> None:
+        """Cancel a call that has left the queue, and tell `wait()`. It may be repeated."""
+        if self.cancel() and self._state != _NOTIFIED:
+            self.set_running_or_notify_cancel()
+
+
+class Waiter:
+    """What `infer` needs of a Future, at a fraction of the cost."""
+
+    is_cancelled = False
+
+    def __init__(self) -> None:
+        self._outcome: Any = None
+        self._done = threading.Lock()
+        self._done.acquire()
+
+    def set_running_or_notify_cancel(self) -> bool:
+        return True
+
+    def set_result(self, outcome: Any) -> None:
+        self._outcome = outcome
+        self._done.release()
+
+    set_exception = set_result
+
+    def result(self) -> Outputs:
+        self._done.acquire()
+        if isinstance(self._outcome, BaseException):
+            raise self._outcome
+        return self._outcome

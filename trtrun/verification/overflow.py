@@ -1,0 +1,55 @@
+"""Finding where a model's values leave fp16's range."""
+
+from typing import List, Mapping, NamedTuple, Optional
+
+import numpy as np
+
+from trtrun.backends.cpu import open_session
+from trtrun.onnx import graph as onnx_graph
+from trtrun.onnx.edit import prepare_for_parser
+from trtrun.onnx.model import Model
+from trtrun.onnx.wire import Field, read_fields, write_field
+
+FP16_MAX = 65504.0
+
+
+class Overflow(NamedTuple):
+    where: str  # the first node or input with such a value
+    value: float
+    nodes: List[str]  # every node that makes or reads one
+
+
+def find_overflow(model: Model, feed: Mapping[str, np.ndarray]) -> Optional[Overflow]:
+    """Run the model in its own precision, with every node's result as an output."""
+    made = [name for node in model.nodes for name in node.outputs if name]
+    declared = {info.name for info in model.outputs}
+    extra = b"".join(
+        write_field(onnx_graph.GRAPH_OUTPUT, write_field(onnx_graph.VALUE_NAME, name))
+        for name in made
+        if name not in declared
+    )
+
+    def extend(field: Field) -> bytes:
+        if field.number != onnx_graph.MODEL_GRAPH:
+            return bytes(field.encoded)
+        return write_field(field.number, bytes(field.block) + extra)
+
+    prepared = prepare_for_parser(model, [], inline_weights=True)
+    session = open_session(b"".join(map(extend, read_fields(prepared))))
+    peaks = {name: peak(array) for name, array in zip(made, session.run(made, feed))}
+    peaks.update((name, peak(array)) for name, array in feed.items())
+    large = {name for name, value in peaks.items() if value > FP16_MAX}
+    nodes = [node for node in model.nodes if large.intersection([*node.inputs, *node.outputs])]
+    if not nodes:
+        return None
+    first = nodes[0]
+    name = next(name for name in [*first.inputs, *first.outputs] if name in large)
+    where = f"input '{name}'" if name in feed else f"node '{first.name}' ({first.op_type})"
+    return Overflow(where, peaks[name], [node.name for node in nodes])
+
+
+def peak(value: object) -> float:
+    if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
+        return 0.0
+    finite = value[np.isfinite(value)]
+    return float(np.abs(finite).max()) if finite.size else 0.0

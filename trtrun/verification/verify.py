@@ -1,0 +1,285 @@
+"""`trtrun.verify`: an engine's answers against ONNX Runtime's."""
+
+import logging
+import math
+import numbers
+import os
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+from trtrun.backends.cpu import open_session
+from trtrun.building.samples import name_arrays
+from trtrun.errors import Error, InputError, OutOfMemoryError
+from trtrun.onnx.edit import output_aliases, prepare_for_parser
+from trtrun.onnx.element_types import FLOAT16
+from trtrun.onnx.model import Model, read_model
+from trtrun.profiles import Profile, Shape, TensorInfo, at_corner, format_shape
+from trtrun.shapes import limits
+from trtrun.support import board
+from trtrun.support.units import MIB, format_bytes
+from trtrun.verification.overflow import Overflow, find_overflow, peak
+from trtrun.verification.report import FAILED, OK, SKIPPED, Comparison, Report, compare
+
+_log = logging.getLogger("trtrun.building")
+
+# fp32 leaves room for TF32. A ready plan does not tell its precision, so it is held to fp16's.
+_TOLERANCES = {"fp32": 1e-2, "fp16": 5e-2, "int8": 2e-1, None: 5e-2}
+_USUAL_RANGE = (0.0, 1.0)
+_WIDE_SCALE = 1000  # pixels, millimetres and the like
+_LARGEST_CORNER = 256 * MIB
+_TRACE_GROWTH = 256  # all of a network's tensors at once, over the size of its inputs
+
+Feed = Dict[str, np.ndarray]
+
+
+class _Call(NamedTuple):
+    label: str
+    feed: Feed
+    is_generated: bool
+
+
+def verify(
+    engine: Any,
+    model: Any,
+    inputs: Any = None,
+    *,
+    input_range: Optional[Tuple[float, float]] = None,
+    tolerance: Optional[float] = None,
+) -> Report:
+    """Compare `engine` with ONNX Runtime on `model`, at `inputs` and at each profile's corners.
+
+    `inputs` is what `infer` takes, the path of a .npy or .npz file, or a list of those. The
+    corners get random floats from `input_range`, which is (0, 1) unless given.
+    """
+    if not all(hasattr(engine, name) for name in ("infer", "profiles", "_source")):
+        raise InputError(f"verify takes an Engine and then its ONNX model, not {engine!r:.100}.")
+    if tolerance is not None and not (_is_number(tolerance) and tolerance >= 0):
+        raise InputError(f"tolerance is {tolerance!r:.100}, but it takes a number such as 0.01.")
+    bounds = _USUAL_RANGE if input_range is None else _read_range(input_range)
+    onnx = read_model(model)
+    if tolerance is None:
+        tolerance = max(_TOLERANCES[engine.precision], _TOLERANCES[_own_precision(onnx)])
+    trial = _Trial(engine, onnx, float(tolerance))
+    for call in trial.given_calls(inputs):
+        trial.run(call)
+    trial.run_corners(bounds)
+
+    notes = []
+    if engine.backend == "cpu":
+        notes.append(
+            "The engine runs on the CPU back end, so this only compares ONNX Runtime with "
+            "itself. It says nothing of TensorRT: verify on the board."
+        )
+        _log.warning("%s", notes[-1])
+    is_blind = inputs is None and input_range is None
+    overflow, advice = trial.look_for_overflow(is_blind)
+    if overflow:
+        notes.append(advice + _overflow_note(overflow))
+    errors = [row.error for row in trial.rows if row.status == FAILED]
+    if errors and all(error is not None and error < 3 * tolerance for error in errors):
+        remedy = "tf32=False (--no-tf32)" if engine.precision == "fp32" else "a higher precision"
+        notes.append(
+            "The errors are near the tolerance, so they may be only rounding, which random data "
+            f"exaggerates. Judge by your own inputs, or build with {remedy}."
+        )
+    ok, summary = trial.verdict()
+    nodes = tuple(overflow.nodes) if overflow else ()
+    return Report(ok, summary, trial.tolerance, tuple(trial.rows), tuple(notes), nodes)
+
+
+class _Trial:
+    def __init__(self, engine: Any, model: Model, tolerance: float) -> None:
+        self.engine, self.model, self.tolerance = engine, model, tolerance
+        self.rows: List[Comparison] = []
+        self.failed_call: Optional[_Call] = None
+        self._loudest_call: Optional[_Call] = None  # of those that pass, a real one if any
+        self._taken = [info.name for info in engine.inputs]
+        used = {name for graph in model.graph.walk() for n in graph.nodes for name in n.inputs}
+        known = [info.name for info in model.inputs]
+        if not used.intersection(known) <= set(self._taken) <= set(known):
+            raise InputError(
+                f"the engine takes the inputs {self._taken}, but {model.label} has {known}. "
+                "Pass the model that the engine was built from."
+            )
+        self._session = open_session(prepare_for_parser(model, [], inline_weights=True))
+        self._random = np.random.RandomState(0)
+
+    def given_calls(self, inputs: Any) -> Iterator[_Call]:
+        items = [] if inputs is None else inputs if isinstance(inputs, (list, tuple)) else [inputs]
+        taken = [info for info in self.model.inputs if info.name in self._taken]
+        for index, item in enumerate(items):
+            what = os.fspath(item) if isinstance(item, (str, os.PathLike)) else f"inputs[{index}]"
+            feed = {**self._unused_inputs(), **name_arrays(item, taken, what)}
+            shapes = ", ".join(f"{name}:{format_shape(feed[name].shape)}" for name in self._taken)
+            yield _Call(f"{what}: {shapes}", feed, is_generated=False)
+
+    def run(self, call: _Call) -> None:
+        rows = self._compare(call)
+        self.rows += rows
+        is_smaller = self.failed_call is None or _size(call) < _size(self.failed_call)
+        if is_smaller and any(row.status == FAILED for row in rows):
+            self.failed_call = call
+        loudest = self._loudest_call
+        may_be_louder = loudest is None or (not call.is_generated and _peak(call) > _peak(loudest))
+        if may_be_louder and any(row.status == OK for row in rows):
+            self._loudest_call = call
+
+    def run_corners(self, bounds: Tuple[float, float]) -> None:
+        limit = min(_LARGEST_CORNER, board.available_memory() // 16)
+        seen = set()
+        for index, profile in enumerate(self.engine.profiles):
+            for corner in ("opt", "min", "max"):
+                shapes = at_corner(profile, corner)
+                if str(shapes) in seen:
+                    continue
+                seen.add(str(shapes))
+                label = f"profile {index} {corner}: {shapes}"
+                size = limits.input_bytes(self.engine.inputs, profile, corner)
+                if size > limit:
+                    remark = f"{format_bytes(size)} of inputs is too much to make up"
+                    self.rows += self._for_all(label, SKIPPED, remark)
+                else:
+                    self.run(_Call(label, self._generate(shapes, bounds), is_generated=True))
+
+    def look_for_overflow(self, is_blind: bool) -> Tuple[Optional[Overflow], str]:
+        """The overflow behind a failure, or one that is yet to bite; and words to lead into it."""
+        if self.engine.precision == "fp32":
+            return None, ""
+        if self.failed_call:
+            return self._trace(self.failed_call), ""
+        call, scope = self._loudest_call, ""
+        if call and is_blind:
+            scope = "Inputs from 0 to 1 were checked, and then inputs up to 1000. "
+            feed = {
+                name: np.asarray(array * _WIDE_SCALE, array.dtype)
+                if array.dtype.kind == "f"
+                else array
+                for name, array in call.feed.items()
+            }
+            call = _Call("", feed, is_generated=True)
+            statuses = {row.status for row in self._compare(call)}
+            if FAILED in statuses:
+                advice = f"{scope}On those the engine is wrong. If yours get that large: "
+                return self._trace(call), advice
+            if OK not in statuses:
+                return None, ""
+        if call is None or self.engine.precision != "fp16":
+            return None, ""
+        is_affordable = _TRACE_GROWTH * _size(call) <= board.available_memory()
+        overflow = self._trace(call) if is_affordable else None
+        if overflow is None or set(overflow.nodes) <= set(self.engine._source.keep_fp32):
+            return None, ""
+        return overflow, (
+            f"{scope}This plan copes, perhaps as its fused kernels compute in fp32, but one for "
+            "another GPU or TensorRT may not: "
+        )
+
+    def verdict(self) -> Tuple[bool, str]:
+        counts = {s: sum(row.status == s for row in self.rows) for s in (OK, FAILED, SKIPPED)}
+        passed = {row.output for row in self.rows if row.status == OK}
+        unchecked = [info.name for info in self.model.outputs if info.name not in passed]
+        tally = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
+        text = f"{tally} at tolerance {self.tolerance:g}, with {self.engine.description}."
+        if counts[FAILED]:
+            return False, f"FAILED: {text}"
+        if unchecked:
+            return False, f"FAILED: no call could check {unchecked}; pass real inputs. {text}"
+        return True, f"OK: {text}"
+
+    def _compare(self, call: _Call) -> List[Comparison]:
+        aliases = output_aliases(self.model)
+        names = [info.name for info in self.model.outputs]
+        try:
+            expected = self._session.run([aliases.get(name, name) for name in names], call.feed)
+        except Exception as error:  # its exceptions have no common base
+            reason = f"ONNX Runtime cannot run it: {' '.join(str(error).split())}"
+            if call.is_generated:
+                return self._for_all(call.label, SKIPPED, reason[:200])
+            raise InputError(f"{call.label} does not fit {self.model.label}. {reason}") from None
+        if call.is_generated and not all(np.isfinite(array).all() for array in expected):
+            return self._for_all(call.label, SKIPPED, "the model gives NaN or Inf on random data")
+        try:
+            got = self.engine.infer({name: call.feed[name] for name in self._taken})
+        except Error as error:
+            if not call.is_generated and isinstance(error, ValueError):
+                raise
+            is_too_large = call.is_generated and isinstance(error, OutOfMemoryError)
+            return self._for_all(call.label, SKIPPED if is_too_large else FAILED, str(error))
+        rows = []
+        for name, reference in zip(names, expected):
+            array = got.get(name, got.get(aliases.get(name)))
+            is_late = name in self.model.late_outputs
+            rows.append(
+                Comparison(call.label, name, FAILED, remark="the engine has no such output")
+                if array is None
+                else compare(call.label, name, array, reference, self.tolerance, is_late)
+            )
+        return rows
+
+    def _for_all(self, label: str, status: str, remark: str) -> List[Comparison]:
+        return [Comparison(label, info.name, status, remark=remark) for info in self.model.outputs]
+
+    def _trace(self, call: _Call) -> Optional[Overflow]:
+        try:
+            return find_overflow(self.model, call.feed)
+        except Exception as error:  # such as no memory for every tensor at once
+            _log.warning("The search for an fp16 overflow failed: %s", error)
+            return None
+
+    def _unused_inputs(self) -> Feed:
+        return {
+            name: np.zeros(tuple(map(abs, shape)), dtype)
+            for name, dtype, shape in self.model.inputs
+            if name not in self._taken
+        }
+
+    def _generate(self, exact: Profile, bounds: Tuple[float, float]) -> Feed:
+        feed = self._unused_inputs()
+        for info in self.model.inputs:
+            if info.name in exact.values:
+                values = np.array(exact.values[info.name].opt, info.dtype)
+                feed[info.name] = values.reshape(exact.shapes[info.name].opt)
+            elif info.name not in feed:
+                feed[info.name] = self._draw(info, exact.shapes[info.name].opt, bounds)
+        return feed
+
+    def _draw(self, info: TensorInfo, shape: Shape, bounds: Tuple[float, float]) -> np.ndarray:
+        if info.dtype.kind == "f":
+            return np.asarray(self._random.uniform(*bounds, size=shape), info.dtype)
+        end = 256 if info.dtype == np.uint8 else 2  # other integers are mostly indices
+        return np.asarray(self._random.randint(end, size=shape, dtype=np.uint8), info.dtype)
+
+
+def _own_precision(model: Model) -> str:
+    """What the file itself computes in. TensorRT keeps to it, and ONNX Runtime often widens it."""
+    if model.is_quantized:
+        return "int8"
+    return "fp16" if FLOAT16 in model.element_types.values() else "fp32"
+
+
+def _size(call: _Call) -> int:
+    return sum(array.nbytes for array in call.feed.values())
+
+
+def _peak(call: _Call) -> float:
+    return max(map(peak, call.feed.values()))
+
+
+def _overflow_note(overflow: Overflow) -> str:
+    return (
+        f"fp16 ends at 65504, and {overflow.where} is the first to pass that, with "
+        f"{overflow.value:.3g}. Build with keep_fp32={overflow.nodes} "
+        f"(--keep-fp32 {','.join(overflow.nodes)})."
+    )
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _read_range(bounds: Any) -> Tuple[float, float]:
+    is_pair = isinstance(bounds, (tuple, list)) and len(bounds) == 2
+    if not (is_pair and all(map(_is_number, bounds)) and 0 <= bounds[1] - bounds[0] < math.inf):
+        raise InputError(f"input_range is {bounds!r:.100}, but it takes (low, high), as (0, 255).")
+    return float(bounds[0]), float(bounds[1])

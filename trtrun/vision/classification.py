@@ -1,0 +1,127 @@
+"""Image classification."""
+
+import logging
+from typing import Any, NamedTuple, Optional, Sequence
+
+import numpy as np
+
+from trtrun.errors import InputError, ModelError
+from trtrun.profiles import TensorInfo, volume
+from trtrun.support.checks import check_count
+from trtrun.vision import classes, drawing, options
+from trtrun.vision.detection.candidates import sigmoid
+from trtrun.vision.input import conventions
+from trtrun.vision.input.frames import read_frame
+from trtrun.vision.input.preprocessing import Placement
+from trtrun.vision.network import Network, Outputs, check_finite, describe
+
+logger = logging.getLogger(__name__)
+
+
+class Prediction(NamedTuple):
+    class_id: int
+    label: str
+    score: float
+
+
+class ImageNet(Network):
+    """Classifies images with an ONNX model or a plan. See docs/vision.md for the options.
+
+    `softmax` says whether the output needs one. Left out, the graph's last operator decides, or
+    else the values do.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        labels: Any = None,
+        *,
+        mean: Any = None,
+        std: Any = None,
+        channels: Optional[str] = None,
+        resize: Optional[str] = None,
+        letterbox: Optional[str] = None,
+        pad: Any = None,
+        sizes: Any = None,
+        softmax: Optional[bool] = None,
+        input_name: Optional[str] = None,
+        output_names: Optional[Sequence[str]] = None,
+        **engine_options: Any,
+    ) -> None:
+        if softmax not in (None, True, False):
+            raise InputError(f"softmax is {softmax!r}, but it takes True, False or None.")
+        given = conventions.given(mean, std, channels, resize, letterbox, pad)
+        with self._opening(model, labels, sizes, input_name, output_names, engine_options):
+            output = self._find_output()
+            self._output_names = [output.name]
+            self.labels = classes.fit_labels(
+                self._given_labels, self._label_source, volume(output.shape)
+            )
+            if softmax is None:
+                kind = conventions.output_kind(self._source.model, output.name)
+                softmax = {"logits": True, "probabilities": False}.get(kind or "")
+            self._softmax = softmax
+            logger.info(
+                "Classifying into %d classes with output '%s'.", len(self.labels), output.name
+            )
+            self._set_preprocessing(given, {})
+
+    def classify(self, image: Any, top: int = 5, *, pixel_format: Optional[str] = None) -> Any:
+        """The `top` likeliest classes as `Prediction`s, best first. For a list, a list of those."""
+        check_count(top, "top")
+        scores, is_list = self._run(image, pixel_format)
+        results = [
+            [
+                Prediction(class_id, self.labels[class_id], float(row[class_id]))
+                for class_id in np.argsort(-row, kind="mergesort")[:top].tolist()
+            ]
+            for row in scores
+        ]
+        return results if is_list else results[0]
+
+    def overlay(
+        self, image: Any, predictions: Sequence[Prediction], *, pixel_format: Optional[str] = None
+    ) -> np.ndarray:
+        """A new RGB picture: the image with the predictions in its top left corner."""
+        predictions = options.results_of_one_image(predictions, "predictions", Prediction)
+        picture = read_frame(image, pixel_format).to_rgb()
+        lines = [f"{p.score:.1%} {p.label}" for p in predictions]
+        top = 4
+        for line in lines:
+            bottom = drawing.caption(picture, line, 4, top)
+            if 2 * bottom - top > len(picture):  # no room for another
+                break
+            top = bottom
+        return picture
+
+    def _find_output(self) -> TensorInfo:
+        per_size = [self._outputs_at(size) for size in self.sizes]
+        fitting = [
+            output
+            for output in per_size[0].values()
+            if output.dtype.kind == "f"
+            and min(output.shape, default=1) > 0
+            and volume(output.shape) == max(output.shape, default=1)
+            and all(outputs[output.name] == output for outputs in per_size)
+        ]
+        if len(fitting) != 1:
+            advice = "Choose one with output_names=[...]." if fitting else "Is it a classifier?"
+            raise ModelError(
+                "ImageNet takes one float output with a score for each class, such as 1x1000, "
+                f"but the model gives {describe(per_size[0])}. {advice}"
+            )
+        return fitting[0]
+
+    def _finish(self, reduced: Outputs, placement: Placement) -> np.ndarray:
+        scores = reduced[self._output_names[0]].ravel().astype(np.float64)
+        check_finite(scores)
+        softmax = self._softmax
+        if softmax is None:
+            softmax = bool(scores.min() < 0 or scores.max() > 1.001)
+        if not softmax:
+            return scores
+        if len(scores) == 1:  # a lone logit stands against a class of logit 0
+            return sigmoid(scores)
+        powers = np.exp(scores - scores.max())
+        check_finite(powers)
+        return powers / powers.sum()

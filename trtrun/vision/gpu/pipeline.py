@@ -1,0 +1,218 @@
+"""The kernel path: frames up, the input made in place, the network, and a small result down."""
+
+import contextlib
+import functools
+import threading
+import weakref
+from typing import Any, Dict, List, Optional, Sequence, Tuple
+
+import numpy as np
+
+from trtrun.backends.interface import Plan
+from trtrun.cuda import arrays
+from trtrun.cuda.copying import Upload, copy_into
+from trtrun.cuda.device import Device, Stream
+from trtrun.cuda.kernels import Kernel, Module
+from trtrun.profiles import TensorInfo, volume
+from trtrun.vision.gpu.kernel_modules import load_module
+from trtrun.vision.gpu.memory import Buffer, BufferPair
+from trtrun.vision.input.frames import DevicePixels, Frame, Order, packed_strides
+from trtrun.vision.input.preprocessing import ImageInput, Placement, Preprocessing
+
+TENSOR_TYPES = {
+    np.dtype(name): code
+    for code, name in enumerate(("float32", "float16", "uint8", "int32", "int64", "int8", "bool"))
+}
+NOT_FINITE, BAD_CLASS_ID = 1, 2
+
+_PIXELS, _SCORES, _COLUMNS = "P5q2i", "P2q7if", "P3q2i"
+# file: {kernel: the layout of its argument}
+_KERNELS = {
+    "preprocess": {"preprocess": f"{_PIXELS}P10i9f"},
+    "segment": {
+        "classify_cells": f"{_SCORES}2P",
+        "classify_pixels": f"{_SCORES}2Pi4f",
+        "overlay": f"{_PIXELS}3Pi",
+    },
+    "detect": {"find_candidates": f"{_COLUMNS * 3}2P3if"},
+}
+_XAVIER = (7, 2)
+_SAMPLE_ROWS_BELOW = 0.6  # of the frame's rows; above it, one plain copy is faster
+
+
+class FrameBank(BufferPair):
+    """Holds the frames of one call, and knows which results still read them there."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self.readers: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+class KernelPath:
+    """One network's kernels and memory. Made and closed with the device active."""
+
+    def __init__(self, plan: Plan, files: Sequence[str]) -> None:
+        device = self.device = plan.device
+        self.closed = False
+        self.kernels: Dict[str, Kernel] = {}
+        # Work on finished results runs beside the engine's.
+        self.side_lock = threading.RLock()
+        self.side_buffers = BufferPair(device)
+        self._workspaces: Dict[int, Workspace] = {}
+        with contextlib.ExitStack() as stack:
+            for file in files:
+                module: Module = load_module(file, device.info)
+                stack.callback(module.close)
+                for name, layout in _KERNELS[file].items():
+                    self.kernels[name] = module.kernel(name, layout)
+            self.side_stream = device.create_stream()
+            stack.callback(self.side_stream.close)
+            stack.callback(self.side_buffers.free)
+            self._resources = stack.pop_all()
+
+    def workspace(self, stream_index: int, stream: Stream) -> "Workspace":
+        """The memory for one of the engine's streams, which the caller holds."""
+        workspace = self._workspaces.get(stream_index)
+        if workspace is None:
+            workspace = self._workspaces[stream_index] = Workspace(self, stream)
+        return workspace
+
+    def vacate(self, bank: FrameBank) -> None:
+        with self.side_lock:
+            for reader in list(bank.readers):
+                reader.move_to_host()
+            bank.readers.clear()
+
+    def close(self) -> None:
+        with self.side_lock, self.device.quiet, self.device.active(), self._resources as stack:
+            stack.callback(setattr, self, "closed", True)  # once the frames have moved out
+            while self._workspaces:
+                _, workspace = self._workspaces.popitem()
+                stack.callback(workspace.results.free)
+                for buffer in workspace.lendable:
+                    stack.callback(buffer.free)
+                for bank in workspace.banks:
+                    stack.callback(bank.free)
+                    stack.callback(self.vacate, bank)
+
+
+class Workspace:
+    """The memory for the calls on one stream. Each call ends by waiting for that stream."""
+
+    def __init__(self, path: KernelPath, stream: Stream) -> None:
+        self.path = path
+        self.stream = stream
+        self.results = BufferPair(path.device)
+        # Two, because a loop still holds its last result while it asks for the next.
+        self.banks = [FrameBank(path.device), FrameBank(path.device)]
+        # Pinned memory that a result may keep, in place of a copy. A Nano or TX2 reads it slowly.
+        info = path.device.info
+        is_cached = not info.integrated or info.compute_capability >= _XAVIER
+        self.lendable = [Buffer(path.device.allocate_host) for _ in range(2 * is_cached)]
+        self.pixels: List[DevicePixels] = []  # this call's frames, in banks[0]
+
+    def send_frames(
+        self, frames: Sequence[Frame], placements: Sequence[Placement], keep: bool
+    ) -> List[bool]:
+        """Make the frames readable on the device. Says of each if it is only sampled rows.
+
+        With `keep` they are whole, and in memory that the caller cannot change.
+        """
+        if self.banks[0].readers:
+            self.banks.reverse()
+            self.path.vacate(self.banks[0])
+        rows = [None if keep else _rows_to_send(*pair) for pair in zip(frames, placements)]
+        sizes = [_bytes_to_hold(frame, wanted, keep) for frame, wanted in zip(frames, rows)]
+        self.pixels = []
+        offset, total = 0, sum(sizes)
+        for frame, wanted, nbytes in zip(frames, rows, sizes):
+            if frame.array is None:
+                self.pixels.append(self._borrow(frame, offset, total, keep))
+            else:
+                self.pixels.append(self._upload(frame.array, frame.order, wanted, offset, total))
+            offset += nbytes
+        return [wanted is not None for wanted in rows]
+
+    def _upload(
+        self, array: np.ndarray, order: Order, rows: Optional[np.ndarray], offset: int, total: int
+    ) -> DevicePixels:
+        shape = array.shape if rows is None else (len(rows), *array.shape[1:])
+        pinned = self.banks[0].host.reserve(total)
+        staged = pinned.array[offset : offset + volume(shape)].reshape(shape)
+        if self.path.device.info.integrated:
+            address, upload = pinned.address + offset, None
+        else:
+            address = self.banks[0].device.reserve(total).address + offset
+            upload = Upload(self.stream, address)
+        copy_into(staged, array, upload, rows)
+        return DevicePixels(address, shape, packed_strides(shape), order)
+
+    def _borrow(self, frame: Frame, offset: int, total: int, keep: bool) -> DevicePixels:
+        assert frame.view is not None
+        arrays.wait_for_producer(frame.view, self.stream)
+        pixels = frame.on_device()
+        if not keep:
+            return pixels
+        lowest, nbytes = pixels.span()
+        address = self.banks[0].device.reserve(total).address + offset
+        self.stream.copy(address, lowest, nbytes)
+        return pixels._replace(address=address + pixels.address - lowest)
+
+    def write_input(
+        self,
+        tensor: TensorInfo,
+        address: int,
+        image: ImageInput,
+        steps: Preprocessing,
+        placements: Sequence[Placement],
+        sampled: Sequence[bool],
+    ) -> None:
+        """Queue the kernel that fills the input. The last frame also fills any spare images."""
+        height, width = image.size(tensor.shape)
+        layout = (TENSOR_TYPES[tensor.dtype], image.channels, image.channels_last, height, width)
+        image_bytes = image.channels * height * width * tensor.dtype.itemsize
+        swap = steps.channels == "bgr" and image.channels == 3
+        for position in range(tensor.shape[0]):
+            index = min(position, len(placements) - 1)
+            pixels, placement = self.pixels[index], placements[index]
+            frame = pixel_fields(pixels, swap, placement.frame[0])
+            fields = (*layout, *placement[2:], sampled[index], *_normalisation(steps))
+            self.path.kernels["preprocess"].launch(
+                self.stream, height, width, *frame, address + position * image_bytes, *fields
+            )
+
+
+def pixel_fields(pixels: DevicePixels, swap: bool, height: int) -> Tuple[int, ...]:
+    """The kernels' `Pixels`, with its channels as RGB, or with `swap` as BGR."""
+    row, column, channel = pixels.strides
+    first, second, third = pixels.order[::-1] if swap else pixels.order
+    offsets = (first * channel, second * channel, third * channel)
+    return (pixels.address, row, column, *offsets, height, pixels.shape[1])
+
+
+@functools.lru_cache(maxsize=32)
+def _normalisation(steps: Preprocessing) -> Tuple[float, ...]:
+    columns = (steps.mean, tuple(1 / std for std in steps.std), steps.pad)
+    return tuple(value for column in columns for value in (column * 3)[:3])
+
+
+def _rows_to_send(frame: Frame, placement: Placement) -> Optional[np.ndarray]:
+    if frame.array is None or 2 * placement.height > _SAMPLE_ROWS_BELOW * frame.shape[0]:
+        return None
+    return sampled_rows(frame.shape[0], placement.height)
+
+
+@functools.lru_cache(maxsize=32)
+def sampled_rows(source_height: int, height: int) -> np.ndarray:
+    """The two rows that a bilinear reduction reads for each row that it writes."""
+    first = ((2 * np.arange(height) + 1) * source_height - height) // (2 * height)
+    return np.stack([first, first + 1], axis=1).ravel()
+
+
+def _bytes_to_hold(frame: Frame, rows: Optional[np.ndarray], keep: bool) -> int:
+    height, width, channels = frame.shape
+    if frame.array is None:
+        nbytes = frame.on_device().span()[1] if keep else 0
+    else:
+        nbytes = (height if rows is None else len(rows)) * width * channels
+    return -(-nbytes // 256) * 256

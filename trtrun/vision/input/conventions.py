@@ -1,0 +1,190 @@
+"""What a model says about its own pre-processing, through its metadata and its graph."""
+
+import ast
+import logging
+from typing import Any, Dict, List, Mapping, Optional, Set, Tuple
+
+import numpy as np
+
+from trtrun.errors import InputError
+from trtrun.onnx.model import Model
+from trtrun.vision import options
+from trtrun.vision.input.preprocessing import ImageInput, Preprocessing, Size
+
+logger = logging.getLogger(__name__)
+
+Settings = Mapping[str, Any]  # some of Preprocessing's fields
+
+RAW = {"mean": 0, "std": 1}
+UNIT = {"mean": 0, "std": 255}
+SIGNED_UNIT = {"mean": 127.5, "std": 127.5}
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
+LAST_RESORT = "ImageNet's convention"
+
+_PIXEL_RANGES: Dict[str, Settings] = {
+    "nominalrange_0_255": RAW,
+    "normalized_0_1": UNIT,
+    "normalized_1_1": SIGNED_UNIT,
+    "nominalrange_16_235": {"mean": -16 * 255 / 219, "std": 255 / 219},
+}
+_ARITHMETIC = {"Sub", "Div", "Mul", "Add", "ImageScaler"}
+_REARRANGING = {"Cast", "Transpose", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
+_RESIZING = {"Resize", "Upsample"}
+_OUTPUT_KINDS = {
+    **dict.fromkeys(("Softmax", "Sigmoid", "HardSigmoid"), "probabilities"),
+    **dict.fromkeys(("ArgMax", "Greater", "Round"), "ids"),
+    **dict.fromkeys(("Conv", "ConvTranspose", "BatchNormalization", "LogSoftmax"), "logits"),
+    **dict.fromkeys(("Gemm", "MatMul"), "logits"),
+}
+
+
+def given(*values: Any) -> Settings:
+    """The settings that the caller gave, from one value or None for each of them."""
+    return {name: x for name, x in zip(Preprocessing._fields, values) if x is not None}
+
+
+def choose_preprocessing(
+    image: ImageInput,
+    dtype: np.dtype,
+    arguments: Settings,
+    family: Settings,
+    metadata: Mapping[str, Any],
+    model: Optional[Model],
+) -> Tuple[Preprocessing, str]:
+    """Each setting from the first source that has it, and the source of `mean` and `std`."""
+    normalises = model is not None and begins_by_normalising(model, image.name)
+    sources = [
+        ("the arguments", arguments),
+        ("the uint8 input", RAW if dtype == np.uint8 else {}),
+        ("the model's metadata", _from_metadata(metadata)),
+        ("the detector's family", family),
+        ("the graph, which normalises its own input", RAW if normalises else {}),
+    ]
+
+    def setting(name: str, default: Any) -> Any:
+        return next((values[name] for _, values in sources if name in values), default)
+
+    channels = options.one_of(setting("channels", "rgb"), "channels", ("rgb", "bgr"))
+    mean, std = (
+        options.per_channel(
+            setting(name, _in_order(usual, channels, image.channels)), name, image.channels
+        )
+        for name, usual in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD))
+    )
+    origins = [
+        next((source for source, values in sources if name in values), LAST_RESORT)
+        for name in ("mean", "std")
+    ]
+    origin = " and ".join(dict.fromkeys(origins))
+    _check_scale(mean, std, dtype)
+    if origins.count(LAST_RESORT) == 1:
+        name, used, raw = ("mean", mean, 0) if origins[0] == LAST_RESORT else ("std", std, 1)
+        logger.warning(
+            "No %s= was given, so it is ImageNet's: %s. For none, pass %s=%d.",
+            *(name, used, name, raw),
+        )
+    if normalises and "the detector's family" in origins and max(std) > 1:
+        logger.warning("The graph seems to normalise its own input. If so, pass mean=0, std=1.")
+    neutral = [min(max(value, 0), 255) for value in mean]
+    pad = options.per_channel(setting("pad", neutral), "pad", image.channels)
+    steps = Preprocessing(
+        mean,
+        std,
+        channels,
+        options.one_of(setting("resize", "stretch"), "resize", ("stretch", "letterbox")),
+        options.one_of(setting("letterbox", "top-left"), "letterbox", ("top-left", "center")),
+        tuple(round(options.number_between(value, "pad", 0, 255)) for value in pad),
+    )
+    return steps, origin
+
+
+def _in_order(rgb: Tuple[float, ...], order: str, channels: int) -> Tuple[float, ...]:
+    if channels == 1:
+        return (sum(rgb) / 3,)
+    return rgb if order == "rgb" else rgb[::-1]
+
+
+def _check_scale(mean: Tuple[float, ...], std: Tuple[float, ...], dtype: np.dtype) -> None:
+    if min(std) <= 0:
+        raise InputError(f"std is {std}, but pixels are divided by it, so it must be above 0.")
+    if dtype == np.uint8 and (set(mean), set(std)) != ({0}, {1}):
+        raise InputError("The model's input is uint8 and takes raw pixels: leave out mean and std.")
+    if all(0 < value < 1 for value in mean + std):
+        scaled = [tuple(round(value * 255, 3) for value in values) for values in (mean, std)]
+        raise InputError(
+            f"mean is {mean} and std is {std}, which are on the 0..1 scale, but they take the "
+            f"0..255 scale: pass mean={scaled[0]}, std={scaled[1]}."
+        )
+
+
+def _from_metadata(metadata: Mapping[str, Any]) -> Settings:
+    """ONNX's image keys, which Custom Vision writes, and Ultralytics' mark."""
+    keys = {key.lower(): str(value).lower() for key, value in metadata.items()}
+    settings: Dict[str, Any] = {}
+    if keys.get("author") == "ultralytics":
+        settings.update(UNIT)
+    pixel_format = keys.get("image.bitmappixelformat")
+    if pixel_format:
+        settings["channels"] = "bgr" if pixel_format.startswith("bgr") else "rgb"
+    settings.update(_PIXEL_RANGES.get(keys.get("image.nominalpixelrange", ""), {}))
+    return settings
+
+
+def literal(metadata: Mapping[str, Any], key: str) -> Any:
+    """A value that is text in an ONNX file and already parsed in a plan's JSON. None if bad."""
+    value = metadata.get(key)
+    if not isinstance(value, str):
+        return value
+    try:
+        return ast.literal_eval(value)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return None
+
+
+def size_from_metadata(metadata: Mapping[str, Any]) -> Optional[Size]:
+    target = [literal(metadata, f"CustomVision.Preprocess.Target{s}") for s in ("Height", "Width")]
+    for value in (literal(metadata, "imgsz"), target):
+        sides = [int(side) for side in options.finite_numbers(value)]
+        if len(sides) in (1, 2) and min(sides) > 0:
+            return (sides[0], sides[-1])
+    return None
+
+
+def labels_from_metadata(metadata: Mapping[str, Any]) -> Optional[List[str]]:
+    names = literal(metadata, "names")
+    if isinstance(names, dict):
+        by_id = {str(class_id): name for class_id, name in names.items()}
+        names = [by_id.get(str(class_id)) for class_id in range(len(by_id))]
+    if isinstance(names, list) and names and all(isinstance(name, str) for name in names):
+        return names
+    return None
+
+
+def begins_by_normalising(model: Model, input_name: str) -> bool:
+    """Whether all that the graph does with the pixels starts with arithmetic by a constant."""
+    pixels = {input_name}
+    derived: Set[str] = {input_name}
+    verdicts = []
+    for node in model.nodes:  # ONNX keeps them in topological order
+        if node.op_type == "Shape" or derived.isdisjoint(node.inputs):
+            continue
+        if not pixels.isdisjoint(node.inputs):
+            if node.op_type in _REARRANGING | _RESIZING:
+                pixels.update(node.outputs)
+            else:
+                varying = [name for name in node.inputs if name in derived]
+                verdicts.append(node.op_type in _ARITHMETIC and len(varying) == 1)
+        derived.update(node.outputs)
+    return bool(verdicts) and all(verdicts)
+
+
+def output_kind(model: Optional[Model], output_name: str) -> Optional[str]:
+    """What an output holds, where the operator that computes it tells."""
+    name = output_name
+    for node in reversed(model.nodes if model else ()):
+        if name in node.outputs:
+            if node.op_type not in _REARRANGING | _RESIZING or not node.inputs:
+                return _OUTPUT_KINDS.get(node.op_type)
+            name = node.inputs[0]
+    return None

@@ -1,0 +1,86 @@
+"""The frame behind a segmentation, kept for its overlay while the caller reuses their own.
+
+On the kernel path this costs no copy: the result reads the frame where it was uploaded to. Only
+if it is still alive when that memory is needed again does its frame move to the host.
+"""
+
+import weakref
+from typing import Any, Optional, Tuple
+
+import numpy as np
+
+from trtrun.cuda.copying import copy_into
+from trtrun.errors import DeviceError
+from trtrun.media import opencv
+from trtrun.vision import drawing
+from trtrun.vision.gpu.pipeline import KernelPath, Workspace, pixel_fields
+from trtrun.vision.input.frames import Order, to_rgb
+
+
+class KeptFrame:
+    def __init__(self, array: Optional[np.ndarray], order: Order) -> None:
+        self._array = array
+        self._order = order
+
+    def blend(self, classes: np.ndarray, palette: np.ndarray) -> np.ndarray:
+        """A new RGB picture: each pixel mixed with its class's row of the RGBA `palette`."""
+        assert self._array is not None
+        cv2, picture = opencv.load(), to_rgb(self._array, self._order)
+        colors, opacities = drawing.colorize(classes, palette), palette[:, 3] / np.float32(255)
+        if opacities.min() == opacities.max():
+            opacity = float(opacities[0])
+            return cv2.addWeighted(colors, opacity, picture, 1 - opacity, 0, dst=picture)
+        weights = palette[:, 3].astype(np.uint16).take(classes)[:, :, None]
+        return ((colors * weights + picture * (255 - weights) + 127) // 255).astype(np.uint8)
+
+
+class FrameOnGpu(KeptFrame):
+    def __init__(self, workspace: Workspace, index: int, engine: object) -> None:
+        self._pixels = workspace.pixels[index]
+        super().__init__(None, self._pixels.order)
+        self._path: KernelPath = workspace.path
+        self._engine = weakref.ref(engine)
+        workspace.banks[0].readers.add(self)
+
+    def move_to_host(self) -> None:
+        with self._path.side_lock:
+            if self._array is None:
+                if self._path.closed:
+                    raise DeviceError("the GPU failed as the network closed, and lost this frame.")
+                with self._path.device.active():
+                    self._array = self._pixels.download(self._path.side_stream)
+
+    def blend(self, classes: np.ndarray, palette: np.ndarray) -> np.ndarray:
+        engine = self._engine()  # held, or its finalizer could free the frame in mid-blend
+        with self._path.side_lock:
+            if self._array is None and engine is not None and not self._path.closed:
+                with self._path.device.active():
+                    return self._blend_on_gpu(classes, palette)
+        self.move_to_host()
+        return super().blend(classes, palette)
+
+    def _blend_on_gpu(self, classes: np.ndarray, palette: np.ndarray) -> np.ndarray:
+        path, stream = self._path, self._path.side_stream
+        height, width = classes.shape
+        picture_at = palette.nbytes + classes.nbytes
+        nbytes = picture_at + 3 * classes.size
+        pinned = path.side_buffers.host.reserve(nbytes).array
+        address = path.side_buffers.device.reserve(nbytes).address
+        pinned[: palette.nbytes] = palette.ravel()
+        staged = pinned[palette.nbytes : picture_at].view(classes.dtype)
+        copy_into(staged.reshape(classes.shape), classes)
+        addresses = (address + palette.nbytes, address, address + picture_at)
+        try:
+            stream.upload(address, pinned[:picture_at])
+            frame = pixel_fields(self._pixels, False, height)
+            path.kernels["overlay"].launch(stream, height, width, *frame, *addresses, len(palette))
+            stream.download(pinned[picture_at:nbytes], address + picture_at)
+        finally:
+            stream.synchronize()
+        picture = np.empty((height, width, 3), np.uint8)
+        copy_into(picture, pinned[picture_at:nbytes].reshape(picture.shape))
+        return picture
+
+    def __reduce__(self) -> Tuple[Any, ...]:
+        self.move_to_host()
+        return KeptFrame, (self._array, self._order)

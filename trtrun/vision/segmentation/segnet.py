@@ -1,0 +1,207 @@
+"""Semantic segmentation."""
+
+import logging
+import numbers
+from typing import Any, Dict, List, Optional, Sequence, Tuple, Union
+
+from trtrun.errors import InputError, ModelError
+from trtrun.profiles import Shape, TensorInfo, format_shape
+from trtrun.runtime.context import Context
+from trtrun.vision import classes, options
+from trtrun.vision.gpu.pipeline import TENSOR_TYPES, Workspace
+from trtrun.vision.input import conventions
+from trtrun.vision.input.preprocessing import Placement, Size
+from trtrun.vision.network import Batch, Network, Outputs, describe
+from trtrun.vision.segmentation.class_maps import (
+    ClassMaps,
+    ScoreMap,
+    classify_on_gpu,
+    classify_on_host,
+)
+from trtrun.vision.segmentation.kept_frames import FrameOnGpu, KeptFrame
+from trtrun.vision.segmentation.result import Segmentation
+
+logger = logging.getLogger(__name__)
+
+_OUTPUT_KINDS = ("logits", "probabilities", "ids")
+_UNLABELLED_IDS = 256  # an output of ids does not say how many classes there are
+_MAX_CLASSES = 1 << 16
+_MAX_STRIDE = 64
+
+
+class SegNet(Network):
+    """Segments images with an ONNX model or a plan. See docs/vision.md for the options.
+
+    Where `ignore_class` (a label or an id) would win, the runner-up does. `output_kind` says what
+    an output of one channel holds, where the graph does not show it.
+    """
+
+    _kernel_files = ("preprocess", "segment")
+    _keeps_frames = True
+
+    def __init__(
+        self,
+        model: Any,
+        labels: Any = None,
+        colors: Any = None,
+        *,
+        mean: Any = None,
+        std: Any = None,
+        channels: Optional[str] = None,
+        resize: Optional[str] = None,
+        letterbox: Optional[str] = None,
+        pad: Any = None,
+        sizes: Any = None,
+        ignore_class: Union[str, int, None] = None,
+        output_kind: Optional[str] = None,
+        input_name: Optional[str] = None,
+        output_names: Optional[Sequence[str]] = None,
+        **engine_options: Any,
+    ) -> None:
+        given = conventions.given(mean, std, channels, resize, letterbox, pad)
+        palette, palette_source = classes.read_colors(colors)
+        if output_kind is not None:
+            output_kind = options.one_of(output_kind, "output_kind", _OUTPUT_KINDS)
+        with self._opening(model, labels, sizes, input_name, output_names, engine_options):
+            self._output_names = [self._find_output()]
+            maps = self._read_output(output_kind)
+            scores = maps[self.sizes[0]]
+            count = scores.class_count
+            if scores.holds_ids and palette and self._given_labels is None:
+                count = len(palette)
+            self.labels = self._fit_labels(scores, count)
+            self.colors = classes.fit_colors(palette, palette_source, count, first=0)
+            ignored = self._find_class(ignore_class, scores)
+            self._maps = {
+                size: found._replace(class_count=count, ignored=ignored)
+                for size, found in maps.items()
+            }
+            holds = "class ids" if scores.holds_ids else f"scores for {count} classes"
+            grid = format_shape(scores.grid)
+            logger.info("Output '%s' holds %s in %s cells.", scores.name, holds, grid)
+            self._set_preprocessing(given, {})
+
+    def segment(self, image: Any, *, pixel_format: Optional[str] = None) -> Any:
+        """The image's `Segmentation`. For a list of images, a list of those."""
+        results, is_list = self._run(image, pixel_format)
+        return results if is_list else results[0]
+
+    def _reduce_on_host(
+        self, outputs: Outputs, batch: Batch, index: int
+    ) -> Tuple[ClassMaps, KeptFrame]:
+        scores, frame = self._maps[batch.size], batch.frames[index]
+        maps = classify_on_host(outputs[scores.name], scores, batch.placements[index])
+        return maps, KeptFrame(frame.on_host().copy(), frame.order)
+
+    def _reduce_on_gpu(self, workspace: Workspace, context: Context, batch: Batch) -> List[Any]:
+        scores = self._maps[batch.size]
+        address, _ = context.locate(scores.name)
+        maps = classify_on_gpu(workspace, address, scores, batch.placements)
+        return [(ids, FrameOnGpu(workspace, i, self.engine)) for i, ids in enumerate(maps)]
+
+    def _finish(self, reduced: Tuple[ClassMaps, KeptFrame], placement: Placement) -> Segmentation:
+        return Segmentation(*reduced, placement, self.labels, self.colors)
+
+    def _find_output(self) -> str:
+        outputs = self._outputs_at(self.sizes[0])
+        fitting = [name for name, output in outputs.items() if _is_map(output)]
+        if fitting == ["out", "aux"]:  # torchvision's, where the second only helps training
+            return "out"
+        if len(fitting) != 1:
+            advice = "Choose one with output_names=[...]." if fitting else "Is it a segmenter?"
+            raise ModelError(
+                "SegNet takes one output of scores (NxCxHxW or NxHxWxC) or class ids (NxHxW), "
+                f"but the model gives {describe(outputs)}. {advice}"
+            )
+        return fitting[0]
+
+    def _read_output(self, kind: Optional[str]) -> Dict[Size, ScoreMap]:
+        name = self._output_names[0]
+        outputs = {size: self._outputs_at(size)[name] for size in self.sizes}
+        dtype = outputs[self.sizes[0]].dtype
+        shapes = {size: output.shape for size, output in outputs.items()}
+        last = self._is_channels_last(shapes)
+        channels = _split(shapes[self.sizes[0]], last)[0]
+        if channels == 1 and kind is None:
+            is_float = dtype.kind == "f"
+            kind = conventions.output_kind(self._source.model, name) if is_float else "ids"
+            if kind is None:
+                raise ModelError(
+                    f"output '{name}' is {format_shape(shapes[self.sizes[0]])}: one float for each "
+                    "cell, which could mean three things. Pass output_kind='logits', "
+                    "'probabilities' or 'ids'."
+                )
+        if kind == "ids" and channels > 1:
+            raise InputError(f"output_kind is 'ids', but '{name}' has {channels} channels.")
+        count = max(channels, 2)
+        if kind == "ids" and dtype.kind != "b":
+            count = len(self._given_labels or range(_UNLABELLED_IDS))
+        if count > _MAX_CLASSES:
+            raise ModelError(f"the model has {count} classes, but SegNet takes {_MAX_CLASSES}.")
+        threshold = 0.5 if kind == "probabilities" else 0.0
+        scores = ScoreMap(name, dtype, channels, (0, 0), last, kind == "ids", count, -1, threshold)
+        return {size: scores._replace(grid=_split(x, last)[1]) for size, x in shapes.items()}
+
+    def _is_channels_last(self, shapes: Dict[Size, Shape]) -> bool:
+        """The layout under which the output is a grid over the input; the input's if both are."""
+
+        def merit(last: bool) -> Tuple[bool, ...]:
+            splits = {size: _split(shape, last) for size, shape in shapes.items()}
+            counts = {channels for channels, _ in splits.values()}
+            return (
+                len(counts) == 1,
+                all(_covers(grid, size) for size, (_, grid) in splits.items()),
+                counts == {len(self._given_labels or ())},
+                last == self._image.channels_last,
+            )
+
+        return max((False, True), key=merit)
+
+    def _fit_labels(self, scores: ScoreMap, count: int) -> List[str]:
+        labels = self._given_labels
+        if labels is not None and len(labels) == 1 and scores.channels == 1 and count == 2:
+            labels = ["background", *labels]
+        return classes.fit_labels(labels, self._label_source, count)
+
+    def _find_class(self, wanted: Union[str, int, None], scores: ScoreMap) -> int:
+        names = [label.lower() for label in self.labels]
+        # "void" is the commands' default, as in jetson-inference, so it must suit any model.
+        if wanted is None or (wanted == "void" and (wanted not in names or scores.channels == 1)):
+            return -1
+        if scores.channels == 1:
+            raise InputError(
+                f"ignore_class lets the runner-up win, but output '{scores.name}' has one channel "
+                "and so names none. Export the model with a score for each class."
+            )
+        if isinstance(wanted, str) and wanted.lower() in names:
+            return names.index(wanted.lower())
+        if isinstance(wanted, (str, numbers.Integral)) and str(wanted) in map(
+            str, range(len(names))
+        ):
+            return int(wanted)
+        raise InputError(
+            f"ignore_class is {wanted!r}, but it takes an id from 0 to {len(names) - 1} or one of "
+            f"the labels: {', '.join(self.labels):.300}."
+        )
+
+
+def _is_map(output: TensorInfo) -> bool:
+    shape = output.shape
+    return (
+        len(shape) in (3, 4) and shape[0] == 1 and min(shape) > 0 and output.dtype in TENSOR_TYPES
+    )
+
+
+def _split(shape: Shape, channels_last: bool) -> Tuple[int, Size]:
+    if len(shape) == 3:
+        return 1, (shape[1], shape[2])
+    return (shape[3], (shape[1], shape[2])) if channels_last else (shape[1], (shape[2], shape[3]))
+
+
+def _covers(grid: Size, size: Size) -> bool:
+    """Whether one stride, rounded up or down, takes the input's size to the grid's."""
+    return grid[0] * size[1] == grid[1] * size[0] or any(
+        grid == tuple((side + extra) // stride for side in size)
+        for stride in range(2, _MAX_STRIDE + 1)
+        for extra in (0, stride - 1)
+    )
