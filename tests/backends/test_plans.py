@@ -15,7 +15,7 @@ from tests.runtime.common import ODD, RANGE, A, B, C, bound, serve
 from trtrun.support import board
 
 
-def trtexec(trt, model, profiles, share_profiles=False):
+def trtexec(trt, model, profiles, share_profiles=False, tensor="x"):
     """A plan as another tool builds it: just the profiles asked for."""
     logger = trt.Logger()
     builder = trt.Builder(logger)
@@ -24,7 +24,7 @@ def trtexec(trt, model, profiles, share_profiles=False):
     config = builder.create_builder_config()
     for corners in profiles:
         profile = builder.create_optimization_profile()
-        profile.set_shape("x", *corners)
+        (profile.set_shape if tensor == "x" else profile.set_shape_input)(tensor, *corners)
         config.add_optimization_profile(profile)
     if share_profiles:
         config.set_preview_feature(trt.PreviewFeature.PROFILE_SHARING_0806, True)

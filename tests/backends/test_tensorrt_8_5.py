@@ -78,6 +78,48 @@ def test_each_call_gets_its_own_number_of_boxes(xavier, folder):
             }
 
 
+def test_a_data_dependent_output_has_room_to_grow(use_standin, folder):
+    use_standin("8.5")
+    with trtrun.Engine(models.nonzero(folder), max_batch=16) as engine:
+        for count in (2, 16, 3):
+            assert engine.infer(np.ones(count, np.float32))["where"].tolist() == [[*range(count)]]
+
+
+def test_an_output_that_is_only_empty_is_not_data_dependent(use_standin, tmp_path):
+    standin = use_standin("8.5")
+    nodes = [node("Slice", ["x", "start", "end"], ["y"])]
+    limits = {"start": np.int64([1]), "end": np.int64([99])}
+    model = save_model(tmp_path / "tail.onnx", nodes, {"x": ["N"]}, {"y": ["M"]}, limits)
+    ranged = [trtrun.Profile({"x": ((1,), (1,), (4,))})]
+    for shapes in (None, [(1,)]):
+        with trtrun.Engine(model, shapes=shapes, profiles=ranged) as engine:
+            assert engine.infer(np.float32([1, 2, 3]))["y"].tolist() == [2, 3]
+    assert standin.calls["execute_async_v3"] == 0
+
+
+def test_a_data_dependent_output_needs_a_max_that_runs(use_standin, tmp_path):
+    use_standin("8.5")
+    nodes = [node("Reshape", ["x", "pairs"], ["rows"]), node("NonZero", ["rows"], ["y"])]
+    outputs, weights = {"y": (np.int64, [2, "K"])}, {"pairs": np.int64([-1, 2])}
+    model = save_model(tmp_path / "pairs.onnx", nodes, {"x": ["N"]}, outputs, weights)
+    with pytest.raises(trtrun.PlanError, match="must be able to run the max shapes"):
+        trtrun.Engine(model, profiles=[trtrun.Profile({"x": ((2,), (4,), (9,))})])
+
+
+@pytest.mark.parametrize("opt", [[2, 6], [4, 4]], ids=["opt is guessed wrongly", "rightly"])
+def test_a_ready_plan_with_a_shape_tensor_and_a_data_dependent_output(use_standin, tmp_path, opt):
+    use_standin("8.5")
+    nodes = [node("Reshape", ["x", "size"], ["rows"]), node("NonZero", ["rows"], ["y"])]
+    count = opt[0] * opt[1]
+    inputs, outputs = {"x": [count], "size": (np.int64, [2])}, {"y": (np.int64, [2, "K"])}
+    model = save_model(tmp_path / "rows.onnx", nodes, inputs, outputs)
+    plan = trtexec(library.load().trt, model, [([1, 1], opt, [16, 16])], tensor="size")
+    with pytest.raises(trtrun.PlanError, match="Pass the ONNX model"), trtrun.Engine(
+        plan
+    ) as engine:
+        engine.infer({"x": np.ones(count, np.float32), "size": opt})
+
+
 @pytest.mark.parametrize("shapes", [{"shapes": [(4,)]}, {"max_batch": 9}], ids=["exact", "range"])
 def test_the_binding_api_refuses_data_dependent_outputs(use_standin, folder, shapes):
     standin = use_standin("8.5", binding_api_only=True)

@@ -6,29 +6,37 @@ late outputs, whose shape the data decides: the binding API would return those e
 """
 
 import contextlib
-from typing import Any, Dict, List, Mapping, Optional, Sequence
+from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
 
 from trtrun.backends.interface import ExecutionContext
 from trtrun.backends.output_dims import common_dims
 from trtrun.backends.tensorrt.context import TensorRTContext
 from trtrun.backends.tensorrt.library import ignore_deprecations
 from trtrun.backends.tensorrt.name_api import NameContext
-from trtrun.backends.tensorrt.plan import Tensor, TensorRTPlan
+from trtrun.backends.tensorrt.plan import INT32_LIMITS, Tensor, TensorRTPlan
 from trtrun.errors import PlanError, ShapeError
 from trtrun.profiles import Profile, Shape
+
+_NEEDS_MODEL = (
+    "To serve such an output, trtrun must know the range of each shape tensor, which TensorRT 8 "
+    "does not tell of a ready plan. Pass the ONNX model instead."
+)
 
 
 class BindingPlan(TensorRTPlan):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         late = self._find_late_outputs() if self.library.has_late_outputs else []
+        self._runs_by_name = bool(late)
+        self._may_hide_late_outputs = late is None
         if late and not self.library.has_name_api:
             raise PlanError(
                 f"the shape of output '{late[0]}' depends on the data, as after NonZero or "
                 "NonMaxSuppression, and this TensorRT lacks execute_async_v3, which such an "
                 "output needs. Export the model without that step, and do it in NumPy."
             )
-        self._runs_by_name = bool(late)
+        if late and any(INT32_LIMITS[1] in r.max for p in self.profiles for r in p.values.values()):
+            raise PlanError(f"the shape of output '{late[0]}' depends on the data. {_NEEDS_MODEL}")
 
     def binding(self, name: str, profile: int) -> int:
         """The index of a tensor in a profile's row."""
@@ -69,37 +77,34 @@ class BindingPlan(TensorRTPlan):
         ignore_deprecations()
         if self._runs_by_name:
             return _LateContext(self, context, profile, needs_scratch)
+        if self._may_hide_late_outputs:
+            return _WaryContext(self, context, profile, needs_scratch)
         return _BindingContext(self, context, profile, needs_scratch)
 
-    def exact_dims(self, profile: int) -> Optional[Dict[str, Shape]]:
-        """The output dims of an exact profile, which need no context. None for a range."""
-        if not self.profiles[profile].is_exact:
-            return None
-        rows = {info.name: self.binding(info.name, profile) for info in self.outputs}
-        return {name: tuple(self.engine.get_binding_shape(row)) for name, row in rows.items()}
-
-    def _find_late_outputs(self) -> List[str]:
-        """With all inputs known, a late dim is -1 by name. By binding, it looks empty."""
-        dims = next(filter(None, map(self.exact_dims, range(self.profile_count))), None)
-        dims = dims or self._dims_at_opt()
+    def _find_late_outputs(self) -> Optional[List[str]]:
+        """The outputs whose shape the data decides. None if the plan cannot be made to tell."""
         varying = [info.name for info in self.outputs if -1 in info.shape]
-        return [name for name in varying if min(dims.get(name, [1])) <= 0]
-
-    def _dims_at_opt(self) -> Dict[str, Shape]:
-        """The output dims at the first profile's opt, from the first API that can tell them."""
+        exact = [index for index, profile in enumerate(self.profiles) if profile.is_exact]
+        if exact or not varying:
+            ask = self.engine.get_binding_shape
+            return [name for name in varying if -1 in tuple(ask(self.binding(name, exact[0])))]
         raw = self._new_context(needs_scratch=True, one_shape=False)
         if raw is None:
             raise self.failure("create an execution context")
-        by_name = [NameContext(self, raw, True)] if self.library.has_name_api else []
-        with contextlib.ExitStack() as stack:
-            contexts = [*by_name, _BindingContext(self, raw, 0, True)]
-            for context in contexts:
-                stack.callback(context.close)
-            del raw
-            for context in contexts:
+        # With all inputs known, a late dim is -1 by name. By binding, it looks empty.
+        probes: List[Tuple[TensorRTContext, int]] = [(_BindingContext(self, raw, 0, True), 0)]
+        if self.library.has_name_api:
+            probes.insert(0, (NameContext(self, raw, True), -1))
+        del raw
+        try:
+            for context, mark in probes:
                 with contextlib.suppress(ShapeError):
-                    return context.set_shapes(*_corner(self.profiles[0], "opt"))
-        return {}
+                    dims = context.set_shapes(*_corner(self.profiles[0], "opt"))
+                    return [name for name in varying if mark in dims[name]]
+            return None
+        finally:
+            for context, _ in probes:
+                context.close()
 
 
 class _BindingContext(TensorRTContext):
@@ -126,11 +131,26 @@ class _BindingContext(TensorRTContext):
         return self._context.execute_async_v2(self._bindings, stream)
 
 
+class _WaryContext(_BindingContext):
+    """A context for a plan that may have late outputs, where an empty one is not to be trusted."""
+
+    def set_shapes(
+        self, shapes: Mapping[str, Shape], values: Mapping[str, Shape]
+    ) -> Dict[str, Shape]:
+        outputs = super().set_shapes(shapes, values)
+        for name, shape in outputs.items():
+            if 0 in shape and not any(0 in given for given in shapes.values()):
+                raise PlanError(
+                    f"output '{name}' may depend on the data for its shape. {_NEEDS_MODEL}"
+                )
+        return outputs
+
+
 class _LateContext(NameContext):
     """A context for a plan with late outputs, which works around two silent faults of 8.5."""
 
     def __init__(self, plan: BindingPlan, context: Any, profile: int, needs_scratch: bool) -> None:
-        super().__init__(plan, context, needs_scratch, plan.exact_dims(profile))
+        super().__init__(plan, context, needs_scratch)
         self._by_binding = _BindingContext(plan, context, profile, needs_scratch)
         self._profile = plan.profiles[profile]
         self._is_reserved = False
@@ -141,7 +161,13 @@ class _LateContext(NameContext):
         # 8.5 asks the allocator for the last run's size, and then writes this run's. Its upper
         # bound holds only for the first shapes that a context is given, so those are the largest.
         if not self._is_reserved:
-            super().set_shapes(*_corner(self._profile, "max"))
+            try:
+                super().set_shapes(*_corner(self._profile, "max"))
+            except ShapeError as error:
+                raise PlanError(
+                    "an output's shape depends on the data, so on TensorRT 8 the model must be "
+                    f"able to run the max shapes of {self._profile}, but it cannot: {error}"
+                ) from None
             for name, output in self._late.items():
                 nbytes = self._context.get_max_output_size(name)
                 if nbytes < 0:

@@ -52,16 +52,8 @@ class NamePlan(TensorRTPlan):
 
 
 class NameContext(TensorRTContext):
-    def __init__(
-        self,
-        plan: TensorRTPlan,
-        context: Any,
-        needs_scratch: bool,
-        known_dims: Optional[Dict[str, Shape]] = None,
-    ) -> None:
-        """`known_dims` are the output dims, where the context is not to be asked for them."""
+    def __init__(self, plan: TensorRTPlan, context: Any, needs_scratch: bool) -> None:
         super().__init__(plan, context, needs_scratch)
-        self._known_dims = known_dims
         self._late_axes: Dict[str, Set[int]] = {}
         self._late: Dict[str, LateOutput] = {}
         # TensorRT reads shape tensors from these whenever it works out a shape.
@@ -122,7 +114,7 @@ class NameContext(TensorRTContext):
         return self._context.set_tensor_address(name, array.ctypes.data)
 
     def _output_dims(self, name: str) -> Any:
-        return self._known_dims[name] if self._known_dims else self._context.get_tensor_shape(name)
+        return self._context.get_tensor_shape(name)
 
     def _execute(self, stream: int) -> bool:
         return self._context.execute_async_v3(stream)

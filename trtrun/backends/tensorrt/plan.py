@@ -14,7 +14,7 @@ from trtrun.profiles import Profile, Range, Shape, TensorInfo, volume
 
 _log = logging.getLogger(__name__)
 
-_INT32 = (-(2**31), 2**31 - 1)
+INT32_LIMITS = (-(2**31), 2**31 - 1)
 
 
 class Tensor(NamedTuple):
@@ -184,9 +184,9 @@ class TensorRTPlan(Plan):
         # TensorRT 8's Python cuts these lists short. It still checks the rest when they are set.
         unread = volume(tensor.shape) - len(low)
         return Range(
-            low + _INT32[:1] * unread,
+            low + INT32_LIMITS[:1] * unread,
             usual + (usual[-1:] or (1,)) * unread,
-            high + _INT32[1:] * unread,
+            high + INT32_LIMITS[1:] * unread,
         )
 
     def _input_shape(self, name: str) -> Shape:
