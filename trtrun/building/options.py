@@ -17,6 +17,9 @@ WITHOUT_LIBRARIES = dict.fromkeys(_LIBRARIES, False)
 
 
 class BuildOptions(NamedTuple):
+    """The options that `trtrun.build` documents. Their order and form are part of a plan's cache
+    key, so a change here makes every user rebuild."""
+
     precision: str = "fp32"
     keep_fp32: Tuple[str, ...] = ()
     tf32: bool = True
