@@ -279,7 +279,8 @@ def test_the_output_is_checked_before_the_build(standin, model, tmp_path):
         ({"tactic_sources": "cudn"}, "names 'CUDN'"),
         ({"plugins": "absent.so"}, "absent.so cannot be read"),
         ({"dla_core": 0}, "cannot run fp32"),
-        ({"dla_core": -1, "precision": "fp16"}, "core's number"),
+        ({"dla_core": -1, "precision": "fp16"}, "dla_core is -1.*whole number from 0"),
+        ({"tf32": "no"}, "tf32 is 'no'.*True or False"),
         ({"gpu_fallback": False}, "Add dla_core"),
         ({"keep_fp32": ["Conv"]}, "precision is fp32"),
         ({"keep_fp32": ["Con"], "precision": "fp16"}, "no such node.*'Conv'"),
@@ -292,3 +293,17 @@ def test_wrong_options(use_standin, model, options, words):
     use_standin("8.2")
     with pytest.raises(trtrun.InputError, match=words):
         trtrun.build(model, shapes=[SMALL], **options)
+
+
+@pytest.mark.parametrize("streams", [0, 33, 1.5, True, "2", None])
+def test_build_and_engine_refuse_the_same_streams(model, streams):
+    for make in (trtrun.build, trtrun.Engine):
+        with pytest.raises(trtrun.InputError, match=r"streams is .*whole number from 1 to 32\."):
+            make(model, shapes=[SMALL], streams=streams)
+
+
+def test_build_and_engine_take_the_most_streams(use_standin, model, jobs):
+    use_standin("8.2")
+    trtrun.build(model, shapes=[SMALL], streams=np.int64(32))
+    trtrun.Engine(model, shapes=[SMALL], streams=np.int64(32)).close()
+    assert [len(job.profiles) for job in jobs] == [32]

@@ -14,6 +14,7 @@ from trtrun.onnx.model import Model, read_file, read_model
 from trtrun.onnx.sniff import HEAD_BYTES, is_onnx
 from trtrun.shapes import limits, planning
 from trtrun.support import files
+from trtrun.support.checks import option_error
 
 
 def build(
@@ -64,7 +65,7 @@ def _device() -> Optional[Device]:
 
 def _check_output(output: Any, model: Model) -> None:
     if not isinstance(output, (str, os.PathLike)):
-        raise InputError(f"the output is {output!r:.100}, but it takes a path for the plan.")
+        raise option_error(output, "the output", "a path for the plan")
     files.check_target(output)
     path = os.path.expanduser(output)
     if os.path.isfile(path) and (

@@ -1,12 +1,13 @@
 """The options of a build, checked as soon as they are given."""
 
 import difflib
-import numbers
+import functools
 import os
 from collections import abc
 from typing import Any, Dict, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from trtrun.errors import InputError
+from trtrun.support.checks import check_choice, check_count, option_error
 from trtrun.support.units import MIB, parse_bytes
 
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -74,25 +75,13 @@ def read_build_options(options: Mapping[str, Any]) -> BuildOptions:
     return result
 
 
-def _precision(value: Any, name: str) -> str:
-    if not isinstance(value, str) or value.strip().lower() not in PRECISIONS:
-        raise InputError(f"{name} is {value!r:.200}, but it takes 'fp32', 'fp16' or 'int8'.")
-    return value.strip().lower()
-
-
-def _switch(value: Any, name: str) -> bool:
-    if not isinstance(value, bool):
-        raise InputError(f"{name} is {value!r:.200}, but it takes True or False.")
-    return value
-
-
 def _texts(value: Any, name: str) -> Tuple[str, ...]:
     several = isinstance(value, abc.Iterable) and not isinstance(value, (str, bytes, abc.Mapping))
     items = [
         os.fspath(v) if isinstance(v, os.PathLike) else v for v in (value if several else [value])
     ]
     if not all(isinstance(item, str) for item in items):
-        raise InputError(f"{name} is {value!r:.200}, but it takes a string or a list of strings.")
+        raise option_error(value, name, "a string or a list of strings")
     return tuple(items)
 
 
@@ -131,20 +120,14 @@ def _plugins(value: Any, name: str) -> Tuple[str, ...]:
     return paths
 
 
-def _dla_core(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 0:
-        raise InputError(f"{name} is {value!r:.200}, but it takes a core's number: 0 or 1.")
-    return int(value)
-
-
 _READERS: Dict[str, Any] = {
-    "precision": _precision,
+    "precision": functools.partial(check_choice, choices=PRECISIONS),
     "keep_fp32": _texts,
-    "tf32": _switch,
+    "tf32": functools.partial(check_choice, choices=(True, False)),
     "calibration": lambda value, name: value,  # read against the model, and only for a build
     "workspace": _workspace,
     "tactic_sources": _tactic_sources,
     "plugins": _plugins,
-    "dla_core": _dla_core,
-    "gpu_fallback": _switch,
+    "dla_core": functools.partial(check_count, low=0),
+    "gpu_fallback": functools.partial(check_choice, choices=(True, False)),
 }

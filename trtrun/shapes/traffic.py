@@ -8,6 +8,7 @@ from trtrun.profiles import Profile, Shape
 from trtrun.shapes import json_file
 from trtrun.shapes.profile_file import decode_profile, encode_profile
 from trtrun.support import files
+from trtrun.support.checks import check_count, option_error
 
 # Every input's shape, then each shape tensor's values, all in the order of the inputs.
 Key = Tuple[Shape, ...]
@@ -61,7 +62,7 @@ class Traffic:
 
     def save(self, path: Any) -> None:
         if not isinstance(path, (str, bytes, os.PathLike)):
-            raise InputError(f"the traffic file's path is {path!r:.100}, but it takes a file name.")
+            raise option_error(path, "the traffic file's path", "a file name")
         path = os.fsdecode(path)
         files.check_target(path)
         sizes = self.context_bytes.copy()
@@ -149,6 +150,4 @@ def _layout(profile: Profile) -> Sequence[Dict[str, int]]:
 
 
 def _read_count(value: Any, what: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value < 2**63:
-        raise InputError(f"{what} is {value!r:.100}, but it takes a whole number from 0.")
-    return value
+    return check_count(value, what, 0, 2**63 - 1)

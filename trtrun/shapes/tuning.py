@@ -6,6 +6,7 @@ from trtrun.errors import InputError
 from trtrun.profiles import Profile, volume
 from trtrun.shapes import limits
 from trtrun.shapes.traffic import Key, Traffic, bounds
+from trtrun.support.checks import check_count
 from trtrun.support.units import format_bytes
 
 DEFAULT_CONTEXTS = 8
@@ -30,8 +31,7 @@ def tune(
     """Profiles that serve every recorded shape with one context each, within both limits."""
     if contexts is None:
         contexts = DEFAULT_CONTEXTS if memory_limit is None else _MOST_CONTEXTS_BY_MEMORY
-    if not 1 <= contexts <= limits.MAX_PROFILES:
-        raise InputError(f"contexts is {contexts}, but it takes 1 to {limits.MAX_PROFILES}.")
+    check_count(contexts, "contexts", 1, limits.MAX_PROFILES)
     if memory_limit is not None and not traffic.context_bytes:
         raise InputError(
             "the record does not say what a context costs, as no shape had one when it was saved. "

@@ -17,6 +17,7 @@ from trtrun.onnx.model import Model, read_model
 from trtrun.profiles import Profile, Shape, TensorInfo, at_corner, format_shape
 from trtrun.shapes import limits
 from trtrun.support import board
+from trtrun.support.checks import option_error
 from trtrun.support.units import MIB, format_bytes
 from trtrun.verification.overflow import Overflow, find_overflow, peak
 from trtrun.verification.report import FAILED, OK, SKIPPED, Comparison, Report, compare
@@ -55,7 +56,7 @@ def verify(
     if not all(hasattr(engine, name) for name in ("infer", "profiles", "_source")):
         raise InputError(f"verify takes an Engine and then its ONNX model, not {engine!r:.100}.")
     if tolerance is not None and not (_is_number(tolerance) and tolerance >= 0):
-        raise InputError(f"tolerance is {tolerance!r:.100}, but it takes a number such as 0.01.")
+        raise option_error(tolerance, "tolerance", "a number such as 0.01")
     bounds = _USUAL_RANGE if input_range is None else _read_range(input_range)
     onnx = read_model(model)
     if tolerance is None:
@@ -281,5 +282,5 @@ def _is_number(value: Any) -> bool:
 def _read_range(bounds: Any) -> Tuple[float, float]:
     is_pair = isinstance(bounds, (tuple, list)) and len(bounds) == 2
     if not (is_pair and all(map(_is_number, bounds)) and 0 <= bounds[1] - bounds[0] < math.inf):
-        raise InputError(f"input_range is {bounds!r:.100}, but it takes (low, high), as (0, 255).")
+        raise option_error(bounds, "input_range", "(low, high), as (0, 255)")
     return float(bounds[0]), float(bounds[1])
