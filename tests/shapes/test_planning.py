@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tests.onnx import graphs
+from trtrun.bench.feeds import batches_of_model
 from trtrun.errors import InputError, ShapeError
 from trtrun.onnx.model import read_model
 from trtrun.profiles import Profile
@@ -128,3 +129,10 @@ def test_max_batch_is_never_ignored():
 def test_copies_for_a_tensorrt_that_cannot_share():
     exact, wide = choose_profiles(read_model(IMAGE), [(1, 3, 8, 8)], RANGE)
     assert repeat_profiles([exact, wide], 2) == [exact, wide, wide, wide] * 2
+
+
+def test_max_batch_and_the_benchmark_take_the_same_axis():
+    data, shapes = graphs.relu(["steps", "batch", 2]), [(5, 1, 2)]
+    assert chosen(data, shapes=shapes, max_batch=4) == ["data:5x1x2", "data:5x1..4x2"]
+    batches = batches_of_model(read_model(data), {"shapes": shapes}, [1, 4])
+    assert list(map(str, batches)) == ["data:5x1x2", "data:5x4x2"]

@@ -8,7 +8,7 @@ from trtrun.engine import Engine, source_of
 from trtrun.errors import ShapeError
 from trtrun.onnx.model import Model
 from trtrun.profiles import Profile, Range, at_corner, exact_profile
-from trtrun.shapes.planning import choose_profiles
+from trtrun.shapes.planning import batch_axis, choose_profiles
 
 
 def shapes_to_time(engine: Engine) -> List[Profile]:
@@ -50,19 +50,12 @@ def batches_of_model(
     """The shapes that `options` ask for, at each batch size."""
     asked = choose_profiles(model, options.get("shapes"), options.get("profiles"), None)
     bases = [p for p in asked if p.is_exact] or [at_corner(p) for p in asked]
-    # A range over two batch sizes shows which axis of each input is the batch.
-    try:
-        widened = choose_profiles(model, bases[:1], None, 2)[-1]
-    except ShapeError:
+    found = {info.name: batch_axis(model, info) for info in model.inputs}
+    axes = {name: axis for name, axis in found.items() if axis is not None}
+    if not axes:
         raise ShapeError(
             "--batches needs a dynamic batch, but this model's is fixed. Export it with one."
-        ) from None
-    axes = {
-        name: axis
-        for name, (low, _, high) in widened.shapes.items()
-        for axis in range(len(low))
-        if low[axis] != high[axis]
-    }
+        )
     return _with_batches(bases, axes, sizes)
 
 
