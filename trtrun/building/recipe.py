@@ -19,6 +19,7 @@ from trtrun.building.parent import build_in_child
 from trtrun.cuda.device import Device
 from trtrun.errors import BuildError, InputError
 from trtrun.onnx.edit import prepare_for_parser
+from trtrun.onnx.element_types import FLOAT16
 from trtrun.onnx.model import Model
 from trtrun.profiles import Profile
 from trtrun.shapes import planning
@@ -30,7 +31,6 @@ _log = logging.getLogger(__name__)
 # Raise this when the same model and options would now give a different plan.
 _RECIPE_VERSION = 1
 _SMALL_BOARD = 4 * GIB
-_FLOAT16 = 10  # as ONNX numbers it
 
 
 class Recipe(contextlib.AbstractContextManager):
@@ -149,7 +149,7 @@ def platform(device: Optional[Device]) -> str:
 
 def _job_nodes(model: Model) -> Iterator[Node]:
     for node in model.nodes:
-        makes_fp16 = _FLOAT16 in map(model.element_types.get, node.outputs)
+        makes_fp16 = FLOAT16 in map(model.element_types.get, node.outputs)
         yield Node(node.name, node.op_type, tuple(node.inputs), tuple(node.outputs), makes_fp16)
 
 

@@ -6,11 +6,11 @@ from typing import Callable, Dict, Iterable, Iterator, List, Mapping, Optional, 
 
 from trtrun.errors import ModelError
 from trtrun.onnx import graph as onnx
-from trtrun.onnx.model import ELEMENT_TYPES, Model
+from trtrun.onnx.element_types import ELEMENT_TYPES
+from trtrun.onnx.model import Model
 from trtrun.onnx.wire import Bytes, block_header, read_fields, write_field
 from trtrun.profiles import Profile, TensorInfo
 
-_TYPE_NUMBERS = {dtype: number for number, dtype in ELEMENT_TYPES.items()}
 # What exporters write for "any size". Two dims with such a name have nothing to do with each other.
 _PLACEHOLDER = re.compile(r"[\W\d_]*|none|null|unk|unknown|any|dyn|dynamic|dim", re.IGNORECASE)
 # Before version 4 of the format, weights had to be listed as inputs. Exporters also stamp the
@@ -137,7 +137,7 @@ def _input_dims(model: Model, profiles: Sequence[Profile]) -> Dict[str, List[onn
 
 
 def _declaration(info: TensorInfo, dims: Optional[Iterable[onnx.Dim]]) -> bytes:
-    tensor_type = write_field(onnx.TYPE_ELEMENT, _TYPE_NUMBERS[info.dtype])
+    tensor_type = write_field(onnx.TYPE_ELEMENT, ELEMENT_TYPES[info.dtype.name])
     if dims is not None:
         sizes = [
             write_field(onnx.DIM_PARAM if isinstance(dim, str) else onnx.DIM_VALUE, dim)

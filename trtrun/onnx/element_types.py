@@ -1,15 +1,23 @@
-"""The element types that a graph computes, where they are certain. Numbers: onnx.proto."""
+"""ONNX's element types, and the inference of each tensor's type where it is certain."""
 
 from typing import Dict
+
+import numpy as np
 
 from trtrun.onnx.flow import REDUCTIONS, op_types
 from trtrun.onnx.graph import Graph, Node
 
-UNKNOWN, _INT64, _BOOL, FLOAT16 = 0, 7, 9, 10
+# onnx.proto's number for each type that an input or output may have, by NumPy's name for it.
+ELEMENT_TYPES = {
+    "float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7,
+    "bool": 9, "float16": 10, "float64": 11, "uint32": 12, "uint64": 13,
+}  # fmt: skip
+DTYPES = {number: np.dtype(name) for name, number in ELEMENT_TYPES.items()}
+UNKNOWN, FLOAT32, INT64, BOOL, FLOAT16, FLOAT64 = 0, 1, 7, 9, 10, 11
 
 _GIVES_INT64 = op_types("Shape Size ArgMax ArgMin NonZero NonMaxSuppression")
 _GIVES_BOOL = op_types("Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor Not IsNaN IsInf")
-_LATER_RESULTS = {"TopK": _INT64, "MaxPool": _INT64, "Unique": _INT64}
+_LATER_RESULTS = {"TopK": INT64, "MaxPool": INT64, "Unique": INT64}
 # Listed one by one, since plugins are often written into the standard domain too.
 _KEEPS_TYPE = REDUCTIONS | op_types(
     "Abs Add AveragePool BatchNormalization Ceil Celu Clip Compress Concat Conv ConvTranspose Cos "
@@ -50,9 +58,9 @@ def _first_result(node: Node, types: Dict[str, int]) -> int:
     if node.op_type in ("Constant", "ConstantOfShape") and node.tensors:
         return node.tensors[0].element_type
     if node.op_type in _GIVES_BOOL:
-        return _BOOL
+        return BOOL
     if node.op_type in _GIVES_INT64:
-        return _INT64
+        return INT64
     position = _TYPE_OPERAND.get(node.op_type, len(node.inputs))
     operand = node.inputs[position] if position < len(node.inputs) else ""
     if not operand or node.integers.get("output_dtype"):

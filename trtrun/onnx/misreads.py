@@ -12,13 +12,12 @@ from trtrun.backends.tensorrt.refusals import is_before
 from trtrun.errors import BuildError
 from trtrun.onnx import graph as onnx_graph
 from trtrun.onnx.edit import prepare_for_parser
+from trtrun.onnx.element_types import FLOAT32, FLOAT64, INT64, UNKNOWN
 from trtrun.onnx.flow import REDUCTIONS
 from trtrun.onnx.graph import Graph, Node, Tensor
 from trtrun.onnx.model import Model
 from trtrun.onnx.wire import WireError, read_fields
 from trtrun.profiles import Profile, Shape, volume
-
-_FLOAT32, _INT64, _FLOAT64 = 1, 7, 11
 
 
 class _Shapes:
@@ -86,7 +85,7 @@ class _Use(NamedTuple):
         return "".join(self.node.inputs[position : position + 1])
 
     def constant(self, position: int) -> Tensor:
-        return self.constants.get(self.operand(position), Tensor("", 0, (), None))
+        return self.constants.get(self.operand(position), Tensor("", UNKNOWN, (), None))
 
     def input_is(self, test: Callable[[Shape], bool]) -> bool:
         return self.shapes is not None and self.shapes.prove(self.operand(0), test)
@@ -202,7 +201,7 @@ _MISREADS = (
     _Misread(["Pad"], lambda use: len(use.node.inputs) > 3 and _pads_with_a_value(use),
              "ignores the input 'constant_value' beside 'axes'", _OPSET_17, (8, 5)),
     _Misread(["Pad"],
-             lambda use: use.constant(2).element_type not in (0, _FLOAT32, _FLOAT64)
+             lambda use: use.constant(2).element_type not in (UNKNOWN, FLOAT32, FLOAT64)
              and _pads_with_a_value(use),
              "reads the input 'constant_value' as float32, whatever its type",
              "Cast to float32 around the node.", (8, 4)),
@@ -300,7 +299,7 @@ def _visit(
         inside = outer._replace(where=f" inside {where}", constants=constants)
         if node.op_type == "Constant" and node.outputs:
             axes = attributes.get("value_ints")
-            listed = [Tensor("", _INT64, (len(axes),), None, axes)] if axes else []
+            listed = [Tensor("", INT64, (len(axes),), None, axes)] if axes else []
             constants.update(zip(node.outputs, node.tensors or listed))
         elif not node.domain:
             yield use

@@ -11,20 +11,13 @@ import numpy as np
 from trtrun.errors import ModelError
 from trtrun.onnx import flow as onnx_flow
 from trtrun.onnx import graph as onnx_graph
-from trtrun.onnx.element_types import find_element_types
+from trtrun.onnx.element_types import DTYPES, find_element_types
 from trtrun.onnx.graph import Graph, Value
 from trtrun.onnx.order import needed_nodes
 from trtrun.onnx.sniff import HEAD_BYTES, identify, is_onnx
 from trtrun.onnx.wire import WireError, read_fields
 from trtrun.profiles import TensorInfo
 
-ELEMENT_TYPES = {
-    number: np.dtype(name)
-    for number, name in {
-        1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64",
-        9: "bool", 10: "float16", 11: "float64", 12: "uint32", 13: "uint64",
-    }.items()
-}  # fmt: skip
 _OTHER_TYPES = {8: "string", 14: "complex64", 15: "complex128", 16: "bfloat16"}
 _MAX_FILE_BYTES = 2**31  # Protocol Buffers' own limit; larger models keep their weights outside
 _MAX_SHAPE_TENSOR_SIZE = 64  # TensorRT's limit
@@ -151,7 +144,7 @@ class Model:
         number = self.element_types[value.name] or value.element_type
         if not number:
             raise ModelError(f"{what} declares no type. Export the model again, or give it one.")
-        if number not in ELEMENT_TYPES:
+        if number not in DTYPES:
             raise ModelError(
                 f"{what} has type {_OTHER_TYPES.get(number, f'number {number}')}, but inputs and "
                 "outputs must be float16, float32, float64, integers or bool. Export the model "
@@ -159,7 +152,7 @@ class Model:
             )
         dims = ("",) if value.dims is None else value.dims
         shape = tuple(-1 if isinstance(dim, str) else dim for dim in dims)
-        return TensorInfo(value.name, ELEMENT_TYPES[number], shape)
+        return TensorInfo(value.name, DTYPES[number], shape)
 
     def _find_external_files(self) -> Tuple[Path, ...]:
         needed: Dict[str, int] = {}

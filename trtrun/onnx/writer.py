@@ -4,12 +4,11 @@ from typing import List, Mapping, Sequence, Union
 
 import numpy as np
 
+from trtrun.onnx.element_types import ELEMENT_TYPES
 from trtrun.onnx.wire import write_field
 
 Dims = Sequence[Union[int, str]]  # a name makes the dim dynamic
 Attribute = Union[int, Sequence[int]]
-
-ELEMENT_TYPES = {"float32": 1, "int32": 6, "int64": 7, "float16": 10}
 
 _OPSET = 13  # the newest that TensorRT 8.0 parses
 _IR_VERSION = 7

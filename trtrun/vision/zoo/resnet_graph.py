@@ -4,7 +4,8 @@ from typing import Dict, Iterator, Mapping, Tuple
 
 import numpy as np
 
-from trtrun.onnx.writer import ELEMENT_TYPES, Graph
+from trtrun.onnx.element_types import ELEMENT_TYPES
+from trtrun.onnx.writer import Graph
 
 Weights = Mapping[str, np.ndarray]
 
