@@ -51,7 +51,7 @@ def _converted(path, keep=()):
     _needs_the_converter()
     from trtrun.onnx.half import to_fp16
 
-    data = to_fp16(path.read_bytes(), None, keep)
+    data = to_fp16(path.read_bytes(), keep)
     onnx.checker.check_model(onnx.load_model_from_string(data))
     return onnx.load_model_from_string(data).graph, open_session(data)
 

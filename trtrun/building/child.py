@@ -72,7 +72,7 @@ def run(job: Job, next_sample: NextSample, report: Callable[[str], None]) -> Bui
                 "this TensorRT takes its precision from the model, and converting the model to "
                 f"fp16 needs two packages ({error}): pip install onnx onnxruntime"
             ) from None
-        job = job._replace(onnx=to_fp16(job.onnx, job.path, job.keep_fp32))
+        job = job._replace(onnx=to_fp16(job.onnx, job.keep_fp32))
     return builder.build_plan(job, next_sample, report)
 
 

@@ -4,13 +4,12 @@ ONNX Runtime's converter does the work. Around it, this keeps in fp32 what must 
 """
 
 import logging
-import os
 from collections import defaultdict
-from typing import AbstractSet, Any, Dict, Iterator, List, Optional, Sequence, Set
+from typing import AbstractSet, Any, Dict, Iterator, List, Sequence, Set
 
 import numpy as np
 import onnx
-from onnx import TensorProto, external_data_helper, numpy_helper
+from onnx import TensorProto, numpy_helper
 from onnxruntime.transformers import float16
 
 from trtrun.errors import BuildError
@@ -24,11 +23,12 @@ _NEED_FP32 = ("QuantizeLinear", "DequantizeLinear")
 _RESIZES = ("Resize", "Upsample")  # every input but the first decides the output's size
 
 
-def to_fp16(data: bytes, path: Optional[str], keep_fp32: Sequence[str]) -> bytes:
-    """Inputs and outputs keep their types. `path` locates external weights."""
+def to_fp16(data: bytes, keep_fp32: Sequence[str]) -> bytes:
+    """Convert a model that `prepare_for_parser` wrote with its weights inline.
+
+    Inputs, outputs and the nodes named in `keep_fp32` keep their types.
+    """
     model = onnx.load_model_from_string(data)
-    if path:
-        external_data_helper.load_external_data_for_model(model, os.path.dirname(path))
     graph = model.graph
     for node in graph.node:
         if node.name in keep_fp32 and _subgraphs(node):
@@ -36,7 +36,7 @@ def to_fp16(data: bytes, path: Optional[str], keep_fp32: Sequence[str]) -> bytes
                 f"keep_fp32 names node '{node.name}' ({node.op_type}), but the fp16 converter "
                 "cannot spare a node that holds a graph. Leave it out, or build in fp32."
             )
-    _lift_constants(model)
+    _lift_constants(graph)
     blocked_types = [t for t in float16.DEFAULT_OP_BLOCK_LIST if t not in _FINE_IN_FP16]
     blocked_types += _NEED_FP32
     kept = {*keep_fp32, *_size_arithmetic(graph)}
@@ -53,9 +53,9 @@ def to_fp16(data: bytes, path: Optional[str], keep_fp32: Sequence[str]) -> bytes
     return bytes(model.SerializeToString())
 
 
-def _lift_constants(model: Any) -> None:
-    """Make every constant a plain weight: the converter spares only those where it should."""
-    graph = model.graph
+def _lift_constants(graph: Any) -> None:
+    """Turn Constant nodes into initializers: only those does the converter keep in fp32 for a
+    node that needs it."""
     outputs = {output.name for output in graph.output}
     for index in reversed(range(len(graph.node))):
         node = graph.node[index]
@@ -68,11 +68,6 @@ def _lift_constants(model: Any) -> None:
             graph.initializer.append(value)
             graph.initializer[-1].name = node.output[0]
             del graph.node[index]
-    weights = {tensor.name for tensor in graph.initializer}
-    for index in reversed(range(len(graph.input))):
-        if graph.input[index].name in weights:
-            del graph.input[index]
-    model.ir_version = max(model.ir_version, 4)  # before, weights had to be inputs too
 
 
 def _size_arithmetic(graph: Any) -> Iterator[str]:
