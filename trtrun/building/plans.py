@@ -8,11 +8,11 @@ from typing import Optional, Sequence, Tuple
 from trtrun.backends.tensorrt import library, loading
 from trtrun.building import cache
 from trtrun.building.dims import check_output_dims
+from trtrun.building.misreads import refuse_misreads
 from trtrun.building.options import BuildOptions
 from trtrun.building.recipe import Recipe, platform
 from trtrun.cuda.device import Device
 from trtrun.errors import Error, PlanError
-from trtrun.onnx.misreads import refuse_misreads
 from trtrun.profiles import Profile
 
 _log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ import re
 import shlex
 from typing import Dict
 
+from trtrun.onnx.dim_constraints import find_constraints
 from trtrun.onnx.model import Model
-from trtrun.onnx.ties import find_demands
 from trtrun.profiles import (
     Range,
     Shape,
@@ -13,7 +13,7 @@ from trtrun.profiles import (
     volume,
 )
 from trtrun.shapes.grammar import format_spec
-from trtrun.shapes.profile_checks import open_inputs
+from trtrun.shapes.profile_checks import dynamic_inputs
 
 
 def declared_shape(model: Model, info: TensorInfo) -> str:
@@ -27,12 +27,12 @@ def declared_shape(model: Model, info: TensorInfo) -> str:
 def suggest_shapes(model: Model) -> Dict[str, Shape]:
     """Plausible numbers for each input that needs some, to show in an example."""
 
-    demanded = find_demands(model).sizes
+    fixed = find_constraints(model).sizes
 
     def guess(tensor: str, axis: int) -> int:
         name = model.dim_names[tensor][axis]
-        if (tensor, axis) in demanded:
-            return demanded[tensor, axis][0]
+        if (tensor, axis) in fixed:
+            return fixed[tensor, axis][0]
         if re.fullmatch("[1-9][0-9]{0,5}", name):
             return int(name)
         if "chan" in name.lower() or name.lower() == "c":
@@ -41,7 +41,7 @@ def suggest_shapes(model: Model) -> Dict[str, Shape]:
         return 1 if is_batch or "batch" in name.lower() else 256
 
     example = {}
-    for info in open_inputs(model.inputs, model.shape_inputs):
+    for info in dynamic_inputs(model.inputs, model.shape_inputs):
         if info.name in model.shape_inputs:
             example[info.name] = (256,) * volume(info.shape)
         elif info.name in model.unranked:
@@ -55,7 +55,7 @@ def suggest_shapes(model: Model) -> Dict[str, Shape]:
 def ask_for_shapes(model: Model) -> str:
     """Name each dynamic dim, and show the argument that is missing."""
     reasons = []
-    for info in open_inputs(model.inputs, model.shape_inputs):
+    for info in dynamic_inputs(model.inputs, model.shape_inputs):
         if info.name in model.shape_inputs:
             reasons.append(f"the values of input '{info.name}' decide a shape")
         elif info.name in model.unranked:

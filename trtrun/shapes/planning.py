@@ -21,7 +21,12 @@ from trtrun.profiles import (
 )
 from trtrun.shapes import limits
 from trtrun.shapes.advice import ask_for_shapes, declared_shape
-from trtrun.shapes.profile_checks import check_demands, complete_profile, open_inputs, sole_input
+from trtrun.shapes.profile_checks import (
+    check_constraints,
+    complete_profile,
+    dynamic_inputs,
+    sole_input,
+)
 from trtrun.shapes.profile_file import read_profiles
 from trtrun.support.checks import check_count
 
@@ -43,7 +48,7 @@ def choose_profiles(
         chosen += _batch_ranges(model, inputs, chosen, max_batch)
     chosen = sorted(dict.fromkeys(chosen), key=lambda profile: not profile.is_exact)
     limits.check_profile_count(len(chosen))
-    check_demands(model, chosen)
+    check_constraints(model, chosen)
     return chosen
 
 
@@ -116,7 +121,7 @@ def _entry_as_profile(
         shape = read_shape(entry, "a shape")
         # An Engine's dims read as fixed once pinned, yet the entry that pinned them must still do.
         fitting = [info for info in inputs if info.shape == shape]
-        candidates = open_inputs(inputs, shape_inputs) or fitting[:1] or inputs
+        candidates = dynamic_inputs(inputs, shape_inputs) or fitting[:1] or inputs
         entry = {sole_input(candidates, shape_inputs): shape}
     shapes, values = {}, {}
     for name, dims in entry.items():
@@ -155,7 +160,7 @@ def batch_axis(model: Model, info: TensorInfo) -> Optional[int]:
 def _default_profile(model: Model) -> Profile:
     undecided = [
         info
-        for info in open_inputs(model.inputs, model.shape_inputs)
+        for info in dynamic_inputs(model.inputs, model.shape_inputs)
         if info.name in model.unranked
         or info.shape.count(-1) != 1
         or batch_axis(model, info) is None

@@ -4,8 +4,8 @@ import difflib
 from typing import AbstractSet, List, Optional, Sequence
 
 from trtrun.errors import ShapeError
+from trtrun.onnx.dim_constraints import InputAxis, find_constraints
 from trtrun.onnx.model import Model
-from trtrun.onnx.ties import Origin, find_demands
 from trtrun.profiles import (
     Profile,
     Range,
@@ -17,14 +17,16 @@ from trtrun.profiles import (
 from trtrun.shapes import limits
 
 
-def open_inputs(inputs: Sequence[TensorInfo], shape_inputs: AbstractSet[str]) -> List[TensorInfo]:
+def dynamic_inputs(
+    inputs: Sequence[TensorInfo], shape_inputs: AbstractSet[str]
+) -> List[TensorInfo]:
     """The inputs that a profile must name."""
     return [info for info in inputs if -1 in info.shape or info.name in shape_inputs]
 
 
 def sole_input(inputs: Sequence[TensorInfo], shape_inputs: AbstractSet[str]) -> str:
     """The input that a shape without a name is for."""
-    candidates = open_inputs(inputs, shape_inputs) or inputs
+    candidates = dynamic_inputs(inputs, shape_inputs) or inputs
     if len(candidates) > 1:
         names = ", ".join(f"'{info.name}'" for info in candidates)
         raise ShapeError(
@@ -64,26 +66,26 @@ def complete_profile(
     return completed
 
 
-def check_demands(model: Model, profiles: Sequence[Profile]) -> None:
+def check_constraints(model: Model, profiles: Sequence[Profile]) -> None:
     """TensorRT builds for min, opt and max, so the network must be able to run each of them."""
 
-    def sizes_of(profile: Profile, origin: Origin) -> List[int]:
+    def sizes_of(profile: Profile, origin: InputAxis) -> List[int]:
         return [corner[origin[1]] for corner in profile.shapes[origin[0]]]
 
-    def named(origin: Origin) -> str:
+    def named(origin: InputAxis) -> str:
         name, axis = origin
         return f"axis {axis} ({model.dim_names[name][axis] or '?'}) of input '{name}'"
 
-    demands = find_demands(model)
+    constraints = find_constraints(model)
     for profile in profiles:
-        for origin, (size, node) in demands.sizes.items():
+        for origin, (size, node) in constraints.sizes.items():
             if set(sizes_of(profile, origin)) != {size}:
                 raise ShapeError(
                     f"input '{origin[0]}' is given {profile.shapes[origin[0]]}, but the weights "
                     f"of node '{node}' need {named(origin)} to be {size}, although the model "
                     f"declares it dynamic. Keep it at {size} in every shape and range."
                 )
-        for node, can_broadcast, first, second in demands.ties:
+        for node, can_broadcast, first, second in constraints.equalities:
             pairs = zip(sizes_of(profile, first), sizes_of(profile, second))
             for corner, (a, b) in zip(Range._fields, pairs):
                 if a != b and not (can_broadcast and 1 in (a, b)):

@@ -13,7 +13,7 @@ from tests import models
 from tests.building.common import VERSIONS, noise
 from tests.models import node, save_model
 from trtrun.building import plans
-from trtrun.onnx.misreads import refuse_misreads
+from trtrun.building.misreads import refuse_misreads
 from trtrun.onnx.model import read_model
 from trtrun.shapes.planning import choose_profiles
 

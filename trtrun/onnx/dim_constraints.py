@@ -11,8 +11,8 @@ from trtrun.onnx.graph import Node
 from trtrun.onnx.model import Model
 from trtrun.profiles import Shape
 
-Origin = Tuple[str, int]  # an input's name, and an axis of it
-Axes = List[Optional[Origin]]  # a tensor's axes; None for one that is fixed or of unknown origin
+InputAxis = Tuple[str, int]  # an input's name, and an axis of it
+Axes = List[Optional[InputAxis]]  # a tensor's axes; None for one that is fixed or of unknown origin
 
 _KEEPS_SHAPE = op_types(
     "Identity Cast Relu LeakyRelu Sigmoid Tanh Clip Abs Neg Not Exp Log Sqrt Softmax "
@@ -23,27 +23,27 @@ _BROADCASTS = op_types("Add Sub Mul Div Min Max Sum And Or Equal Less Greater Wh
 _FIRST_OPSET_WITH_NUMPY_BROADCASTING = 7
 
 
-class Tie(NamedTuple):
+class Equality(NamedTuple):
     node: str
     can_broadcast: bool  # whether a size of 1 agrees with any other
-    first: Origin
-    second: Origin
+    first: InputAxis
+    second: InputAxis
 
 
-class Demands(NamedTuple):
-    sizes: Dict[Origin, Tuple[int, str]]  # the one size that a node's weights take, and that node
-    ties: List[Tie]
+class Constraints(NamedTuple):
+    sizes: Dict[InputAxis, Tuple[int, str]]  # the size that weights fix, and their node's name
+    equalities: List[Equality]
 
 
-def find_demands(model: Model) -> Demands:
+def find_constraints(model: Model) -> Constraints:
     axes: Dict[str, Axes] = {
         info.name: [(info.name, axis) if dim < 0 else None for axis, dim in enumerate(info.shape)]
         for info in model.inputs
         if info.name not in model.unranked
     }
     weights = {tensor.name: tensor.dims for tensor in model.graph.initializers}
-    sizes: Dict[Origin, Tuple[int, str]] = {}
-    ties: Dict[Tuple[bool, Origin, Origin], str] = {}
+    sizes: Dict[InputAxis, Tuple[int, str]] = {}
+    equalities: Dict[Tuple[bool, InputAxis, InputAxis], str] = {}
     for node in model.nodes:
         known = [axes[name] for name in node.inputs if name in axes]
         if node.domain or not known or not node.outputs:
@@ -59,21 +59,21 @@ def find_demands(model: Model) -> Demands:
             result = [first[0]] + [None] * (len(first) - 1)
         elif node.op_type == "Concat" and "axis" in node.integers:
             result = []
-            for met in _meetings(known, node.integers["axis"]):
-                ties.update(((False, met[0], other), node.name) for other in met[1:])
-                result.append(met[0] if met else None)
+            for aligned in _aligned_axes(known, node.integers["axis"]):
+                equalities.update(((False, aligned[0], other), node.name) for other in aligned[1:])
+                result.append(aligned[0] if aligned else None)
         elif node.op_type in _BROADCASTS and model.opset >= _FIRST_OPSET_WITH_NUMPY_BROADCASTING:
-            for met in _meetings(known, None):
-                ties.update(((True, met[0], other), node.name) for other in met[1:])
+            for aligned in _aligned_axes(known, None):
+                equalities.update(((True, aligned[0], other), node.name) for other in aligned[1:])
             # Anything but a scalar might stretch an axis, or add some.
             if sum(weights.get(name) != () for name in node.inputs) == 1:
                 result = known[0]
         if result:
             axes[node.outputs[0]] = result
-    return Demands(sizes, [Tie(node, *tie) for tie, node in ties.items()])
+    return Constraints(sizes, [Equality(node, *equality) for equality, node in equalities.items()])
 
 
-def _weighted_axis(node: Node, axes: Axes, weight: Shape) -> Tuple[Optional[Origin], int]:
+def _weighted_axis(node: Node, axes: Axes, weight: Shape) -> Tuple[Optional[InputAxis], int]:
     """The axis of the node's first operand whose size its weight fixes, and that size."""
     if len(weight) == len(axes) > 2 and node.op_type == "Conv":
         return axes[1], weight[1] * node.integers.get("group", 1)
@@ -84,7 +84,9 @@ def _weighted_axis(node: Node, axes: Axes, weight: Shape) -> Tuple[Optional[Orig
     return None, 0
 
 
-def _meetings(operands: Sequence[Axes], joined_axis: Optional[int]) -> Iterator[List[Origin]]:
+def _aligned_axes(
+    operands: Sequence[Axes], joined_axis: Optional[int]
+) -> Iterator[List[InputAxis]]:
     """For each axis of the result, the operands' axes that line up there, counted from the end."""
     rank = max(map(len, operands))
     for axis in range(-rank, 0):
