@@ -2,7 +2,7 @@ import importlib.util
 
 import pytest
 
-from trtrun.building import child, recipe
+from trtrun.building import child, parent
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def jobs(cache_folder, monkeypatch):
         remaining = iter(samples)
         return child.run(job, lambda: next(remaining, None), lambda stage: None)
 
-    monkeypatch.setattr(recipe, "build_in_child", build)
+    monkeypatch.setattr(parent, "build_in_child", build)
     return seen
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import trtrun
 from tests import models
-from tests.building.common import RANGE, SMALL, WIDE, noise
+from tests.building.common import RANGE, SMALL, WIDE, finish, noise, start_python
 from tests.conftest import ROOT
 from tests.onnx import graphs
 from trtrun.building import cache
@@ -94,6 +94,15 @@ def test_weights_behind_a_link_convert_to_fp16(use_standin, tmp_path):
     (tmp_path / "link.bin").symlink_to("weights.bin")
     with trtrun.Engine(model, precision="fp16") as engine:
         assert engine.infer(np.zeros((1, 3), np.float32))["y"].tolist() == [[1, 2, 3]]
+
+
+def test_a_start_from_the_cache_loads_no_builder(use_standin, tmp_path):
+    use_standin("8.2")
+    model = models.conv(tmp_path)
+    trtrun.build(model, shapes=[SMALL])
+    start = f"assert trtrun.Engine(sys.argv[1], shapes=[{SMALL}]).backend == 'tensorrt'"
+    loaded = finish(start_python(f"import sys, trtrun; {start}; print(*sys.modules)", model))
+    assert not {"trtrun.building.parent", "trtrun.building.calibration"} & set(loaded.split())
 
 
 def _answers(model):

@@ -8,7 +8,7 @@ from tests import models
 from tests.building.common import SMALL, noise
 from tests.onnx import graphs
 from trtrun.backends.tensorrt import library
-from trtrun.building import recipe
+from trtrun.building import parent
 from trtrun.support import files
 
 
@@ -18,14 +18,14 @@ def refused(use_standin, cache_folder, monkeypatch):
     use_standin("8.2")
 
     def check(model, before, after=lambda: None, **options):
-        def build(job, samples, real=recipe.build_in_child):
+        def build(job, samples, real=parent.build_in_child):
             before()
             built = real(job._replace(plugins=()), samples)  # the tests' libraries hold no code
             after()
             return built
 
         with monkeypatch.context() as patch:
-            patch.setattr(recipe, "build_in_child", build)
+            patch.setattr(parent, "build_in_child", build)
             with pytest.raises(trtrun.BuildError, match="changed during the build"):
                 trtrun.build(model, **options)
         assert not list(cache_folder.glob("*.trtrun"))

@@ -8,12 +8,12 @@ from tests import models
 from tests.building.common import RANGE, SMALL, WIDE, finish, noise, start_python
 from tests.onnx.test_odd_exporters import ODDITIES, PROFILE
 from tests.test_cases import CASES, Case
-from trtrun.building import recipe
+from trtrun.building import parent
 
 SECOND_START = """
-import sys, numpy, trtrun, trtrun.building.recipe
+import sys, numpy, trtrun
 if sys.argv[2] == "second":
-    del trtrun.building.recipe.build_in_child
+    sys.modules["trtrun.building.parent"] = None  # so that a build would fail
 with trtrun.Engine(sys.argv[1], shapes=[(1, 1, 4, 6), (1, 1, 6, 4)]) as engine:
     engine.warmup()
     engine.infer(numpy.ones((1, 1, 4, 6)))
@@ -24,9 +24,9 @@ assert sys.argv[2] == "first" or not {"onnx", "onnxruntime"} & set(sys.modules)
 def test_rtx_builds_several_profiles_and_tells_their_dims(
     real_rtx, tmp_path, monkeypatch, cache_folder
 ):
-    results, build = [], recipe.build_in_child
+    results, build = [], parent.build_in_child
     monkeypatch.setattr(
-        recipe, "build_in_child", lambda *a: results.append(build(*a)) or results[0]
+        parent, "build_in_child", lambda *a: results.append(build(*a)) or results[0]
     )
     plan = trtrun.build(models.conv(tmp_path), shapes=[SMALL, WIDE], profiles=[RANGE])
     assert plan[1:4] == b"trt"

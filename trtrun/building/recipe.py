@@ -13,9 +13,7 @@ from trtrun.backends.tensorrt import library as tensorrt_library
 from trtrun.backends.tensorrt.job import Built, Job, Node, RetryableError, may_need_libraries
 from trtrun.backends.tensorrt.precision import is_strongly_typed
 from trtrun.building import cache
-from trtrun.building.calibration import CalibrationData
 from trtrun.building.options import WITHOUT_LIBRARIES, BuildOptions
-from trtrun.building.parent import build_in_child
 from trtrun.cuda.device import Device
 from trtrun.errors import BuildError, InputError
 from trtrun.onnx.edit import prepare_for_parser
@@ -50,6 +48,8 @@ class Recipe(contextlib.AbstractContextManager):
         _check_int8(model, options)
         self._samples = None
         if options.calibration is not None:
+            from trtrun.building.calibration import CalibrationData
+
             self._samples = CalibrationData(options.calibration, model, profiles)
         self._read_later = [*model.external_files, *map(Path, options.plugins)]
         self._sources = self._survey_sources()
@@ -70,6 +70,9 @@ class Recipe(contextlib.AbstractContextManager):
             self._samples.close()
 
     def build(self) -> Built:
+        """Build the plan in a child process. A small board tries without cuDNN and cuBLAS first."""
+        from trtrun.building.parent import build_in_child  # here, to keep a cached start short
+
         job = self._job()
         is_small = board.total_memory() <= _SMALL_BOARD
         built = None
