@@ -7,14 +7,14 @@ follows onnx-tensorrt's source, and leaves out the forms that a parser refuses b
 import contextlib
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
-from trtrun.backends.tensorrt import library as tensorrt_library
+from trtrun.backends.tensorrt import library
 from trtrun.backends.tensorrt.refusals import is_before
 from trtrun.errors import BuildError
-from trtrun.onnx import graph as onnx_graph
+from trtrun.onnx import schema
 from trtrun.onnx.edit import prepare_for_parser
 from trtrun.onnx.element_types import FLOAT32, FLOAT64, INT64, UNKNOWN
 from trtrun.onnx.flow import REDUCTIONS
-from trtrun.onnx.graph import Graph, Node, Tensor
+from trtrun.onnx.graph import Graph, Node, Tensor, read_value
 from trtrun.onnx.model import Model
 from trtrun.onnx.wire import WireError, read_fields
 from trtrun.profiles import Profile, Shape, volume
@@ -46,7 +46,7 @@ class _Shapes:
             from onnx import shape_inference
 
             data = shape_inference.infer_shapes(data, data_prop=True).SerializeToString()
-        graph = next(f.block for f in read_fields(data) if f.number == onnx_graph.MODEL_GRAPH)
+        graph = next(f.block for f in read_fields(data) if f.number == schema.MODEL_GRAPH)
         return _declared_shapes(Graph(graph))
 
 
@@ -56,7 +56,7 @@ def _declared_shapes(top: Graph) -> Dict[str, Shape]:
     for graph in top.walk():
         values = graph.inputs + graph.outputs
         with contextlib.suppress(WireError):
-            values += map(onnx_graph.read_value, graph.inner_values)
+            values += map(read_value, graph.inner_values)
         own = {
             value.name: tuple(-1 if isinstance(dim, str) else dim for dim in value.dims)
             for value in values
@@ -252,11 +252,11 @@ _MISREADS = (
 
 def refuse_misreads(model: Model, profiles: Sequence[Profile]) -> None:
     """Raise `BuildError` if the installed TensorRT would build another network than `model`."""
-    library = tensorrt_library.load()
+    trt = library.load()
     rules: Dict[str, List[_Misread]] = {}
     for rule in _MISREADS:
-        is_mended = rule.until is not None and not is_before(library, rule.until)
-        if not is_mended and not is_before(library, rule.since):
+        is_mended = rule.until is not None and not is_before(trt, rule.until)
+        if not is_mended and not is_before(trt, rule.since):
             for operator in rule.operators:
                 rules.setdefault(operator, []).append(rule)
 
@@ -274,7 +274,7 @@ def refuse_misreads(model: Model, profiles: Sequence[Profile]) -> None:
             for (fault, advice), (first, *others) in found.items()
         ]
         heading = (
-            f"{library.name} {library.version} would misread {model.label} (opset {model.opset}) "
+            f"{trt.name} {trt.version} would misread {model.label} (opset {model.opset}) "
             "and give wrong results."
         )
         raise BuildError("\n  ".join([heading, *lines]))
@@ -316,9 +316,9 @@ def _read_functions(model: Model) -> Dict[str, List[Node]]:
     functions = {}
     with contextlib.suppress(WireError):  # the parser names the damage
         for field in read_fields(model.data):
-            if field.number == onnx_graph.MODEL_FUNCTION:
+            if field.number == schema.MODEL_FUNCTION:
                 parts = list(read_fields(field.block))
-                name = "".join(p.text for p in parts if p.number == onnx_graph.FUNCTION_NAME)
-                nodes = [p.block for p in parts if p.number == onnx_graph.FUNCTION_NODE]
+                name = "".join(p.text for p in parts if p.number == schema.FUNCTION_NAME)
+                nodes = [p.block for p in parts if p.number == schema.FUNCTION_NODE]
                 functions[name] = [Node(node, index, 0) for index, node in enumerate(nodes)]
     return functions

@@ -9,7 +9,7 @@ import logging
 from pathlib import Path
 from typing import Any, Iterator, List, Optional, Sequence, Tuple
 
-from trtrun.backends.tensorrt import library as tensorrt_library
+from trtrun.backends.tensorrt import library
 from trtrun.backends.tensorrt.job import Built, Job, Node, RetryableError, may_need_libraries
 from trtrun.backends.tensorrt.precision import is_strongly_typed
 from trtrun.building import cache
@@ -41,7 +41,7 @@ class Recipe(contextlib.AbstractContextManager):
         device: Optional[Device],
     ) -> None:
         self.model, self.options, self.device = model, options, device
-        shares = tensorrt_library.load().shares_profiles
+        shares = library.load().shares_profiles
         self.profiles = tuple(profiles if shares else planning.repeat_profiles(profiles, streams))
         self._distinct = profiles
         self.kept = _match_nodes(model, options.keep_fp32)
@@ -116,7 +116,7 @@ class Recipe(contextlib.AbstractContextManager):
         model, options = self.model, self.options
         default_workspace = min(GIB, max(16 * MIB, board.available_memory() // 4))
         # The fp16 converter needs the weights, and its own reader refuses linked files.
-        converts = options.precision == "fp16" and is_strongly_typed(tensorrt_library.load())
+        converts = options.precision == "fp16" and is_strongly_typed(library.load())
         return Job(
             label=model.label,
             onnx=prepare_for_parser(model, self._distinct, inline_weights=converts),
@@ -140,14 +140,14 @@ class Recipe(contextlib.AbstractContextManager):
 
 def platform(device: Optional[Device]) -> str:
     """Everything about this machine that a plan, or a timing, holds for."""
-    library = tensorrt_library.load()
+    trt = library.load()
     gpu = "no GPU"
     if device is not None:
         info = device.info
         gpu = "{} (SM {}.{}, CUDA {}.{})".format(
             info.name, *info.compute_capability, *info.cuda_version
         )
-    return f"{library.name} {library.version} on {gpu}"
+    return f"{trt.name} {trt.version} on {gpu}"
 
 
 def _job_nodes(model: Model) -> Iterator[Node]:
@@ -176,16 +176,16 @@ def _match_nodes(model: Model, patterns: Sequence[str]) -> Tuple[str, ...]:
 def _check_int8(model: Model, options: BuildOptions) -> None:
     if options.precision != "int8":
         return
-    library = tensorrt_library.load()
+    trt = library.load()
     if model.is_quantized:
         if options.calibration is not None:
             raise InputError(
                 f"{model.label} is already quantized, and TensorRT uses the scales in it. "
                 "Leave calibration= out."
             )
-    elif is_strongly_typed(library):
+    elif is_strongly_typed(trt):
         raise BuildError(
-            f"{library.name} {library.version} cannot calibrate, so int8 needs a model that is "
+            f"{trt.name} {trt.version} cannot calibrate, so int8 needs a model that is "
             f"already quantized, and {model.label} has no DequantizeLinear nodes. Quantize it "
             "first (NVIDIA's Model Optimizer does), or use precision='fp16'."
         )

@@ -5,8 +5,9 @@ from collections import defaultdict
 from typing import Callable, Dict, Iterable, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 from trtrun.errors import ModelError
-from trtrun.onnx import graph as onnx
+from trtrun.onnx import schema
 from trtrun.onnx.element_types import ELEMENT_TYPES
+from trtrun.onnx.graph import Dim, Node, read_tensor
 from trtrun.onnx.model import Model
 from trtrun.onnx.wire import Bytes, block_header, read_fields, write_field
 from trtrun.profiles import Profile, TensorInfo
@@ -27,15 +28,15 @@ def prepare_for_parser(
     of outputs and inner tensors go, since stale ones get folded into wrong constants.
     `inline_weights` takes external weights in, for a reader that is given bytes and no path.
     """
-    pieces: List[Bytes] = [write_field(onnx.MODEL_IR_VERSION, _ir_version(model))]
+    pieces: List[Bytes] = [write_field(schema.MODEL_IR_VERSION, _ir_version(model))]
     for field in read_fields(model.data):
-        if field.number == onnx.MODEL_GRAPH:
+        if field.number == schema.MODEL_GRAPH:
             graph = list(_mend_graph(model, field.block, profiles))
             if inline_weights and model.external_files:
                 inline = {"tensor": lambda tensor: _inline_tensor(model, tensor)}
                 graph = [_edit(b"".join(graph), "graph", inline)]
             pieces += [block_header(field.number, sum(map(len, graph))), *graph]
-        elif field.number not in (onnx.MODEL_IR_VERSION, onnx.MODEL_OPSET):
+        elif field.number not in (schema.MODEL_IR_VERSION, schema.MODEL_OPSET):
             pieces.append(field.encoded)
     return b"".join([*pieces, *_opsets_in_use(model)])
 
@@ -65,52 +66,60 @@ def _opsets_in_use(model: Model) -> Iterator[bytes]:
     used = {""} | {node.domain for graph in model.graph.walk() for node in graph.nodes}
     for domain, version in model.opsets.items():
         if domain in used or model.has_functions:
-            opset = write_field(onnx.OPSET_DOMAIN, domain)
-            yield write_field(onnx.MODEL_OPSET, opset + write_field(onnx.OPSET_VERSION, version))
+            opset = write_field(schema.OPSET_DOMAIN, domain)
+            yield write_field(
+                schema.MODEL_OPSET, opset + write_field(schema.OPSET_VERSION, version)
+            )
 
 
 def _mend_graph(model: Model, graph: Bytes, profiles: Sequence[Profile]) -> Iterator[Bytes]:
     nodes: List[Bytes] = []
     weights: Dict[str, Bytes] = {}  # of two with one name, the last counts, as in ONNX Runtime
     for field in read_fields(graph):
-        if field.number == onnx.GRAPH_NODE:
+        if field.number == schema.GRAPH_NODE:
             nodes.append(field.block)
-        elif field.number == onnx.GRAPH_INITIALIZER:
-            weights[onnx.read_tensor(field.block).name] = field.encoded
-        elif field.number not in (onnx.GRAPH_INPUT, onnx.GRAPH_OUTPUT, onnx.GRAPH_VALUE_INFO):
+        elif field.number == schema.GRAPH_INITIALIZER:
+            weights[read_tensor(field.block).name] = field.encoded
+        elif field.number not in (schema.GRAPH_INPUT, schema.GRAPH_OUTPUT, schema.GRAPH_VALUE_INFO):
             yield field.encoded
     yield from weights.values()
     for node in model.nodes:
         message = nodes[node.position]
         if _has_only_branches(node):
             message = _edit(message, "node", {"tensor type": _drop_shape})
-        kept: List[Bytes] = [f.encoded for f in read_fields(message) if f.number != onnx.NODE_NAME]
-        kept.append(write_field(onnx.NODE_NAME, node.name))
-        yield block_header(onnx.GRAPH_NODE, sum(map(len, kept)))
+        kept: List[Bytes] = [
+            f.encoded for f in read_fields(message) if f.number != schema.NODE_NAME
+        ]
+        kept.append(write_field(schema.NODE_NAME, node.name))
+        yield block_header(schema.GRAPH_NODE, sum(map(len, kept)))
         yield from kept
 
     dims = _input_dims(model, profiles)
     for info in model.inputs:
-        yield write_field(onnx.GRAPH_INPUT, _declaration(info, dims.get(info.name)))
+        yield write_field(schema.GRAPH_INPUT, _declaration(info, dims.get(info.name)))
     aliases = output_aliases(model)
     for name, alias in aliases.items():
-        parts = {onnx.NODE_INPUT: name, onnx.NODE_OUTPUT: alias, onnx.NODE_OP_TYPE: "Identity"}
-        yield write_field(onnx.GRAPH_NODE, b"".join(write_field(*part) for part in parts.items()))
+        parts = {
+            schema.NODE_INPUT: name,
+            schema.NODE_OUTPUT: alias,
+            schema.NODE_OP_TYPE: "Identity",
+        }
+        yield write_field(schema.GRAPH_NODE, b"".join(write_field(*part) for part in parts.items()))
     for info in model.outputs:
         renamed = info._replace(name=aliases.get(info.name, info.name))
-        yield write_field(onnx.GRAPH_OUTPUT, _declaration(renamed, None))
+        yield write_field(schema.GRAPH_OUTPUT, _declaration(renamed, None))
 
 
-def _has_only_branches(node: onnx.Node) -> bool:
+def _has_only_branches(node: Node) -> bool:
     """A loop that runs no turn takes its results' shapes from its body, so those must stay."""
     inner = [other for body in node.graphs for graph in body.walk() for other in graph.nodes]
     return node.op_type == "If" and all(other.op_type == "If" for other in inner if other.graphs)
 
 
-def _input_dims(model: Model, profiles: Sequence[Profile]) -> Dict[str, List[onnx.Dim]]:
+def _input_dims(model: Model, profiles: Sequence[Profile]) -> Dict[str, List[Dim]]:
     """Each input's dims. TensorRT takes one name on two dims as a promise that they are equal,
     so a name stays shared only between different inputs whose ranges agree in every profile."""
-    dims: Dict[str, List[onnx.Dim]] = {}
+    dims: Dict[str, List[Dim]] = {}
     users: Dict[str, List[Tuple[str, int, Tuple[object, ...]]]] = defaultdict(list)
     for position, info in enumerate(model.inputs):
         ranges = [p.shapes[info.name] for p in profiles if info.name in p.shapes]
@@ -136,35 +145,35 @@ def _input_dims(model: Model, profiles: Sequence[Profile]) -> Dict[str, List[onn
     return dims
 
 
-def _declaration(info: TensorInfo, dims: Optional[Iterable[onnx.Dim]]) -> bytes:
-    tensor_type = write_field(onnx.TYPE_ELEMENT, ELEMENT_TYPES[info.dtype.name])
+def _declaration(info: TensorInfo, dims: Optional[Iterable[Dim]]) -> bytes:
+    tensor_type = write_field(schema.TYPE_ELEMENT, ELEMENT_TYPES[info.dtype.name])
     if dims is not None:
         sizes = [
-            write_field(onnx.DIM_PARAM if isinstance(dim, str) else onnx.DIM_VALUE, dim)
+            write_field(schema.DIM_PARAM if isinstance(dim, str) else schema.DIM_VALUE, dim)
             for dim in dims
         ]
-        shape = b"".join(write_field(onnx.SHAPE_DIM, size) for size in sizes)
-        tensor_type += write_field(onnx.TYPE_SHAPE, shape)
-    return write_field(onnx.VALUE_NAME, info.name) + write_field(
-        onnx.VALUE_TYPE, write_field(onnx.TYPE_TENSOR, tensor_type)
+        shape = b"".join(write_field(schema.SHAPE_DIM, size) for size in sizes)
+        tensor_type += write_field(schema.TYPE_SHAPE, shape)
+    return write_field(schema.VALUE_NAME, info.name) + write_field(
+        schema.VALUE_TYPE, write_field(schema.TYPE_TENSOR, tensor_type)
     )
 
 
 # For each kind of message, the fields that an edit may need to reach, and the kind that each holds.
 _NESTING = {
     "graph": {
-        onnx.GRAPH_NODE: "node",
-        onnx.GRAPH_INITIALIZER: "tensor",
-        onnx.GRAPH_OUTPUT: "value",
-        onnx.GRAPH_VALUE_INFO: "value",
+        schema.GRAPH_NODE: "node",
+        schema.GRAPH_INITIALIZER: "tensor",
+        schema.GRAPH_OUTPUT: "value",
+        schema.GRAPH_VALUE_INFO: "value",
     },
-    "node": {onnx.NODE_ATTRIBUTE: "attribute"},
+    "node": {schema.NODE_ATTRIBUTE: "attribute"},
     "attribute": {
-        **dict.fromkeys(onnx.ATTRIBUTE_TENSORS, "tensor"),
-        **dict.fromkeys(onnx.ATTRIBUTE_GRAPHS, "graph"),
+        **dict.fromkeys(schema.ATTRIBUTE_TENSORS, "tensor"),
+        **dict.fromkeys(schema.ATTRIBUTE_GRAPHS, "graph"),
     },
-    "value": {onnx.VALUE_TYPE: "type"},
-    "type": {onnx.TYPE_TENSOR: "tensor type"},
+    "value": {schema.VALUE_TYPE: "type"},
+    "type": {schema.TYPE_TENSOR: "tensor type"},
 }
 
 
@@ -182,11 +191,11 @@ def _edit(message: Bytes, kind: str, edits: Mapping[str, Callable[[Bytes], Bytes
 
 
 def _drop_shape(tensor_type: Bytes) -> bytes:
-    return b"".join(f.encoded for f in read_fields(tensor_type) if f.number != onnx.TYPE_SHAPE)
+    return b"".join(f.encoded for f in read_fields(tensor_type) if f.number != schema.TYPE_SHAPE)
 
 
 def _inline_tensor(model: Model, tensor: Bytes) -> Bytes:
-    external = onnx.read_tensor(tensor).external
+    external = read_tensor(tensor).external
     if external is None or model.path is None:
         return tensor
     path = model.path.parent / external.location
@@ -196,6 +205,6 @@ def _inline_tensor(model: Model, tensor: Bytes) -> Bytes:
             weights = file.read(external.length or -1)
     except OSError as error:
         raise ModelError(f"cannot read the weights in {path}: {error.strerror}.") from None
-    dropped = (onnx.TENSOR_EXTERNAL_DATA, onnx.TENSOR_LOCATION)
+    dropped = (schema.TENSOR_EXTERNAL_DATA, schema.TENSOR_LOCATION)
     kept = [field.encoded for field in read_fields(tensor) if field.number not in dropped]
-    return b"".join([*kept, block_header(onnx.TENSOR_RAW_DATA, len(weights)), weights])
+    return b"".join([*kept, block_header(schema.TENSOR_RAW_DATA, len(weights)), weights])

@@ -5,23 +5,9 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple, Union
 
 import numpy as np
 
+from trtrun.onnx import schema
 from trtrun.onnx.wire import Bytes, WireError, read_fields
 from trtrun.profiles import volume
-
-MODEL_IR_VERSION, MODEL_PRODUCER, MODEL_GRAPH, MODEL_OPSET, MODEL_METADATA = 1, 2, 7, 8, 14
-MODEL_FUNCTION, OPSET_DOMAIN, OPSET_VERSION = 25, 1, 2
-FUNCTION_NAME, FUNCTION_NODE = 1, 7
-GRAPH_NODE, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_OUTPUT = 1, 5, 11, 12
-GRAPH_VALUE_INFO, GRAPH_SPARSE_INITIALIZER = 13, 15
-NODE_INPUT, NODE_OUTPUT, NODE_NAME, NODE_OP_TYPE, NODE_ATTRIBUTE, NODE_DOMAIN = 1, 2, 3, 4, 5, 7
-ATTRIBUTE_NAME, ATTRIBUTE_FLOAT, ATTRIBUTE_INT, ATTRIBUTE_STRING, ATTRIBUTE_INTS = 1, 2, 3, 4, 8
-ATTRIBUTE_REFERENCE = 21
-ATTRIBUTE_TENSORS, ATTRIBUTE_GRAPHS = (5, 10), (6, 11)
-TENSOR_DIMS, TENSOR_TYPE, TENSOR_NAME, TENSOR_RAW_DATA = 1, 2, 8, 9
-TENSOR_FLOAT_DATA, TENSOR_INTEGER_DATA = 4, (5, 7)
-TENSOR_EXTERNAL_DATA, TENSOR_LOCATION = 13, 14
-VALUE_NAME, VALUE_TYPE = 1, 2
-TYPE_TENSOR, TYPE_ELEMENT, TYPE_SHAPE, SHAPE_DIM, DIM_VALUE, DIM_PARAM = 1, 1, 2, 1, 1, 2
 
 _OTHER_KINDS = {4: "sequence", 5: "map", 8: "sparse tensor", 9: "optional value"}
 _MAX_NESTING = 32
@@ -67,17 +53,17 @@ class Node:
         self.tensors: List[Tensor] = []
         self.graphs: List[Graph] = []
         for field in read_fields(message):
-            if field.number == NODE_INPUT:
+            if field.number == schema.NODE_INPUT:
                 self.inputs.append(field.text)
-            elif field.number == NODE_OUTPUT:
+            elif field.number == schema.NODE_OUTPUT:
                 self.outputs.append(field.text)
-            elif field.number == NODE_NAME:
+            elif field.number == schema.NODE_NAME:
                 self.name = field.text
-            elif field.number == NODE_OP_TYPE:
+            elif field.number == schema.NODE_OP_TYPE:
                 self.op_type = field.text
-            elif field.number == NODE_DOMAIN:
+            elif field.number == schema.NODE_DOMAIN:
                 self.domain = "" if field.text == "ai.onnx" else field.text
-            elif field.number == NODE_ATTRIBUTE:
+            elif field.number == schema.NODE_ATTRIBUTE:
                 self._read_attribute(field.block, depth)
 
     def _read_attribute(self, message: Bytes, depth: int) -> None:
@@ -85,21 +71,21 @@ class Node:
         value: Any = None
         several: List[int] = []
         for field in read_fields(message):
-            if field.number == ATTRIBUTE_NAME:
+            if field.number == schema.ATTRIBUTE_NAME:
                 name = field.text
-            elif field.number == ATTRIBUTE_INT:
+            elif field.number == schema.ATTRIBUTE_INT:
                 value = integer = field.integer
-            elif field.number == ATTRIBUTE_INTS:
+            elif field.number == schema.ATTRIBUTE_INTS:
                 several += field.integers
-            elif field.number == ATTRIBUTE_FLOAT:
+            elif field.number == schema.ATTRIBUTE_FLOAT:
                 value = sum(_unpack(field.encoded[-4:], "<f4"))
-            elif field.number == ATTRIBUTE_STRING and len(field.block) <= _MOST_TEXT:
+            elif field.number == schema.ATTRIBUTE_STRING and len(field.block) <= _MOST_TEXT:
                 value = field.text
-            elif field.number == ATTRIBUTE_REFERENCE:
+            elif field.number == schema.ATTRIBUTE_REFERENCE:
                 reference = field.text
-            elif field.number in ATTRIBUTE_TENSORS:
+            elif field.number in schema.ATTRIBUTE_TENSORS:
                 self.tensors.append(read_tensor(field.block))
-            elif field.number in ATTRIBUTE_GRAPHS:
+            elif field.number in schema.ATTRIBUTE_GRAPHS:
                 self.graphs.append(Graph(field.block, depth + 1))
         if integer is not None:
             self.integers[name] = integer
@@ -119,17 +105,17 @@ class Graph:
         self.initializers: List[Tensor] = []
         self.inner_values: List[bytes] = []  # for `read_value`; they are seldom needed
         for field in read_fields(message):
-            if field.number == GRAPH_NODE:
+            if field.number == schema.GRAPH_NODE:
                 self.nodes.append(Node(field.block, len(self.nodes), depth))
-            elif field.number == GRAPH_INPUT:
+            elif field.number == schema.GRAPH_INPUT:
                 self.inputs.append(read_value(field.block))
-            elif field.number == GRAPH_OUTPUT:
+            elif field.number == schema.GRAPH_OUTPUT:
                 self.outputs.append(read_value(field.block))
-            elif field.number == GRAPH_VALUE_INFO:
+            elif field.number == schema.GRAPH_VALUE_INFO:
                 self.inner_values.append(bytes(field.block))
-            elif field.number == GRAPH_INITIALIZER:
+            elif field.number == schema.GRAPH_INITIALIZER:
                 self.initializers.append(read_tensor(field.block))
-            elif field.number == GRAPH_SPARSE_INITIALIZER:
+            elif field.number == schema.GRAPH_SPARSE_INITIALIZER:
                 values = [part for part in read_fields(field.block) if part.number == 1]
                 self.initializers += [read_tensor(part.block) for part in values]
 
@@ -152,15 +138,15 @@ def read_tensor(message: Bytes) -> Tensor:
     dims: List[int] = []
     where: Dict[str, str] = {}
     for field in read_fields(message):
-        if field.number == TENSOR_NAME:
+        if field.number == schema.TENSOR_NAME:
             name = field.text
-        elif field.number == TENSOR_DIMS:
+        elif field.number == schema.TENSOR_DIMS:
             dims += field.integers
-        elif field.number == TENSOR_TYPE:
+        elif field.number == schema.TENSOR_TYPE:
             element_type = field.integer
-        elif field.number == TENSOR_LOCATION:
+        elif field.number == schema.TENSOR_LOCATION:
             is_external = field.integer == 1
-        elif field.number == TENSOR_EXTERNAL_DATA:
+        elif field.number == schema.TENSOR_EXTERNAL_DATA:
             where.update([read_pair(field.block)])
     if not is_external:
         values = _read_values(message, element_type, volume(dims))
@@ -181,11 +167,11 @@ def _read_values(message: Bytes, element_type: int, count: int) -> Optional[Tupl
         return None
     values: List[Any] = []
     for field in read_fields(message):
-        if field.number == TENSOR_RAW_DATA:
+        if field.number == schema.TENSOR_RAW_DATA:
             values += _unpack(field.block, _RAW_TYPES[element_type])
-        elif field.number == TENSOR_FLOAT_DATA:
+        elif field.number == schema.TENSOR_FLOAT_DATA:
             values += _unpack(field.block or field.encoded[-4:], "<f4")
-        elif field.number in TENSOR_INTEGER_DATA:  # float16 comes as its bits here
+        elif field.number in schema.TENSOR_INTEGER_DATA:  # float16 comes as its bits here
             values += map(_signed, field.integers)
     return tuple(values) if len(values) == count else None
 
@@ -203,12 +189,12 @@ def _signed(number: int) -> int:
 def read_value(message: Bytes) -> Value:
     name, kind, element_type, dims = "", "tensor", 0, None
     for field in read_fields(message):
-        if field.number == VALUE_NAME:
+        if field.number == schema.VALUE_NAME:
             name = field.text
-        elif field.number == VALUE_TYPE:
+        elif field.number == schema.VALUE_TYPE:
             for choice in read_fields(field.block):
                 kind = _OTHER_KINDS.get(choice.number, kind)
-                if choice.number == TYPE_TENSOR:
+                if choice.number == schema.TYPE_TENSOR:
                     element_type, dims = _read_tensor_type(choice.block)
     return Value(name, kind, element_type, dims)
 
@@ -216,20 +202,20 @@ def read_value(message: Bytes) -> Value:
 def _read_tensor_type(message: Bytes) -> Tuple[int, Optional[Tuple[Dim, ...]]]:
     element_type, dims = 0, None
     for field in read_fields(message):
-        if field.number == TYPE_ELEMENT:
+        if field.number == schema.TYPE_ELEMENT:
             element_type = field.integer
-        elif field.number == TYPE_SHAPE:
+        elif field.number == schema.TYPE_SHAPE:
             parts = read_fields(field.block)
-            dims = tuple(_read_dim(part.block) for part in parts if part.number == SHAPE_DIM)
+            dims = tuple(_read_dim(part.block) for part in parts if part.number == schema.SHAPE_DIM)
     return element_type, dims
 
 
 def _read_dim(message: Bytes) -> Dim:
     dim: Dim = ""
     for field in read_fields(message):
-        if field.number == DIM_VALUE:
+        if field.number == schema.DIM_VALUE:
             # Old Keras and Paddle exporters write 0 or -1 for "any size".
             dim = field.integer if field.integer > 0 else ""
-        elif field.number == DIM_PARAM:
+        elif field.number == schema.DIM_PARAM:
             dim = field.text
     return dim

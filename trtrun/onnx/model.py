@@ -9,10 +9,10 @@ from typing import Any, Dict, Iterable, List, Optional, Tuple
 import numpy as np
 
 from trtrun.errors import ModelError
-from trtrun.onnx import flow as onnx_flow
-from trtrun.onnx import graph as onnx_graph
+from trtrun.onnx import schema
 from trtrun.onnx.element_types import DTYPES, find_element_types
-from trtrun.onnx.graph import Graph, Value
+from trtrun.onnx.flow import find_late_tensors, find_shape_sources
+from trtrun.onnx.graph import Graph, Value, read_pair
 from trtrun.onnx.order import needed_nodes
 from trtrun.onnx.sniff import HEAD_BYTES, identify, is_onnx
 from trtrun.onnx.wire import WireError, read_fields
@@ -63,12 +63,12 @@ class Model:
         self.unranked = frozenset(value.name for value in declared if value.dims is None)
         self.dim_names = {value.name: _dim_names(value) for value in declared}
 
-        sources = onnx_flow.find_shape_sources(self.graph)
+        sources = find_shape_sources(self.graph)
         self.shape_inputs = frozenset(
             info.name for info in self.inputs if info.name in sources and _can_be_shape(info)
         )
         data_inputs = {info.name for info in self.inputs} - self.shape_inputs
-        late = onnx_flow.find_late_tensors(self.graph, data_inputs)
+        late = find_late_tensors(self.graph, data_inputs)
         self.late_outputs = frozenset(info.name for info in self.outputs if info.name in late)
         self.external_files = self._find_external_files()
 
@@ -98,20 +98,20 @@ class Model:
     def _read_header(self) -> Graph:
         graphs = []
         for field in read_fields(self.data):
-            if field.number == onnx_graph.MODEL_IR_VERSION:
+            if field.number == schema.MODEL_IR_VERSION:
                 self.ir_version = field.integer
-            elif field.number == onnx_graph.MODEL_PRODUCER:
+            elif field.number == schema.MODEL_PRODUCER:
                 self.producer = field.text
-            elif field.number == onnx_graph.MODEL_GRAPH:
+            elif field.number == schema.MODEL_GRAPH:
                 graphs.append(field.block)
-            elif field.number == onnx_graph.MODEL_FUNCTION:
+            elif field.number == schema.MODEL_FUNCTION:
                 self.has_functions = True
-            elif field.number == onnx_graph.MODEL_METADATA:
-                self.metadata.update([onnx_graph.read_pair(field.block)])
-            elif field.number == onnx_graph.MODEL_OPSET:
+            elif field.number == schema.MODEL_METADATA:
+                self.metadata.update([read_pair(field.block)])
+            elif field.number == schema.MODEL_OPSET:
                 parts = list(read_fields(field.block))
-                domain = "".join(p.text for p in parts if p.number == onnx_graph.OPSET_DOMAIN)
-                version = sum(p.integer for p in parts if p.number == onnx_graph.OPSET_VERSION)
+                domain = "".join(p.text for p in parts if p.number == schema.OPSET_DOMAIN)
+                version = sum(p.integer for p in parts if p.number == schema.OPSET_VERSION)
                 self.opsets["" if domain == "ai.onnx" else domain] = version
         if len(graphs) != 1:
             raise WireError(f"it holds {len(graphs)} main graphs")

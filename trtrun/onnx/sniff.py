@@ -2,7 +2,7 @@
 
 from typing import Optional
 
-from trtrun.onnx.graph import MODEL_GRAPH
+from trtrun.onnx.schema import MODEL_GRAPH
 from trtrun.onnx.wire import BLOCK, VARINT, Bytes, WireError, read_varint
 
 HEAD_BYTES = 1 << 20  # enough to tell by, with room for Ultralytics' metadata before a plan

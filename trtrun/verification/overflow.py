@@ -5,7 +5,7 @@ from typing import List, Mapping, NamedTuple, Optional
 import numpy as np
 
 from trtrun.backends.cpu import open_session
-from trtrun.onnx import graph as onnx_graph
+from trtrun.onnx import schema
 from trtrun.onnx.edit import prepare_for_parser
 from trtrun.onnx.model import Model
 from trtrun.onnx.wire import Field, read_fields, write_field
@@ -24,13 +24,13 @@ def find_overflow(model: Model, feed: Mapping[str, np.ndarray]) -> Optional[Over
     made = [name for node in model.nodes for name in node.outputs if name]
     declared = {info.name for info in model.outputs}
     extra = b"".join(
-        write_field(onnx_graph.GRAPH_OUTPUT, write_field(onnx_graph.VALUE_NAME, name))
+        write_field(schema.GRAPH_OUTPUT, write_field(schema.VALUE_NAME, name))
         for name in made
         if name not in declared
     )
 
     def extend(field: Field) -> bytes:
-        if field.number != onnx_graph.MODEL_GRAPH:
+        if field.number != schema.MODEL_GRAPH:
             return bytes(field.encoded)
         return write_field(field.number, bytes(field.block) + extra)
 
