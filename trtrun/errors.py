@@ -1,4 +1,4 @@
-"""Everything that trtrun raises."""
+"""The exceptions that trtrun raises."""
 
 
 class Error(Exception):
@@ -34,8 +34,8 @@ class ClosedError(Error):
 
 
 class OutOfMemoryError(DeviceError):
-    """The one device failure that evicting a context can cure."""
+    """The GPU has too little free memory. Evicting an execution context may make room."""
 
 
 class OverLimitError(OutOfMemoryError):
-    """More than an Engine's limits allow, whatever it evicts."""
+    """A call needs more than the Engine's own limits allow, even after evicting contexts."""

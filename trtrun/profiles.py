@@ -14,7 +14,7 @@ Shape = Tuple[int, ...]
 
 
 class TensorInfo(NamedTuple):
-    """One input or output. A dim of -1 varies."""
+    """The name, NumPy dtype and shape of one input or output. A dim of -1 varies between calls."""
 
     name: str
     dtype: np.dtype
@@ -22,13 +22,14 @@ class TensorInfo(NamedTuple):
 
 
 class Range(NamedTuple):
-    """The least, usual and greatest shape of an input, or values of a shape tensor."""
+    """The min, opt and max shapes of an input, or the min, opt and max values of a shape tensor."""
 
     min: Shape
     opt: Shape
     max: Shape
 
     def holds(self, shape: Sequence[int]) -> bool:
+        """Whether `shape` has this rank and lies between min and max."""
         return len(shape) == len(self.min) and all(
             low <= dim <= high for low, dim, high in zip(self.min, shape, self.max)
         )
@@ -41,10 +42,20 @@ class Range(NamedTuple):
 
 
 class Profile:
-    """The shapes that one optimization profile serves.
+    """An optimization profile: the range of shapes that a plan serves, for each input.
 
-    `shapes` maps an input's name to its (min, opt, max) shapes. `values` does the same for the
-    values of shape tensors: integer inputs whose contents decide the size of an output.
+        Profile({"image": ((1, 3, 64, 64), (1, 3, 224, 224), (8, 3, 512, 512))})
+
+    Args:
+        shapes: {input name: (min, opt, max)}, with three shapes of one rank. Every shape from min
+            to max is served, and TensorRT tunes its kernels for opt. Inputs of fixed shape may be
+            left out.
+        values: {input name: (min, opt, max)} for shape tensors, with their values in place of
+            shapes. A shape tensor is an integer input whose contents decide a shape, such as the
+            target size of a Resize.
+
+    Raises:
+        ShapeError: A range is not three shapes of whole numbers with min <= opt <= max.
     """
 
     __slots__ = ("_shapes", "_values")
@@ -59,10 +70,12 @@ class Profile:
 
     @property
     def shapes(self) -> Mapping[str, Range]:
+        """The (min, opt, max) shapes of each input, by name."""
         return MappingProxyType(self._shapes)
 
     @property
     def values(self) -> Mapping[str, Range]:
+        """The (min, opt, max) values of each shape tensor, by name."""
         return MappingProxyType(self._values)
 
     @property
@@ -91,6 +104,7 @@ class Profile:
 def exact_profile(
     shapes: Mapping[str, Shape], values: Optional[Mapping[str, Shape]] = None
 ) -> Profile:
+    """Make a profile whose min, opt and max are equal."""
     return Profile(
         {name: (shape,) * 3 for name, shape in shapes.items()},
         {name: (value,) * 3 for name, value in (values or {}).items()},
@@ -98,7 +112,7 @@ def exact_profile(
 
 
 def at_corner(profile: Profile, corner: str = "opt") -> Profile:
-    """The exact profile at "min", "opt" or "max"."""
+    """Narrow a profile to one of its corners: its "min", "opt" or "max" shapes."""
     shapes, values = (
         {name: getattr(sizes, corner) for name, sizes in ranges.items()}
         for ranges in (profile.shapes, profile.values)
@@ -115,7 +129,7 @@ def format_shape(shape: Sequence[object]) -> str:
 
 
 def read_shape(dims: Any, what: str) -> Shape:
-    """`dims` as a tuple of Python ints. `what` names it in the error."""
+    """Convert `dims` to a tuple of Python ints. `what` names the argument in the error."""
     try:
         if isinstance(dims, (str, bytes, abc.Mapping, abc.Set)):
             raise TypeError

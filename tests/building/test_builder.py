@@ -1,5 +1,6 @@
 """The builder on each generation of TensorRT."""
 
+import inspect
 import re
 import sys
 
@@ -12,6 +13,7 @@ from tests.building.common import RANGE, SMALL, VERSIONS, WIDE, noise
 from tests.doctor.boards import fake_board
 from tests.models import node, save_model
 from trtrun.backends.tensorrt import library
+from trtrun.building.options import BuildOptions
 from trtrun.support import board
 from trtrun.support.units import GIB, MIB
 
@@ -307,3 +309,11 @@ def test_build_and_engine_take_the_most_streams(use_standin, model, jobs):
     trtrun.build(model, shapes=[SMALL], streams=np.int64(32))
     trtrun.Engine(model, shapes=[SMALL], streams=np.int64(32)).close()
     assert [len(job.profiles) for job in jobs] == [32]
+
+
+@pytest.mark.parametrize("public", [trtrun.build, trtrun.verify, trtrun.Profile])
+def test_help_documents_every_argument(public):
+    names = list(inspect.signature(public).parameters)
+    if "options" in names:
+        names[-1:] = BuildOptions._fields
+    assert re.findall(r"^    ([a-z]\w+): ", inspect.getdoc(public), re.MULTILINE) == names

@@ -1,0 +1,1 @@
+"""Building a TensorRT plan from an ONNX model, and caching it."""

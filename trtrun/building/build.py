@@ -27,10 +27,41 @@ def build(
     streams: int = 1,
     **options: Any,
 ) -> bytes:
-    """Build a plan from an ONNX model (a path or bytes), write it to `output`, and return it.
+    """Build a TensorRT plan from an ONNX model, and return the plan's bytes.
 
-    The plan is TensorRT's own, which trtexec loads too. It also goes into the cache, where an
-    `Engine` with the same arguments finds it. The options are in docs/building.md.
+    The plan is a plain one, which trtexec loads too. It also goes into the cache, where an `Engine`
+    with the same arguments finds it. A plan that is already there is not built again.
+
+    Args:
+        model: The ONNX model, as a path or as bytes.
+        output: A path to write the plan to. A model is never overwritten.
+        shapes: The input shapes in common use; each gets a profile of its own. An entry is a
+            shape, or {input name: shape}. For a shape tensor, give its values instead.
+        profiles: Ranges for other shapes: a `Profile`, a list of them, or a profile file's path.
+            With neither `shapes` nor `profiles`, only the batch may be dynamic, and it is 1.
+        max_batch: Also serve each of those single shapes at every batch size from 1 to this.
+        streams: The `streams` of the Engine that will run the plan, from 1 to 32. Up to
+            TensorRT 8.6, each stream needs its own copy of the profiles.
+
+    Options, which `Engine` takes too:
+        precision: The lowest precision that a layer may use: "fp32" (the default), "fp16" or
+            "int8". Inputs and outputs keep their types.
+        keep_fp32: Nodes to leave in fp32: names, operator types, or patterns such as "/head/*".
+        tf32: Whether fp32 layers may use TF32. True by default.
+        calibration: For int8, unless the model is quantized: a folder of .npy or .npz files, an
+            iterable of inputs as `Engine.infer` takes them, or a calibration cache's path.
+        workspace: The scratch memory that one layer may use, as bytes or text such as "512MiB".
+            By default a quarter of the available memory, and 1 GiB at most.
+        tactic_sources: The kernel libraries to use: "none", names such as ["cublas"], or changes
+            to TensorRT's choice, such as "-CUDNN,+CUBLAS_LT".
+        plugins: Paths of plugin libraries. TensorRT's standard plugins are always loaded.
+        dla_core: The number of the DLA core to run on. It needs fp16 or int8.
+        gpu_fallback: Whether the GPU runs the layers that the DLA cannot. True by default.
+
+    Raises:
+        InputError, ShapeError, ModelError: An option, a shape or the model's file is wrong.
+        DeviceError: TensorRT or the GPU is missing.
+        BuildError: TensorRT cannot build the model, or would build it wrongly.
     """
     settings = read_build_options(options)
     limits.check_streams(streams)
@@ -50,7 +81,7 @@ def build(
 
 
 def _device() -> Optional[Device]:
-    """The GPU to build for. TensorRT-RTX builds without one."""
+    """Open the GPU to build for. Returns None if there is none and TensorRT-RTX needs none."""
     needs_gpu = True
     try:
         needs_gpu = not library.load().compiles_kernels
@@ -64,6 +95,7 @@ def _device() -> Optional[Device]:
 
 
 def _check_output(output: Any, model: Model) -> None:
+    """Refuse, before the build, a path that cannot be written or that holds a model or weights."""
     if not isinstance(output, (str, os.PathLike)):
         raise option_error(output, "the output", "a path for the plan")
     files.check_target(output)

@@ -1,4 +1,4 @@
-"""The cache on disk. Whatever goes wrong here costs only the caching.
+"""The cache on disk. A failure to read or write it gives a warning, never an error.
 
 An entry is one file: a line with the format's version and the SHA-256 of all that follows, a line
 of JSON with the entry's own name and a note for people, then the data.
@@ -18,7 +18,7 @@ from trtrun.support import files
 logger = logging.getLogger(__name__)
 
 _FORMAT = b"trtrun-cache 1 "
-_LONGEST_LINE = 1 << 16
+_MAX_LINE_BYTES = 1 << 16
 _ENTRY = re.compile(r"([\w-]+)-[0-9a-f]{32}\.trtrun")
 _LEFTOVER = re.compile(r"\.[\w-]+-[0-9a-f]{32}\.trtrun\.(part|lock)")
 
@@ -32,17 +32,18 @@ class Entry(NamedTuple):
 
 
 def read(kind: str, key: str) -> Optional[bytes]:
+    """Return an entry's data, or None. A damaged entry is removed, with a warning."""
     path = _path(kind, key)
     try:
         with path.open("rb") as file:
-            first, second = file.readline(_LONGEST_LINE), file.readline(_LONGEST_LINE)
+            first, header = file.readline(_MAX_LINE_BYTES), file.readline(_MAX_LINE_BYTES)
             data = file.read()
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         logger.warning("Cannot read the cache entry %s: %s.", path, error.strerror)
         return None
-    if first != _first_line(second, data) or _field(second, "name") != path.name:
+    if first != _checksum_line(header, data) or _field(header, "name") != path.name:
         logger.warning("The cache entry %s is damaged, and will be rebuilt.", path)
         with contextlib.suppress(OSError):
             path.unlink()
@@ -51,12 +52,13 @@ def read(kind: str, key: str) -> Optional[bytes]:
 
 
 def write(kind: str, key: str, data: bytes, note: str = "") -> None:
+    """Store an entry atomically. `note` is what `trtrun cache` shows for it."""
     path = _path(kind, key)
-    second = json.dumps({"name": path.name, "note": note[:1000]}).encode() + b"\n"
+    header = json.dumps({"name": path.name, "note": note[:1000]}).encode() + b"\n"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove_leftovers()
-        files.write_atomically(path, _first_line(second, data), second, data)
+        files.write_atomically(path, _checksum_line(header, data), header, data)
     except OSError as error:
         logger.warning(
             "The %s entry is not cached, so the next start makes it again. Set TRTRUN_CACHE to "
@@ -67,7 +69,7 @@ def write(kind: str, key: str, data: bytes, note: str = "") -> None:
 
 
 def stamp(kind: str, key: str) -> Optional[Tuple[int, int]]:
-    """A value that changes whenever the entry is written."""
+    """Return a value that changes whenever the entry is written, or None if it is absent."""
     try:
         status = _path(kind, key).stat()
     except OSError:
@@ -77,7 +79,7 @@ def stamp(kind: str, key: str) -> Optional[Tuple[int, int]]:
 
 @contextlib.contextmanager
 def making(kind: str, key: str, label: str) -> Iterator[None]:
-    """Be the only one who is making this entry."""
+    """Hold the entry's file lock, so that processes that start together build it only once."""
     path = _path(kind, key)
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
@@ -92,14 +94,14 @@ def making(kind: str, key: str, label: str) -> Iterator[None]:
 
 
 def entries() -> List[Entry]:
-    """Every entry, the newest first."""
+    """List every entry, the newest first."""
     found = []
     for path in _files():
         match = _ENTRY.fullmatch(path.name)
         if match:
             with contextlib.suppress(OSError), path.open("rb") as file:
-                file.readline(_LONGEST_LINE)
-                note = _field(file.readline(_LONGEST_LINE), "note")
+                file.readline(_MAX_LINE_BYTES)
+                note = _field(file.readline(_MAX_LINE_BYTES), "note")
                 status = os.fstat(file.fileno())
                 found.append(Entry(match.group(1), path, status.st_size, status.st_mtime, note))
     return sorted(found, key=lambda entry: -entry.written)
@@ -124,8 +126,8 @@ def _path(kind: str, key: str) -> Path:
     return files.cache_root() / f"{kind}-{digest[:32]}.trtrun"
 
 
-def _first_line(second: bytes, data: bytes) -> bytes:
-    checksum = hashlib.sha256(second)
+def _checksum_line(header: bytes, data: bytes) -> bytes:
+    checksum = hashlib.sha256(header)
     checksum.update(data)
     return _FORMAT + checksum.hexdigest().encode() + b"\n"
 
@@ -145,12 +147,12 @@ def _files() -> List[Path]:
 
 
 def _remove_leftovers() -> None:
-    """Remove the partial files and locks of killed processes: those that nobody holds."""
+    """Remove the partial files and lock files of killed processes, which nobody has locked."""
 
-    def leave_it() -> None:
+    def skip_if_locked() -> None:
         raise BlockingIOError
 
     for path in _files():
         if _LEFTOVER.fullmatch(path.name):
-            with contextlib.suppress(OSError), files.claim(path, leave_it):
+            with contextlib.suppress(OSError), files.claim(path, skip_if_locked):
                 pass

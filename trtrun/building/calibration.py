@@ -29,13 +29,17 @@ _SAMPLES = "a folder of .npy or .npz files, an iterable of inputs, or a calibrat
 
 
 class CalibrationData:
-    """The samples, checked and hashed once. Each later pass gives the same ones, or an error."""
+    """The int8 calibration samples or cache, checked and hashed for the plan's cache key.
+
+    Iterating yields the samples again for the builder, and raises if one has changed since it was
+    hashed. `close` deletes the temporary file that holds a generator's samples.
+    """
 
     def __init__(self, source: Any, model: Model, profiles: Sequence[Profile]) -> None:
         self._model, self._profiles = model, profiles
         self._items: Iterable[Any] = ()
         self._spool: Any = None
-        self._marks: List[Tuple[Any, ...]] = []
+        self._fingerprints: List[Tuple[Any, ...]] = []
         table = None
         if isinstance(source, (str, os.PathLike)):
             path = Path(os.path.expanduser(source))
@@ -50,14 +54,14 @@ class CalibrationData:
         else:
             raise InputError(f"calibration is a {type(source).__name__}, but it takes {_SAMPLES}.")
         hasher = hashlib.sha256(table or b"")
-        self.for_job = Calibration(table, profiles[0] if table else self._survey(hasher))
+        self.for_job = Calibration(table, profiles[0] if table else self._scan(hasher))
         self.digest = hasher.hexdigest()
 
     def __iter__(self) -> Iterator[Sample]:
         hasher = hashlib.sha256()
-        for index, (sample, mark) in enumerate(zip(self._read(), self._marks)):
-            sample = {name: array.copy() for name, array in sample.items()}  # ours from here on
-            if _mark(hasher, sample) != mark:
+        for index, (sample, fingerprint) in enumerate(zip(self._read(), self._fingerprints)):
+            sample = {name: array.copy() for name, array in sample.items()}  # safe from changes
+            if _fingerprint(hasher, sample) != fingerprint:
                 raise BuildError(
                     f"calibration sample {index} changed during the build of {self._model.label}, "
                     "so no plan was kept. Start again once the samples are in place."
@@ -110,8 +114,8 @@ class CalibrationData:
                     raise InputError(f"input '{name}' of {what} holds NaN or Inf.")
             yield sample
 
-    def _survey(self, hasher: Any) -> Profile:
-        """The one shape that the samples have."""
+    def _scan(self, hasher: Any) -> Profile:
+        """Hash every sample, and return the one shape that all must have, as an exact profile."""
         first: Optional[Profile] = None
         for index, sample in enumerate(self._read()):
             shapes = exact_profile(
@@ -120,19 +124,19 @@ class CalibrationData:
             )
             if first is None:
                 first = shapes
-                self._check_served(sample)
+                self._check_fits_a_profile(sample)
             elif shapes != first:
                 raise InputError(
                     f"calibration sample {index} is {shapes}, but the first is {first}. TensorRT "
                     "calibrates at one shape: resize the samples to it."
                 )
-            self._marks.append(_mark(hasher, sample))
+            self._fingerprints.append(_fingerprint(hasher, sample))
         if first is None:
             raise InputError(f"calibration has no samples. It takes {_SAMPLES}.")
         hasher.update(str(first).encode())
         return first
 
-    def _check_served(self, sample: Sample) -> None:
+    def _check_fits_a_profile(self, sample: Sample) -> None:
         for profile in self._profiles:
             if all(profile.shapes[name].holds(array.shape) for name, array in sample.items()):
                 return
@@ -143,8 +147,8 @@ class CalibrationData:
         )
 
 
-def _mark(hasher: Any, sample: Sample) -> Tuple[Any, ...]:
-    """Add the sample to `hasher`, and return a value that tells it from any other in its place."""
+def _fingerprint(hasher: Any, sample: Sample) -> Tuple[Any, ...]:
+    """Add the sample to the running hash, and return that hash so far with the sample's shapes."""
     for array in sample.values():
         hasher.update(array.tobytes())
     return (hasher.digest(), *(array.shape for array in sample.values()))
@@ -168,7 +172,7 @@ def _sample_files(folder: Path) -> Sequence[Path]:
 
 
 def _read_table(path: Path, model: Model) -> bytes:
-    """The cache as TensorRT wrote it, whatever an editor has done to it since."""
+    """Read a calibration cache, and restore TensorRT's own spacing, line ends and encoding."""
     try:
         text = read_text(path, "calibration cache", _MAX_TABLE_BYTES)
     except InputError as error:

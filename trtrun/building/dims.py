@@ -1,4 +1,7 @@
-"""Output dims as a plan and as ONNX Runtime compute them. Parsers have got them wrong."""
+"""Output shapes as ONNX Runtime computes them.
+
+They describe a model on the CPU back end, and expose a plan whose parser got a shape wrong.
+"""
 
 import contextlib
 import logging
@@ -18,10 +21,11 @@ _log = logging.getLogger(__name__)
 
 _CHEAP_ELEMENTS = 1 << 20
 # A network's inner tensors can take this many times the memory of its inputs.
-_GROWTH = 64
+_ACTIVATION_FACTOR = 64
 
 
 def open_cpu_plan(model: Model, profiles: Sequence[Profile]) -> CpuPlan:
+    """Open the model in ONNX Runtime, with the same edits that TensorRT's parser gets."""
     aliases = output_aliases(model)
     return CpuPlan(
         prepare_for_parser(model, profiles, inline_weights=True),
@@ -34,13 +38,17 @@ def open_cpu_plan(model: Model, profiles: Sequence[Profile]) -> CpuPlan:
 
 
 def cpu_outputs(plan: CpuPlan) -> Tuple[TensorInfo, ...]:
-    """The outputs with -1 where a dim varies. The shapes that a file declares are only hints."""
+    """Describe the plan's outputs, with -1 where a dim differs between the profiles' corners.
+
+    The shapes that the file declares are often wrong, so they only settle a dim when some corner
+    could not be run.
+    """
     found: List[Dims] = []
     saw_all_corners = True
     for index, profile in enumerate(plan.profiles):
         is_cheap = sum(volume(r.max) for r in profile.shapes.values()) <= _CHEAP_ELEMENTS
         saw_all_corners &= is_cheap or profile.is_exact
-        corners = Range._fields if is_cheap else ("min", _affordable_corner(plan, profile))
+        corners = Range._fields if is_cheap else ("min", _corner_that_fits(plan, profile))
         for corner in corners:
             try:
                 found.append(ask_new_context(plan, index, profile, corner))
@@ -62,7 +70,11 @@ def cpu_outputs(plan: CpuPlan) -> Tuple[TensorInfo, ...]:
 def check_output_dims(
     model: Model, profiles: Sequence[Profile], parsed: Mapping[Profile, Dims], plan: Optional[Plan]
 ) -> None:
-    """Compare a new plan with ONNX Runtime in each profile. `profiles` are as built."""
+    """Raise `BuildError` if a new plan's output shapes differ from ONNX Runtime's.
+
+    `profiles` are the plan's, with their repeats. `parsed` has the shapes that TensorRT's parser
+    gave at each profile's opt. `plan` is None if there is no GPU to load it on.
+    """
     distinct = list(dict.fromkeys(profiles))
     try:
         reference = open_cpu_plan(model, distinct)
@@ -72,9 +84,9 @@ def check_output_dims(
         return
     with contextlib.closing(reference):
         for profile in distinct:
-            corner = _affordable_corner(reference, profile)
+            corner = _corner_that_fits(reference, profile)
             try:
-                if not _is_affordable(reference, profile, corner):
+                if not _fits_in_memory(reference, profile, corner):
                     raise MemoryError("the CPU may lack the memory to run it.")
                 expected = ask_new_context(reference, 0, profile, corner)
             except (ShapeError, MemoryError) as error:
@@ -82,26 +94,29 @@ def check_output_dims(
                 continue
             known = parsed[profile] if corner == "opt" else {}
             _compare(model, profile, corner, known, expected)
-            is_decided = all(
+            parser_knows_all = all(
                 -1 not in known.get(name, (-1,)) or name in model.late_outputs for name in expected
             )
-            if plan is not None and not (plan.compiles_kernels and is_decided):
+            if plan is not None and not (plan.compiles_kernels and parser_knows_all):
                 index = min(profiles.index(profile), len(plan.profiles) - 1)  # static: just one
                 got = _dims_of_new_plan(model, plan, index, profile, corner)
                 _compare(model, profile, corner, got, expected)
 
 
-def _is_affordable(plan: Plan, profile: Profile, corner: str) -> bool:
-    """Linux would rather kill a process that runs out of memory than give it an error."""
-    return _GROWTH * limits.input_bytes(plan.inputs, profile, corner) <= board.available_memory()
+def _fits_in_memory(plan: Plan, profile: Profile, corner: str) -> bool:
+    """Whether the CPU has the memory to run this corner. If not, Linux may kill the process."""
+    return (
+        _ACTIVATION_FACTOR * limits.input_bytes(plan.inputs, profile, corner)
+        <= board.available_memory()
+    )
 
 
-def _affordable_corner(plan: Plan, profile: Profile) -> str:
-    return "opt" if _is_affordable(plan, profile, "opt") else "min"
+def _corner_that_fits(plan: Plan, profile: Profile) -> str:
+    return "opt" if _fits_in_memory(plan, profile, "opt") else "min"
 
 
 def _compare_with_declared(model: Model, parsed: Dims) -> None:
-    """Only a warning, since the file's own word on its outputs may be stale."""
+    """Warn if a static model's parsed output shapes differ from the file's, which may be stale."""
     if any(-1 in info.shape for info in model.inputs):
         return
     for name, _, declared in model.outputs:

@@ -1,4 +1,4 @@
-"""The forms of ONNX operators that a TensorRT's parser takes, but gives another meaning.
+"""Refusing the ONNX operators that TensorRT's parser accepts but builds with another meaning.
 
 No parser enforces an opset: it skips the attributes and inputs that it does not know. The table
 follows onnx-tensorrt's source, and leaves out the forms that a parser refuses by itself.
@@ -28,7 +28,7 @@ class _Shapes:
         self._declared: Optional[Dict[str, Shape]] = None
         self._inferred: List[Dict[str, Shape]] = []
 
-    def prove(self, name: str, test: Callable[[Shape], bool]) -> bool:
+    def passes(self, name: str, test: Callable[[Shape], bool]) -> bool:
         """Whether the tensor is known to pass the test in every profile."""
         if self._declared is None:
             self._declared = _declared_shapes(self._model.graph)
@@ -68,8 +68,8 @@ def _declared_shapes(top: Graph) -> Dict[str, Shape]:
     return {name: shape for name, shape in found.items() if name not in repeated}
 
 
-class _Use(NamedTuple):
-    """A node, with what is known of its operands."""
+class _NodeInfo(NamedTuple):
+    """A node, with its attributes and what is known of its inputs' values and shapes."""
 
     node: Node
     where: str
@@ -88,85 +88,87 @@ class _Use(NamedTuple):
         return self.constants.get(self.operand(position), Tensor("", UNKNOWN, (), None))
 
     def input_is(self, test: Callable[[Shape], bool]) -> bool:
-        return self.shapes is not None and self.shapes.prove(self.operand(0), test)
+        return self.shapes is not None and self.shapes.passes(self.operand(0), test)
 
 
-def _spares_an_axis(use: _Use) -> bool:
-    axes = use.constant(1).values
-    if not use.operand(1) or axes == ():
+def _keeps_an_axis(info: _NodeInfo) -> bool:
+    axes = info.constant(1).values
+    if not info.operand(1) or axes == ():
         return False
     if axes is None:
         return True
 
     def is_all(shape: Shape) -> bool:
-        spared = [n for i, n in enumerate(shape) if i not in axes and i - len(shape) not in axes]
-        return set(spared) <= ({1} if use.get("keepdims", 1) else set())
+        kept = [n for i, n in enumerate(shape) if i not in axes and i - len(shape) not in axes]
+        return set(kept) <= ({1} if info.get("keepdims", 1) else set())
 
-    return not use.input_is(is_all)
-
-
-def _reduces_nothing(use: _Use) -> bool:
-    has_axes = use.get("axes") or (use.operand(1) and use.constant(1).values != ())
-    return bool(use.get("noop_with_empty_axes") and not has_axes)
+    return not info.input_is(is_all)
 
 
-def _shrinks_smoothly(use: _Use) -> bool:
-    if not use.get("antialias") or use.get("mode", "nearest") == "nearest":
+def _reduces_nothing(info: _NodeInfo) -> bool:
+    has_axes = info.get("axes") or (info.operand(1) and info.constant(1).values != ())
+    return bool(info.get("noop_with_empty_axes") and not has_axes)
+
+
+def _antialiases_a_downscale(info: _NodeInfo) -> bool:
+    if not info.get("antialias") or info.get("mode", "nearest") == "nearest":
         return False
-    scales, sizes = use.constant(2).values, use.constant(3).values
+    scales, sizes = info.constant(2).values, info.constant(3).values
     if scales:
         return min(scales) < 1
-    return not (sizes and use.input_is(lambda s: all(0 < a <= b for a, b in zip(s, sizes))))
+    return not (sizes and info.input_is(lambda s: all(0 < a <= b for a, b in zip(s, sizes))))
 
 
-def _reorders_axes(use: _Use) -> bool:
-    axes = use.get("axes", ())
+def _reorders_axes(info: _NodeInfo) -> bool:
+    axes = info.get("axes", ())
     return axes not in (tuple(range(len(axes))), tuple(range(-len(axes), 0)))
 
 
-def _pads_other_axes(use: _Use) -> bool:
-    axes = use.constant(3).values or ()
+def _pads_other_axes(info: _NodeInfo) -> bool:
+    axes = info.constant(3).values or ()
 
     def are_last(shape: Shape) -> bool:
         rank = len(shape)
         return [axis + rank * (axis < 0) for axis in axes] == list(range(rank - len(axes), rank))
 
-    return bool(use.operand(3)) and not (axes and use.input_is(are_last))
+    return bool(info.operand(3)) and not (axes and info.input_is(are_last))
 
 
-def _pads_with_a_value(use: _Use) -> bool:
-    is_constant = use.get("mode", "constant") == "constant"
-    return is_constant and bool(use.operand(2)) and use.constant(2).values != (0,)
+def _pads_with_a_value(info: _NodeInfo) -> bool:
+    is_constant = info.get("mode", "constant") == "constant"
+    return is_constant and bool(info.operand(2)) and info.constant(2).values != (0,)
 
 
-def _splits_unevenly(use: _Use) -> bool:
-    parts, axis = use.get("num_outputs", 1), use.get("axis")
+def _splits_unevenly(info: _NodeInfo) -> bool:
+    parts, axis = info.get("num_outputs", 1), info.get("axis")
 
     def divides(shape: Shape) -> bool:
         return -len(shape) <= axis < len(shape) and shape[axis] > 0 and shape[axis] % parts == 0
 
-    return parts > 1 and not use.input_is(divides)
+    return parts > 1 and not info.input_is(divides)
 
 
-def _slices_the_shape(use: _Use) -> bool:
-    part = slice(use.get("start", 0), use.get("end", None))
-    return part != slice(0, None) and not use.input_is(lambda shape: shape[part] == shape)
+def _slices_the_shape(info: _NodeInfo) -> bool:
+    part = slice(info.get("start", 0), info.get("end", None))
+    return part != slice(0, None) and not info.input_is(lambda shape: shape[part] == shape)
 
 
-def _scales_axis_one(use: _Use) -> bool:
-    count = volume(use.constant(1).dims)
+def _scales_axis_one(info: _NodeInfo) -> bool:
+    count = volume(info.constant(1).dims)
     # Some old exporters leave the axis out and mean 0. Their scales do not fit axis 1.
     return (
-        use.opset >= 13
-        and "axis" not in use.attributes
+        info.opset >= 13
+        and "axis" not in info.attributes
         and count > 1
-        and not use.input_is(lambda shape: shape[1:2] not in ((count,), (-1,)))
+        and not info.input_is(lambda shape: shape[1:2] not in ((count,), (-1,)))
     )
 
 
 class _Misread(NamedTuple):
+    """One form of an operator that the parser gets wrong, and the releases in which it does."""
+
     operators: Sequence[str]
-    applies: Callable[[_Use], Any]
+    applies: Callable[[_NodeInfo], Any]
     fault: str  # what the parser does
     advice: str
     until: Optional[Tuple[int, int]] = None  # the first release that reads it or refuses it
@@ -178,31 +180,31 @@ _IGNORES_AXES = "ignores the input 'axes', and reduces over every axis"
 # fmt: off
 _MISREADS = (
     _Misread(sorted(REDUCTIONS - {"ReduceSum", "ReduceLogSum", "ReduceLogSumExp"}),
-             _spares_an_axis, _IGNORES_AXES, _OPSET_17, (10, 0)),
-    _Misread(["ReduceLogSumExp"], _spares_an_axis, _IGNORES_AXES, _OPSET_17, (11, 0)),
+             _keeps_an_axis, _IGNORES_AXES, _OPSET_17, (10, 0)),
+    _Misread(["ReduceLogSumExp"], _keeps_an_axis, _IGNORES_AXES, _OPSET_17, (11, 0)),
     _Misread(sorted(REDUCTIONS), _reduces_nothing,
              "ignores the attribute 'noop_with_empty_axes'",
              "Remove the node, which reduces nothing.", (10, 0)),
     _Misread(["ReduceSum", "ReduceLogSum"],
-             lambda use: use.constant(1).values == () and not use.get("noop_with_empty_axes"),
+             lambda info: info.constant(1).values == () and not info.get("noop_with_empty_axes"),
              "takes an empty input 'axes' for no axis, where ONNX means all",
              "Leave that input out.", (10, 0)),
-    _Misread(["Resize"], _shrinks_smoothly, "ignores the attribute 'antialias'",
+    _Misread(["Resize"], _antialiases_a_downscale, "ignores the attribute 'antialias'",
              "Export the model with antialias=False, or resize before the model.", (10, 0)),
     _Misread(["Resize"], _reorders_axes, "ignores the attribute 'axes'", _OPSET_17, (10, 0)),
     _Misread(["Resize"],
-             lambda use: use.operand(3)
-             and use.get("keep_aspect_ratio_policy", "stretch") != "stretch",
+             lambda info: info.operand(3)
+             and info.get("keep_aspect_ratio_policy", "stretch") != "stretch",
              "ignores the attribute 'keep_aspect_ratio_policy'",
              "Give the node the exact sizes instead.", (10, 0)),
-    _Misread(["Pad"], lambda use: use.operand(3), "ignores the input 'axes'", _OPSET_17, (8, 2)),
+    _Misread(["Pad"], lambda info: info.operand(3), "ignores the input 'axes'", _OPSET_17, (8, 2)),
     _Misread(["Pad"], _pads_other_axes, "ignores the input 'axes', and pads the last axes",
              _OPSET_17, (8, 5), (8, 2)),
-    _Misread(["Pad"], lambda use: len(use.node.inputs) > 3 and _pads_with_a_value(use),
+    _Misread(["Pad"], lambda info: len(info.node.inputs) > 3 and _pads_with_a_value(info),
              "ignores the input 'constant_value' beside 'axes'", _OPSET_17, (8, 5)),
     _Misread(["Pad"],
-             lambda use: use.constant(2).element_type not in (UNKNOWN, FLOAT32, FLOAT64)
-             and _pads_with_a_value(use),
+             lambda info: info.constant(2).element_type not in (UNKNOWN, FLOAT32, FLOAT64)
+             and _pads_with_a_value(info),
              "reads the input 'constant_value' as float32, whatever its type",
              "Cast to float32 around the node.", (8, 4)),
     _Misread(["Split"], _splits_unevenly,
@@ -214,37 +216,37 @@ _MISREADS = (
              "ignores the attributes 'start' and 'end', and gives the whole shape",
              "Export the model with opset 14 or lower (in PyTorch, with dynamo=False), or with "
              "fixed shapes and its constants folded.", (10, 0)),
-    _Misread(["ScatterND", "ScatterElements"], lambda use: use.get("reduction", "none") != "none",
+    _Misread(["ScatterND", "ScatterElements"], lambda info: info.get("reduction", "none") != "none",
              "ignores the attribute 'reduction', and overwrites the elements",
              "Compute it another way, such as a product with a one-hot matrix.", (10, 0), (8, 2)),
-    _Misread(["LpPool"], lambda use: max(use.get("dilations", (1,))) > 1,
+    _Misread(["LpPool"], lambda info: max(info.get("dilations", (1,))) > 1,
              "ignores the attribute 'dilations'", "Export the model without them.", (10, 0)),
-    _Misread(["LpPool"], lambda use: use.get("ceil_mode") and max(use.get("strides", (1,))) > 1,
+    _Misread(["LpPool"], lambda info: info.get("ceil_mode") and max(info.get("strides", (1,))) > 1,
              "ignores the attribute 'ceil_mode'", "Pad before the node instead.", (10, 0)),
-    _Misread(["BatchNormalization"], lambda use: use.get("training_mode"),
+    _Misread(["BatchNormalization"], lambda info: info.get("training_mode"),
              "ignores the attribute 'training_mode'", "Export the model in eval mode.", (8, 5)),
-    _Misread(["TopK"], lambda use: not use.get("largest", 1),
+    _Misread(["TopK"], lambda info: not info.get("largest", 1),
              "ignores the attribute 'largest', and takes the largest values",
              "Take the largest of the negated values instead.", (8, 5)),
     _Misread(["GroupNormalization"],
-             lambda use: use.opset >= 21 and use.constant(1).dims != (use.get("num_groups"),),
+             lambda info: info.opset >= 21 and info.constant(1).dims != (info.get("num_groups"),),
              "takes the inputs 'scale' and 'bias' to be per group, not per channel",
              _OPSET_17, (10, 9), (8, 6)),
     _Misread(["QuantizeLinear", "DequantizeLinear"], _scales_axis_one,
              "takes a missing attribute 'axis' for 0, where ONNX means 1",
              "Give the node its axis.", (11, 0)),
-    _Misread(["GridSample"], lambda use: use.get("mode") in ("linear", "cubic"),
+    _Misread(["GridSample"], lambda info: info.get("mode") in ("linear", "cubic"),
              "knows the attribute 'mode' only by its old names, and samples the nearest pixel",
              "Export the model with an opset from 16 to 19.", None, (8, 5)),
-    _Misread(["RoiAlign"], lambda use: "sampling_ratio" not in use.attributes,
+    _Misread(["RoiAlign"], lambda info: "sampling_ratio" not in info.attributes,
              "takes a missing attribute 'sampling_ratio' for 1, where ONNX means 0",
              "Give the node its sampling_ratio.", None, (8, 5)),
-    _Misread(["RNN", "GRU", "LSTM"], lambda use: use.get("layout"),
+    _Misread(["RNN", "GRU", "LSTM"], lambda info: info.get("layout"),
              "ignores the attribute 'layout', and takes the batch for the sequence",
              "Export the model with opset 13, which transposes instead."),
-    _Misread(["SpaceToDepth"], lambda use: use.get("mode", "DCR") != "DCR",
+    _Misread(["SpaceToDepth"], lambda info: info.get("mode", "DCR") != "DCR",
              "ignores the attribute 'mode'", _OPSET_17),
-    _Misread(["MeanVarianceNormalization"], lambda use: use.get("epsilon") > 2e-9,
+    _Misread(["MeanVarianceNormalization"], lambda info: info.get("epsilon") > 2e-9,
              "ignores the attribute 'epsilon'", _OPSET_17, None, (8, 5)),
 )
 # fmt: on
@@ -255,18 +257,18 @@ def refuse_misreads(model: Model, profiles: Sequence[Profile]) -> None:
     trt = library.load()
     rules: Dict[str, List[_Misread]] = {}
     for rule in _MISREADS:
-        is_mended = rule.until is not None and not is_before(trt, rule.until)
-        if not is_mended and not is_before(trt, rule.since):
+        is_fixed = rule.until is not None and not is_before(trt, rule.until)
+        if not is_fixed and not is_before(trt, rule.since):
             for operator in rule.operators:
                 rules.setdefault(operator, []).append(rule)
 
-    found: Dict[Tuple[str, str], List[_Use]] = {}
-    for use in _uses(model, _Shapes(model, profiles)):
-        for rule in rules.get(use.node.op_type, ()):
+    found: Dict[Tuple[str, str], List[_NodeInfo]] = {}
+    for info in _standard_nodes(model, _Shapes(model, profiles)):
+        for rule in rules.get(info.node.op_type, ()):
             # An attribute of the wrong type is left for the parser to name.
             with contextlib.suppress(TypeError):
-                if rule.applies(use):
-                    found.setdefault((rule.fault, rule.advice), []).append(use)
+                if rule.applies(info):
+                    found.setdefault((rule.fault, rule.advice), []).append(info)
     if found:
         lines = [
             f"At node {first.where}{f' and {len(others)} more' if others else ''}, "
@@ -280,29 +282,32 @@ def refuse_misreads(model: Model, profiles: Sequence[Profile]) -> None:
         raise BuildError("\n  ".join([heading, *lines]))
 
 
-def _uses(model: Model, shapes: _Shapes) -> Iterator[_Use]:
-    """Each standard node that the outputs need, in branches, loops and local functions too."""
-    top = _Use(Node(b"", 0, 0), "", model.opset, {}, {}, shapes)
+def _standard_nodes(model: Model, shapes: _Shapes) -> Iterator[_NodeInfo]:
+    """Yield each standard node that the outputs need, in branches, loops and functions too."""
+    top = _NodeInfo(Node(b"", 0, 0), "", model.opset, {}, {}, shapes)
     return _visit(model.nodes, model.graph.initializers, top, _read_functions(model))
 
 
 def _visit(
-    nodes: Sequence[Node], weights: Sequence[Tensor], outer: _Use, functions: Dict[str, List[Node]]
-) -> Iterator[_Use]:
+    nodes: Sequence[Node],
+    weights: Sequence[Tensor],
+    outer: _NodeInfo,
+    functions: Dict[str, List[Node]],
+) -> Iterator[_NodeInfo]:
     constants = {**outer.constants, **{tensor.name: tensor for tensor in weights}}
     for node in nodes:
         given = {a: outer.get(b) for a, b in node.references.items() if b in outer.attributes}
         name = node.name or f"{node.op_type}_{node.position}"
         where = f"'{name}' ({node.op_type}){outer.where}"
         attributes = {**node.attributes, **given}
-        use = _Use(node, where, outer.opset, attributes, constants, outer.shapes)
+        info = _NodeInfo(node, where, outer.opset, attributes, constants, outer.shapes)
         inside = outer._replace(where=f" inside {where}", constants=constants)
         if node.op_type == "Constant" and node.outputs:
             axes = attributes.get("value_ints")
             listed = [Tensor("", INT64, (len(axes),), None, axes)] if axes else []
             constants.update(zip(node.outputs, node.tensors or listed))
         elif not node.domain:
-            yield use
+            yield info
         elif node.op_type in functions:
             body = functions.pop(node.op_type)  # in case it calls itself
             call = inside._replace(attributes=attributes, constants={}, shapes=None)

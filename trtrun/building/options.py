@@ -11,7 +11,7 @@ from trtrun.support.checks import check_choice, check_count, option_error
 from trtrun.support.units import MIB, parse_bytes
 
 PRECISIONS = ("fp32", "fp16", "int8")
-_SHARED = ("shapes", "profiles", "max_batch", "streams")  # of Engine and build alike
+_OTHER_ARGUMENTS = ("shapes", "profiles", "max_batch", "streams")  # the other arguments of build
 _LIBRARIES = ("CUBLAS", "CUBLAS_LT", "CUDNN")
 _TACTIC_SOURCES = (*_LIBRARIES, "EDGE_MASK_CONVOLUTIONS", "JIT_CONVOLUTIONS")
 WITHOUT_LIBRARIES = dict.fromkeys(_LIBRARIES, False)
@@ -33,11 +33,15 @@ class BuildOptions(NamedTuple):
 
 
 def given_options(options: Mapping[str, Any], others: Sequence[str] = ()) -> Dict[str, Any]:
-    """Those of `options` that have a value. An unknown name is an error, which may suggest one of
-    the caller's `others`."""
+    """Return the options that are not None, and refuse unknown names.
+
+    `others` are the caller's own keywords, which the error may suggest for a misspelt name.
+    """
     for name in options:
         if name not in BuildOptions._fields:
-            close = difflib.get_close_matches(name, [*BuildOptions._fields, *_SHARED, *others], n=1)
+            close = difflib.get_close_matches(
+                name, [*BuildOptions._fields, *_OTHER_ARGUMENTS, *others], n=1
+            )
             hint = f"Did you mean {close[0]}=? " if close else ""
             if name in PRECISIONS:
                 hint = f"Pass precision='{name}'. "
@@ -49,7 +53,7 @@ def given_options(options: Mapping[str, Any], others: Sequence[str] = ()) -> Dic
 
 
 def read_options(options: Mapping[str, Any]) -> BuildOptions:
-    """Check each option by itself, and put it in its one form."""
+    """Check each option by itself, and convert it to the form that `BuildOptions` holds."""
     return BuildOptions(
         **{name: _READERS[name](value, name) for name, value in given_options(options).items()}
     )
@@ -75,7 +79,7 @@ def read_build_options(options: Mapping[str, Any]) -> BuildOptions:
     return result
 
 
-def _texts(value: Any, name: str) -> Tuple[str, ...]:
+def _strings(value: Any, name: str) -> Tuple[str, ...]:
     several = isinstance(value, abc.Iterable) and not isinstance(value, (str, bytes, abc.Mapping))
     items = [
         os.fspath(v) if isinstance(v, os.PathLike) else v for v in (value if several else [value])
@@ -96,8 +100,12 @@ def _workspace(value: Any, name: str) -> int:
 
 
 def _tactic_sources(value: Any, name: str) -> Dict[str, bool]:
-    """Signed names change TensorRT's choice, as in trtexec. Plain ones are the only libraries."""
-    words = [word.strip().upper() for text in _texts(value, name) for word in text.split(",")]
+    """Read tactic sources as {source: whether it is enabled}.
+
+    Names with + or - change TensorRT's defaults, as in trtexec. Plain names list the only libraries
+    to use.
+    """
+    words = [word.strip().upper() for text in _strings(value, name) for word in text.split(",")]
     words = [word for word in words if word not in ("", "NONE")]
     only_changes = words and all(word[0] in "+-" for word in words)
     changes = {} if only_changes else dict(WITHOUT_LIBRARIES)
@@ -113,7 +121,7 @@ def _tactic_sources(value: Any, name: str) -> Dict[str, bool]:
 
 
 def _plugins(value: Any, name: str) -> Tuple[str, ...]:
-    paths = tuple(os.path.abspath(os.path.expanduser(path)) for path in _texts(value, name))
+    paths = tuple(os.path.abspath(os.path.expanduser(path)) for path in _strings(value, name))
     for path in paths:
         if not os.path.isfile(path) or not os.access(path, os.R_OK):
             raise InputError(f"{name} takes the paths of .so files, but {path} cannot be read.")
@@ -122,9 +130,9 @@ def _plugins(value: Any, name: str) -> Tuple[str, ...]:
 
 _READERS: Dict[str, Any] = {
     "precision": functools.partial(check_choice, choices=PRECISIONS),
-    "keep_fp32": _texts,
+    "keep_fp32": _strings,
     "tf32": functools.partial(check_choice, choices=(True, False)),
-    "calibration": lambda value, name: value,  # read against the model, and only for a build
+    "calibration": lambda value, name: value,  # CalibrationData checks it against the model
     "workspace": _workspace,
     "tactic_sources": _tactic_sources,
     "plugins": _plugins,

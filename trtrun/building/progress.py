@@ -1,4 +1,4 @@
-"""Signs of life from a long build: a line on the terminal, and now and then one in the log."""
+"""Progress of a long build: a status line on the terminal, and a log line every 30 seconds."""
 
 import contextlib
 import logging
@@ -17,6 +17,8 @@ _SECONDS_BETWEEN_LOG_LINES = 30.0
 
 
 class Progress:
+    """Reports one build. The caller sets `stage`, and calls `tick` about every half second."""
+
     def __init__(self, label: str) -> None:
         self.stage = "starting"
         self._label = label
@@ -44,7 +46,7 @@ class Progress:
             self._show(f"Building ({state}) {os.path.basename(self._label)}")
 
     def clear(self) -> None:
-        """Make room for a log line."""
+        """Erase the status line, so that a log line can be written."""
         self._show("")
 
     def _show(self, line: str) -> None:

@@ -1,4 +1,4 @@
-"""One plan that is wanted: its key in the cache, and how to build it."""
+"""Everything that decides a plan: its cache key, and the job that builds it."""
 
 import contextlib
 import difflib
@@ -32,6 +32,13 @@ _SMALL_BOARD = 4 * GIB
 
 
 class Recipe(contextlib.AbstractContextManager):
+    """A model, its profiles and the build options, checked against this TensorRT.
+
+    `key` and `note` are for the cache. `profiles` are the plan's, repeated where contexts cannot
+    share one. `kept` names the nodes that stay in fp32. Leaving the `with` block frees the
+    calibration samples.
+    """
+
     def __init__(
         self,
         model: Model,
@@ -51,9 +58,9 @@ class Recipe(contextlib.AbstractContextManager):
             from trtrun.building.calibration import CalibrationData
 
             self._samples = CalibrationData(options.calibration, model, profiles)
-        self._read_later = [*model.external_files, *map(Path, options.plugins)]
-        self._sources = self._survey_sources()
-        _, model_digest, plugin_digests = self._sources
+        self._external_files = [*model.external_files, *map(Path, options.plugins)]
+        self._fingerprints = self._fingerprint_files()
+        _, model_digest, plugin_digests = self._fingerprints
         by_content = options._replace(
             keep_fp32=self.kept,
             plugins=plugin_digests,
@@ -78,8 +85,8 @@ class Recipe(contextlib.AbstractContextManager):
         built = None
         if is_small and self.options.tactic_sources is None and not may_need_libraries(job):
             try:
-                lean = job._replace(tactic_sources=WITHOUT_LIBRARIES)
-                built = build_in_child(lean, self._samples or ())
+                without_libraries = job._replace(tactic_sources=WITHOUT_LIBRARIES)
+                built = build_in_child(without_libraries, self._samples or ())
             except RetryableError as error:
                 _log.debug("Without cuDNN and cuBLAS: %s", error)
                 _log.info("That failed without cuDNN and cuBLAS. Trying again with them.")
@@ -89,7 +96,7 @@ class Recipe(contextlib.AbstractContextManager):
             lacks_some = not all(job.tactic_sources.values())
             advice = "\n  The sources that tactic_sources= leaves out may be needed."
             raise BuildError(f"{error}{advice if lacks_some else ''}") from None
-        if self._read_later and self._survey_sources() != self._sources:
+        if self._external_files and self._fingerprint_files() != self._fingerprints:
             raise BuildError(
                 "the external weights or a plugin library changed during the build of "
                 f"{self.model.label}, so no plan was kept. Start again once the files are in place."
@@ -98,13 +105,15 @@ class Recipe(contextlib.AbstractContextManager):
             cache.write("timing", platform(self.device), built.timing_cache, platform(self.device))
         return built
 
-    def _survey_sources(self) -> Tuple[Any, str, Tuple[str, ...]]:
-        """The stamps of the files that the builder opens itself, and the digests for the key.
+    def _fingerprint_files(self) -> Tuple[Any, str, Tuple[str, ...]]:
+        """Return the stamps of the weights and plugin files, and the model's and plugins' hashes.
 
-        Stamps show a file that was changed and put back; digests, a change within a clock's tick.
+        The builder opens these files itself, so they are compared before and after the build. A
+        stamp shows a file that was changed and put back; a hash, a change within one tick of the
+        file system's clock.
         """
         try:
-            stamps = [files.stamp(path) for path in self._read_later]
+            stamps = [files.stamp(path) for path in self._external_files]
             plugins = tuple(
                 hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in self.options.plugins
             )
@@ -139,7 +148,7 @@ class Recipe(contextlib.AbstractContextManager):
 
 
 def platform(device: Optional[Device]) -> str:
-    """Everything about this machine that a plan, or a timing, holds for."""
+    """Describe the TensorRT, GPU and CUDA version. A plan or a timing cache holds for just one."""
     trt = library.load()
     gpu = "no GPU"
     if device is not None:
@@ -157,7 +166,7 @@ def _job_nodes(model: Model) -> Iterator[Node]:
 
 
 def _match_nodes(model: Model, patterns: Sequence[str]) -> Tuple[str, ...]:
-    """The names of the nodes that have one of these names or types, or fit one as a pattern."""
+    """Return the names of the nodes that `keep_fp32` selects by name, operator type or pattern."""
     names: List[str] = []
     for pattern in patterns:
         found = [node.name for node in model.nodes if pattern in (node.name, node.op_type)]

@@ -1,4 +1,4 @@
-"""One call's inputs, as given for calibration or verification."""
+"""Reading the inputs of one call, as given for calibration or verification."""
 
 import os
 from collections import abc
@@ -14,7 +14,7 @@ from trtrun.support.units import GIB, format_bytes
 
 
 def load_sample(path: PathLike) -> Any:
-    """The array in a .npy file, or the {name: array} in a .npz file."""
+    """Load the array of a .npy file, or the {name: array} of a .npz file."""
     label = os.fspath(path)
     advice = "Save it with numpy.save, or numpy.savez for several inputs."
     try:
@@ -29,7 +29,7 @@ def load_sample(path: PathLike) -> Any:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InputError(f"cannot read {label}: {error.strerror}.") from None
-    except RuntimeError:  # how zipfile refuses both
+    except RuntimeError:  # zipfile's error for encryption and for an unknown compression
         raise InputError(
             f"{label} is encrypted, or compressed in a way that Python cannot read. {advice}"
         ) from None
@@ -38,7 +38,7 @@ def load_sample(path: PathLike) -> Any:
 
 
 def name_arrays(sample: Any, inputs: Sequence[TensorInfo], what: str) -> Dict[str, np.ndarray]:
-    """`sample` (an array, a dict or a file's path) as {name: array}, in the inputs' own types."""
+    """Convert an array, a dict or a file's path to {input name: array}, in each input's dtype."""
     if isinstance(sample, (str, os.PathLike)):
         sample = load_sample(sample)
     names = [info.name for info in inputs]
@@ -51,7 +51,7 @@ def name_arrays(sample: Any, inputs: Sequence[TensorInfo], what: str) -> Dict[st
 
 
 def shapes_entry(arrays: Dict[str, np.ndarray], shape_inputs: AbstractSet[str]) -> Dict[str, Any]:
-    """The entry of `shapes=` that serves a call with these arrays."""
+    """Return the entry of `shapes=` that serves a call with these arrays."""
     return {name: array if name in shape_inputs else array.shape for name, array in arrays.items()}
 
 

@@ -1,7 +1,7 @@
-"""What a graph is sure to demand of its inputs' dynamic dims: a size, or that two agree.
+"""The constraints that a graph puts on its inputs' dynamic dims: a fixed size, or equal sizes.
 
-Names do not say so: exporters call every dim "?", or two unrelated ones "length". So each axis is
-followed through the operators that keep it, until it meets a weight or another axis.
+Dim names do not show them: exporters call every dim "?", or two unrelated ones "length". So each
+axis is followed through the operators that keep it, until it meets a weight or another axis.
 """
 
 from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
@@ -24,6 +24,8 @@ _FIRST_OPSET_WITH_NUMPY_BROADCASTING = 7
 
 
 class Equality(NamedTuple):
+    """Two input axes that meet in a node, and so must have the same size."""
+
     node: str
     can_broadcast: bool  # whether a size of 1 agrees with any other
     first: InputAxis
@@ -36,6 +38,7 @@ class Constraints(NamedTuple):
 
 
 def find_constraints(model: Model) -> Constraints:
+    """Find the constraints that are certain. A graph may have more."""
     axes: Dict[str, Axes] = {
         info.name: [(info.name, axis) if dim < 0 else None for axis, dim in enumerate(info.shape)]
         for info in model.inputs
@@ -74,7 +77,7 @@ def find_constraints(model: Model) -> Constraints:
 
 
 def _weighted_axis(node: Node, axes: Axes, weight: Shape) -> Tuple[Optional[InputAxis], int]:
-    """The axis of the node's first operand whose size its weight fixes, and that size."""
+    """Return the axis of the node's first input whose size its weight fixes, and that size."""
     if len(weight) == len(axes) > 2 and node.op_type == "Conv":
         return axes[1], weight[1] * node.integers.get("group", 1)
     if len(weight) == len(axes) > 2 and node.op_type == "ConvTranspose":
@@ -87,7 +90,7 @@ def _weighted_axis(node: Node, axes: Axes, weight: Shape) -> Tuple[Optional[Inpu
 def _aligned_axes(
     operands: Sequence[Axes], joined_axis: Optional[int]
 ) -> Iterator[List[InputAxis]]:
-    """For each axis of the result, the operands' axes that line up there, counted from the end."""
+    """For each output axis, yield the input axes that line up there; none for Concat's axis."""
     rank = max(map(len, operands))
     for axis in range(-rank, 0):
         lined_up = (axes[axis] for axes in operands if len(axes) >= -axis)

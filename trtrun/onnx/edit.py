@@ -1,4 +1,4 @@
-"""The copy of a model that TensorRT and ONNX Runtime get. The user's file is never changed."""
+"""Preparing the copy of a model that TensorRT and ONNX Runtime get. The file is never changed."""
 
 import re
 from collections import defaultdict
@@ -16,22 +16,22 @@ from trtrun.profiles import Profile, TensorInfo
 _PLACEHOLDER = re.compile(r"[\W\d_]*|none|null|unk|unknown|any|dyn|dynamic|dim", re.IGNORECASE)
 # Before version 4 of the format, weights had to be listed as inputs. Exporters also stamp the
 # newest version that they know, which an older ONNX Runtime refuses, on graphs that 8 covers.
-_LEAST_IR_VERSION, _COMMON_IR_VERSION, _LAST_OPSET_OF_COMMON_IR = 4, 8, 18
+_MIN_IR_VERSION, _COMMON_IR_VERSION, _LAST_OPSET_OF_COMMON_IR = 4, 8, 18
 
 
 def prepare_for_parser(
     model: Model, profiles: Sequence[Profile], inline_weights: bool = False
 ) -> bytes:
-    """The model with its inputs' dims set from `profiles`, and its exporter's oddities mended.
+    """Serialize the model with its input dims set from `profiles`, and exporters' faults repaired.
 
-    A dim that is the same in every profile is pinned; with no profiles, none is. Declared shapes
-    of outputs and inner tensors go, since stale ones get folded into wrong constants.
-    `inline_weights` takes external weights in, for a reader that is given bytes and no path.
+    A dim that is the same in every profile becomes fixed; with no profiles, none does. The declared
+    shapes of outputs and inner tensors are dropped, since a parser folds stale ones into wrong
+    constants. `inline_weights` copies external weights in, for a reader that gets no path.
     """
     pieces: List[Bytes] = [write_field(schema.MODEL_IR_VERSION, _ir_version(model))]
     for field in read_fields(model.data):
         if field.number == schema.MODEL_GRAPH:
-            graph = list(_mend_graph(model, field.block, profiles))
+            graph = list(_rewrite_graph(model, field.block, profiles))
             if inline_weights and model.external_files:
                 inline = {"tensor": lambda tensor: _inline_tensor(model, tensor)}
                 graph = [_edit(b"".join(graph), "graph", inline)]
@@ -42,7 +42,7 @@ def prepare_for_parser(
 
 
 def output_aliases(model: Model) -> Dict[str, str]:
-    """{name in the file: name once prepared} for outputs that are inputs, which no plan allows."""
+    """Map each output that is also an input, which TensorRT forbids, to its name in the plan."""
     inputs = {info.name for info in model.inputs}
     taken = inputs | model.initializers | {name for node in model.nodes for name in node.outputs}
     aliases = {}
@@ -57,12 +57,12 @@ def output_aliases(model: Model) -> Dict[str, str]:
 
 
 def _ir_version(model: Model) -> int:
-    version = max(model.ir_version, _LEAST_IR_VERSION)
+    version = max(model.ir_version, _MIN_IR_VERSION)
     return min(version, _COMMON_IR_VERSION) if model.opset <= _LAST_OPSET_OF_COMMON_IR else version
 
 
 def _opsets_in_use(model: Model) -> Iterator[bytes]:
-    """ONNX Runtime refuses a version that is too new even of a domain that no node is from."""
+    """Yield the opsets that nodes use. ONNX Runtime refuses one that is too new, even if unused."""
     used = {""} | {node.domain for graph in model.graph.walk() for node in graph.nodes}
     for domain, version in model.opsets.items():
         if domain in used or model.has_functions:
@@ -72,7 +72,7 @@ def _opsets_in_use(model: Model) -> Iterator[bytes]:
             )
 
 
-def _mend_graph(model: Model, graph: Bytes, profiles: Sequence[Profile]) -> Iterator[Bytes]:
+def _rewrite_graph(model: Model, graph: Bytes, profiles: Sequence[Profile]) -> Iterator[Bytes]:
     nodes: List[Bytes] = []
     weights: Dict[str, Bytes] = {}  # of two with one name, the last counts, as in ONNX Runtime
     for field in read_fields(graph):
@@ -111,14 +111,20 @@ def _mend_graph(model: Model, graph: Bytes, profiles: Sequence[Profile]) -> Iter
 
 
 def _has_only_branches(node: Node) -> bool:
-    """A loop that runs no turn takes its results' shapes from its body, so those must stay."""
+    """Whether the node is an If with no loop inside, so that its declared shapes can be dropped.
+
+    A loop with no iterations takes its output shapes from those that its body declares.
+    """
     inner = [other for body in node.graphs for graph in body.walk() for other in graph.nodes]
     return node.op_type == "If" and all(other.op_type == "If" for other in inner if other.graphs)
 
 
 def _input_dims(model: Model, profiles: Sequence[Profile]) -> Dict[str, List[Dim]]:
-    """Each input's dims. TensorRT takes one name on two dims as a promise that they are equal,
-    so a name stays shared only between different inputs whose ranges agree in every profile."""
+    """Return the dims to declare for each input: a size where it is fixed, else a name.
+
+    TensorRT takes one name on two dims as a promise that they are equal, so a name stays shared
+    only between different inputs whose ranges agree in every profile.
+    """
     dims: Dict[str, List[Dim]] = {}
     users: Dict[str, List[Tuple[str, int, Tuple[object, ...]]]] = defaultdict(list)
     for position, info in enumerate(model.inputs):
@@ -178,7 +184,7 @@ _NESTING = {
 
 
 def _edit(message: Bytes, kind: str, edits: Mapping[str, Callable[[Bytes], Bytes]]) -> Bytes:
-    """`message` with every message of a kind in `edits` rewritten, at any depth."""
+    """Apply `edits`, by kind of message, to `message` and to every message nested in it."""
     if kind in edits:
         return edits[kind](message)
     nested = _NESTING.get(kind, {})

@@ -17,7 +17,7 @@ UNKNOWN, FLOAT32, INT64, BOOL, FLOAT16, FLOAT64 = 0, 1, 7, 9, 10, 11
 
 _GIVES_INT64 = op_types("Shape Size ArgMax ArgMin NonZero NonMaxSuppression")
 _GIVES_BOOL = op_types("Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor Not IsNaN IsInf")
-_LATER_RESULTS = {"TopK": INT64, "MaxPool": INT64, "Unique": INT64}
+_EXTRA_OUTPUT_TYPES = {"TopK": INT64, "MaxPool": INT64, "Unique": INT64}
 # Listed one by one, since plugins are often written into the standard domain too.
 _KEEPS_TYPE = REDUCTIONS | op_types(
     "Abs Add AveragePool BatchNormalization Ceil Celu Clip Compress Concat Conv ConvTranspose Cos "
@@ -29,7 +29,8 @@ _KEEPS_TYPE = REDUCTIONS | op_types(
     "ScatterElements ScatterND Selu Sigmoid Sign Sin Slice Softmax Softplus Softsign SpaceToDepth "
     "Split Sqrt Squeeze Sub Sum Tan Tanh Tile TopK Transpose Trilu Unique Unsqueeze Upsample"
 )
-_RESULTS_ARE_ALIKE = op_types("Split GRU LSTM RNN")
+_OUTPUTS_SHARE_A_TYPE = op_types("Split GRU LSTM RNN")
+# The position of the input whose type the first output has.
 _TYPE_OPERAND = {
     **dict.fromkeys(_KEEPS_TYPE, 0),
     "Where": 1,
@@ -41,18 +42,18 @@ _TYPE_OPERAND = {
 
 
 def find_element_types(graph: Graph) -> Dict[str, int]:
-    """The type of each tensor, or UNKNOWN. The graph's nodes must be in order."""
+    """Return each tensor's type number, or UNKNOWN. The nodes must be in topological order."""
     types = {value.name: value.element_type for value in graph.inputs}
     types.update((tensor.name, tensor.element_type) for tensor in graph.initializers)
     for node in graph.nodes:
-        first = UNKNOWN if node.domain else _first_result(node, types)
-        later = UNKNOWN if node.domain else _LATER_RESULTS.get(node.op_type, UNKNOWN)
+        first = UNKNOWN if node.domain else _first_output_type(node, types)
+        later = UNKNOWN if node.domain else _EXTRA_OUTPUT_TYPES.get(node.op_type, UNKNOWN)
         for index, name in enumerate(node.outputs):
-            types[name] = later if index and node.op_type not in _RESULTS_ARE_ALIKE else first
+            types[name] = later if index and node.op_type not in _OUTPUTS_SHARE_A_TYPE else first
     return types
 
 
-def _first_result(node: Node, types: Dict[str, int]) -> int:
+def _first_output_type(node: Node, types: Dict[str, int]) -> int:
     if node.op_type == "Cast":
         return node.integers.get("to", UNKNOWN)
     if node.op_type in ("Constant", "ConstantOfShape") and node.tensors:

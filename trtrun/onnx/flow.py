@@ -1,4 +1,4 @@
-"""What follows from how tensors flow through a graph: whose values decide whose shapes."""
+"""Data-flow analysis: which inputs are shape tensors, and which shapes depend on the data."""
 
 from collections import defaultdict
 from typing import AbstractSet, Dict, Iterator, List, NamedTuple, Sequence, Set, Tuple
@@ -62,7 +62,8 @@ class _Step(NamedTuple):
 
 
 def _is_opaque(node: Node) -> bool:
-    """Whether nothing is known of its output shapes. Those of TensorRT's plugins ignore data."""
+    """Whether the node's output shapes may depend on anything. A TensorRT plugin's never use
+    data."""
     return node.op_type == "Loop" or (bool(node.domain) and not node.op_type.endswith("_TRT"))
 
 
@@ -76,7 +77,7 @@ def _steps(top: Graph) -> Iterator[_Step]:
 
 
 def find_shape_sources(graph: Graph) -> Set[str]:
-    """The tensors whose values reach a shape operand through arithmetic alone."""
+    """Find the tensors whose values reach a shape operand through shape arithmetic alone."""
     steps = list(_steps(graph))
     producers = {name: step for step in steps for name in step.outputs}
     pending = [name for step in steps for name in step.shape_operands]
@@ -91,7 +92,10 @@ def find_shape_sources(graph: Graph) -> Set[str]:
 
 
 def find_late_tensors(graph: Graph, data_inputs: AbstractSet[str]) -> Set[str]:
-    """The tensors whose shape may depend on the values of `data_inputs`."""
+    """Find the tensors whose shape may depend on the values of `data_inputs`.
+
+    They are called late because their shape is known only after the network has run.
+    """
     pending = list(_steps(graph))[::-1]
     consumers: Dict[str, List[_Step]] = defaultdict(list)
     for step in pending:

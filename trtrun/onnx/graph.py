@@ -1,4 +1,4 @@
-"""The parts of an ONNX graph that trtrun looks at, as plain values. Field numbers: onnx.proto."""
+"""Parsing the parts of an ONNX graph that trtrun looks at. Large weights are skipped."""
 
 import os
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple, Union
@@ -11,8 +11,8 @@ from trtrun.profiles import volume
 
 _OTHER_KINDS = {4: "sequence", 5: "map", 8: "sparse tensor", 9: "optional value"}
 _MAX_NESTING = 32
-_MOST_VALUES = 16  # enough for the pads of TensorRT's largest rank
-_MOST_TEXT = 64  # longer strings are a plugin's data
+_MAX_VALUES = 16  # enough for the pads of TensorRT's largest rank
+_MAX_STRING_BYTES = 64  # longer strings are a plugin's data
 _RAW_TYPES = {1: "<f4", 6: "<i4", 7: "<i8", 10: "<f2"}
 
 Dim = Union[int, str]  # a size, or the name of a dynamic dim ("" when it has none)
@@ -34,21 +34,25 @@ class ExternalData(NamedTuple):
 
 
 class Tensor(NamedTuple):
+    """An initializer or a constant: its type, its dims, and where its data lies."""
+
     name: str
     element_type: int
     dims: Tuple[int, ...]
     external: Optional[ExternalData]
-    values: Optional[Tuple[Any, ...]] = None  # only of a small one, such as axes or scales
+    values: Optional[Tuple[Any, ...]] = None  # only for a small tensor, such as axes or scales
 
 
 class Node:
+    """One operator of a graph, parsed from a NodeProto."""
+
     def __init__(self, message: Bytes, position: int, depth: int) -> None:
         self.position = position  # among its graph's nodes in the file
         self.name = self.op_type = self.domain = ""
         self.inputs: List[str] = []  # "" marks an optional input that is left out
         self.outputs: List[str] = []
         self.integers: Dict[str, int] = {}  # the attributes that hold one integer
-        self.attributes: Dict[str, Any] = {}  # those, and floats, words and tuples of integers
+        self.attributes: Dict[str, Any] = {}  # integers, floats, short strings, integer tuples
         self.references: Dict[str, str] = {}  # in a function: the attributes that its caller gives
         self.tensors: List[Tensor] = []
         self.graphs: List[Graph] = []
@@ -79,7 +83,7 @@ class Node:
                 several += field.integers
             elif field.number == schema.ATTRIBUTE_FLOAT:
                 value = sum(_unpack(field.encoded[-4:], "<f4"))
-            elif field.number == schema.ATTRIBUTE_STRING and len(field.block) <= _MOST_TEXT:
+            elif field.number == schema.ATTRIBUTE_STRING and len(field.block) <= _MAX_STRING_BYTES:
                 value = field.text
             elif field.number == schema.ATTRIBUTE_REFERENCE:
                 reference = field.text
@@ -96,6 +100,8 @@ class Node:
 
 
 class Graph:
+    """A model's main graph, or the body of a loop or a branch, parsed from a GraphProto."""
+
     def __init__(self, message: Bytes, depth: int = 0) -> None:
         if depth > _MAX_NESTING:
             raise WireError(f"its graphs are nested more than {_MAX_NESTING} deep")
@@ -103,7 +109,7 @@ class Graph:
         self.inputs: List[Value] = []
         self.outputs: List[Value] = []
         self.initializers: List[Tensor] = []
-        self.inner_values: List[bytes] = []  # for `read_value`; they are seldom needed
+        self.inner_values: List[bytes] = []  # value_info, left unparsed as it is seldom needed
         for field in read_fields(message):
             if field.number == schema.GRAPH_NODE:
                 self.nodes.append(Node(field.block, len(self.nodes), depth))
@@ -120,7 +126,7 @@ class Graph:
                 self.initializers += [read_tensor(part.block) for part in values]
 
     def walk(self) -> Iterator["Graph"]:
-        """This graph, and the bodies of its loops and branches at any depth."""
+        """Yield this graph, then the bodies of its loops and branches at any depth."""
         yield self
         for node in self.nodes:
             for graph in node.graphs:
@@ -128,7 +134,7 @@ class Graph:
 
 
 def read_pair(message: Bytes) -> Tuple[str, str]:
-    """A key and a value, as in metadata."""
+    """Parse a key and a value, as metadata and external data store them."""
     texts = {field.number: field.text for field in read_fields(message)}
     return texts.get(1, ""), texts.get(2, "")
 
@@ -163,7 +169,7 @@ def read_tensor(message: Bytes) -> Tensor:
 
 
 def _read_values(message: Bytes, element_type: int, count: int) -> Optional[Tuple[Any, ...]]:
-    if count > _MOST_VALUES or element_type not in _RAW_TYPES:
+    if count > _MAX_VALUES or element_type not in _RAW_TYPES:
         return None
     values: List[Any] = []
     for field in read_fields(message):
@@ -178,7 +184,7 @@ def _read_values(message: Bytes, element_type: int, count: int) -> Optional[Tupl
 
 def _unpack(data: Bytes, dtype: str) -> List[Any]:
     size = np.dtype(dtype).itemsize
-    count = min(len(data) // size, _MOST_VALUES)
+    count = min(len(data) // size, _MAX_VALUES)
     return np.frombuffer(bytes(data[: count * size]), dtype).tolist() if count else []
 
 

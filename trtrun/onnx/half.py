@@ -1,6 +1,6 @@
-"""A model's arithmetic in fp16, for TensorRT that takes its types from the model.
+"""Converting a model to fp16, for a strongly typed TensorRT, which takes its types from the graph.
 
-ONNX Runtime's converter does the work. Around it, this keeps in fp32 what must stay exact.
+ONNX Runtime's converter does the work. This module keeps in fp32 what must stay exact.
 """
 
 import logging
@@ -17,7 +17,7 @@ from trtrun.errors import BuildError
 _log = logging.getLogger("trtrun.building")
 
 _FP16_MAX = float(np.finfo(np.float16).max)
-# The converter's own list is of what ONNX Runtime lacks. TensorRT has these in fp16.
+# The converter leaves these in fp32 for ONNX Runtime's sake, but TensorRT has them in fp16.
 _FINE_IN_FP16 = ("Min", "Max")
 _NEED_FP32 = ("QuantizeLinear", "DequantizeLinear")
 _RESIZES = ("Resize", "Upsample")  # every input but the first decides the output's size
@@ -71,7 +71,7 @@ def _lift_constants(graph: Any) -> None:
 
 
 def _size_arithmetic(graph: Any) -> Iterator[str]:
-    """The nodes that compute with sizes. fp16 cannot count past 2048."""
+    """Yield the names of the nodes that compute sizes, as fp16 skips whole numbers past 2048."""
     _sort(graph)
     constants = {"", *(tensor.name for tensor in graph.initializer)}
     integers = (TensorProto.INT32, TensorProto.INT64)
@@ -125,7 +125,7 @@ def _split_weights(graph: Any, kept: AbstractSet[str]) -> None:
 
 
 def _drop_repeats(graph: Any) -> None:
-    """Older converters add the same cast once for each reader of a tensor."""
+    """Remove duplicate casts: some converters add one for each reader of a tensor."""
     firsts: Dict[Any, int] = {}
     for index, node in enumerate(graph.node):
         firsts.setdefault(tuple(node.output), index)
@@ -135,7 +135,7 @@ def _drop_repeats(graph: Any) -> None:
 
 
 def _skip_round_trips(graph: Any, original: AbstractSet[str]) -> None:
-    """The converter goes through fp16 between two fp32 nodes, which undoes keeping them."""
+    """Remove the casts to fp16 and back that the converter puts between two fp32 nodes."""
     added = [node for node in graph.node if node.op_type == "Cast" and node.name not in original]
     exact = {n.output[0]: n.input[0] for n in added if n.attribute[0].i == TensorProto.FLOAT16}
     for node in added:
@@ -150,7 +150,7 @@ def _skip_round_trips(graph: Any, original: AbstractSet[str]) -> None:
 
 
 def _sort(graph: Any) -> None:
-    """Put each node after those that it reads from. The converter appends its casts."""
+    """Sort the nodes topologically, as the converter appends its casts at the end."""
     makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
     places: Dict[int, int] = {}
     entered: Set[int] = set()

@@ -26,15 +26,17 @@ _MAX_SHAPE_TENSOR_SIZE = 64  # TensorRT's limit
 class Model:
     """What trtrun knows of one ONNX model. `read_model` makes it.
 
-    inputs, outputs: as declared, in the file's order, without initializers or repeats.
-        Declared output shapes are often wrong: treat them as hints. Types are as computed.
-    dim_names: for each of those, a name per axis; "" where it is fixed or has none.
-    unranked: those that declare no shape at all. Theirs reads (-1,); a profile gives the rank.
-    shape_inputs: the inputs whose values decide the shape of some tensor.
-    late_outputs: the outputs whose shape may depend on the data.
-    nodes: those of the main graph that the outputs need, in running order, each with a name of
-        its own. `prepare_for_parser` writes just these.
-    element_types: ONNX's number for the type of each tensor of the main graph; 0 if unknown.
+    Attributes:
+        inputs, outputs: The declared tensors in the file's order, without initializers or
+            repeats. Their types are inferred. Output shapes are only hints, as many are wrong.
+        dim_names: For each input and output, a name per axis; "" where it is fixed or unnamed.
+        unranked: The inputs and outputs that declare no shape. Their shape reads (-1,).
+        shape_inputs: The shape tensors: inputs whose values decide the shape of some tensor.
+        late_outputs: The outputs whose shape may depend on the data, as that of NonZero does.
+        nodes: The main graph's nodes that the outputs need, in topological order and uniquely
+            named. `prepare_for_parser` writes just these.
+        element_types: ONNX's type number for each tensor of the main graph; 0 if unknown.
+        external_files: The files that hold the model's external weights.
     """
 
     def __init__(self, data: bytes, path: Optional[Path], label: str) -> None:
@@ -77,7 +79,7 @@ class Model:
         return any(node.op_type == "DequantizeLinear" for node in self.nodes)
 
     def digest(self) -> str:
-        """A hash of the model's content, with its external weights as they are now."""
+        """Hash the model's bytes, and its external weights as they are on disk now."""
         hasher = hashlib.sha256(self.data)
         for path in self.external_files:
             try:
@@ -90,7 +92,7 @@ class Model:
         return hasher.hexdigest()
 
     def without_data(self) -> "Model":
-        """A copy to keep beside a plan. On a small board the file's bytes are worth freeing."""
+        """Return a copy without the file's bytes, which are worth freeing on a small board."""
         light = copy.copy(self)
         del light.data
         return light
@@ -120,7 +122,7 @@ class Model:
         return Graph(graphs[0])
 
     def _name_nodes(self) -> None:
-        """ONNX Runtime refuses repeated names, and messages and keep_fp32 need one for each."""
+        """Give each node a unique name, for ONNX Runtime, error messages and keep_fp32."""
         in_file, given = {node.name for node in self.graph.nodes}, {""}
         for node in self.graph.nodes:
             if node.name in given:
@@ -217,12 +219,12 @@ def read_model(source: Any) -> Model:
 
 
 def read_if_onnx(path: str) -> Optional[Model]:
-    """The model in the file at `path`; None where that may be a plan, which is left unread."""
+    """Read the file if it is an ONNX model. Returns None for any other, such as a plan."""
     return read_model(path) if is_onnx(read_file(path, HEAD_BYTES)) else None
 
 
 def read_file(label: str, limit: int = -1) -> bytes:
-    """The bytes of a model's or a plan's file, up to `limit`."""
+    """Read a model's or a plan's file: all of it, or its first `limit` bytes."""
     path = Path(os.path.expanduser(label))
     try:
         if path.exists() and not path.is_file():

@@ -1,6 +1,6 @@
-"""The nodes that a graph's outputs need, in an order in which they can run.
+"""Sorting a graph's nodes topologically, and dropping those that no output needs.
 
-Hand edits append nodes at the end, and leave behind those that they cut off.
+Hand edits append nodes at the end, and leave behind the nodes that they cut off.
 """
 
 from collections import defaultdict
@@ -11,25 +11,25 @@ from trtrun.onnx.graph import Graph, Node
 
 
 def needed_nodes(graph: Graph, label: str) -> List[Node]:
-    """In the file's order, except that a node comes after those whose results it reads."""
-    sources = _Sources(graph, label)
+    """Return the nodes that the outputs need, in the file's order as far as dependencies allow."""
+    producers = _Producers(graph, label)
     needed: Set[Node] = set()
-    pending = [sources.find(value.name, None) for value in graph.outputs]
+    pending = [producers.find(value.name, None) for value in graph.outputs]
     while pending:
         node = pending.pop()
         if node and node not in needed:
             needed.add(node)
-            pending += sources.before(node)
+            pending += producers.of_inputs(node)
 
     placed: Dict[Node, None] = {}
     entered: Set[Node] = set()
-    trail: List[Tuple[Optional[Node], Iterator[Node]]] = [
+    stack: List[Tuple[Optional[Node], Iterator[Node]]] = [
         (None, (node for node in graph.nodes if node in needed))
     ]
-    while trail:
-        node = next((node for node in trail[-1][1] if node not in placed), None)
+    while stack:
+        node = next((node for node in stack[-1][1] if node not in placed), None)
         if node is None:
-            finished, _ = trail.pop()
+            finished, _ = stack.pop()
             if finished:
                 placed[finished] = None
         elif node in entered:
@@ -39,31 +39,33 @@ def needed_nodes(graph: Graph, label: str) -> List[Node]:
             )
         else:
             entered.add(node)
-            trail.append((node, sources.before(node)))
+            stack.append((node, producers.of_inputs(node)))
     return list(placed)
 
 
-class _Sources:
+class _Producers:
+    """Finds the node that produces a tensor, and refuses a tensor with no producer or several."""
+
     def __init__(self, graph: Graph, label: str) -> None:
         self._label = label
         self._given = _given_names(graph)
-        self._makers: Dict[str, List[Node]] = defaultdict(list)
+        self._nodes: Dict[str, List[Node]] = defaultdict(list)
         for node in graph.nodes:
             for name in filter(None, node.outputs):
-                self._makers[name].append(node)
+                self._nodes[name].append(node)
 
-    def before(self, node: Node) -> Iterator[Node]:
+    def of_inputs(self, node: Node) -> Iterator[Node]:
         return filter(None, (self.find(name, node) for name in _reads(node)))
 
     def find(self, name: str, reader: Optional[Node]) -> Optional[Node]:
-        """The node that gives a tensor. None for an input or a weight."""
-        makers = self._makers.get(name, [])
-        if len(makers) + (name in self._given) == 1:
-            return makers[0] if makers else None
-        if makers:
-            other = f"node '{makers[1].name}'" if makers[1:] else "an input or a weight"
+        """Return the node that produces the tensor, or None for an input or a weight."""
+        nodes = self._nodes.get(name, [])
+        if len(nodes) + (name in self._given) == 1:
+            return nodes[0] if nodes else None
+        if nodes:
+            other = f"node '{nodes[1].name}'" if nodes[1:] else "an input or a weight"
             raise ModelError(
-                f"'{name}' of {self._label} comes both from node '{makers[0].name}' and from "
+                f"'{name}' of {self._label} comes both from node '{nodes[0].name}' and from "
                 f"{other}, but a tensor has one source. Rename one of the two, or remove it."
             )
         if reader is None:
@@ -82,7 +84,7 @@ def _given_names(graph: Graph) -> Set[str]:
 
 
 def _reads(node: Node) -> Iterator[str]:
-    """Its operands, and what the bodies of a loop or a branch take from outside."""
+    """Yield the node's inputs, and the outer tensors that its loop or branch bodies read."""
     yield from filter(None, node.inputs)
     for body in node.graphs:
         own = _given_names(body).union(*(inner.outputs for inner in body.nodes))

@@ -1,4 +1,4 @@
-"""Telling an ONNX file from the things that get saved under its name."""
+"""Recognising an ONNX file by its first bytes, and naming what a file is instead."""
 
 from typing import Optional
 
@@ -7,7 +7,7 @@ from trtrun.onnx.wire import BLOCK, VARINT, Bytes, WireError, read_varint
 
 HEAD_BYTES = 1 << 20  # enough to tell by, with room for Ultralytics' metadata before a plan
 
-_MODEL_NUMBERS = (1, 5)  # ir_version and model_version; every other field is a block
+_MODEL_VARINTS = (1, 5)  # ir_version and model_version; every other field is a block
 _MODEL_BLOCKS = (2, 3, 4, 6, 8, 14, 20, 25, 26)
 
 _EXPORT = "Export the model to ONNX first"
@@ -29,7 +29,8 @@ _SIGNATURES = (
 
 def is_onnx(data: Bytes) -> bool:
     """Whether `data` begins as an ONNX model does. The rest may be damaged or missing."""
-    if data[3:5] == b"\0{":  # Ultralytics' length and JSON before a plan; the length can be any tag
+    # Ultralytics puts a length and JSON before a plan, and that length can look like any tag.
+    if data[3:5] == b"\0{":
         return False
     position = 0
     try:
@@ -37,24 +38,27 @@ def is_onnx(data: Bytes) -> bool:
             tag, position = read_varint(data, position)
             number, kind = tag >> 3, tag & 7
             if (number, kind) == (MODEL_GRAPH, BLOCK):
-                return tag != data[0] or _fills(data)  # text can begin with that tag, a colon
+                # The graph's tag is a colon in ASCII, so plain text can begin with it too.
+                return tag != data[0] or _graph_ends_at_a_field(data)
             value, position = read_varint(data, position)
             if kind == BLOCK and number in _MODEL_BLOCKS:
                 position += value
-            elif kind != VARINT or number not in _MODEL_NUMBERS:
+            elif kind != VARINT or number not in _MODEL_VARINTS:
                 break
     except WireError:
         pass
     return False
 
 
-def _fills(data: Bytes) -> bool:
+def _graph_ends_at_a_field(data: Bytes) -> bool:
+    """Whether a leading graph field is followed by ir_version or an opset, as in a real model."""
     length, position = read_varint(data, 1)
     return position + length < len(data) and data[position + length] in (0x08, 0x42)
 
 
 def identify(data: Bytes) -> Optional[str]:
-    """What a file that is no model seems to be, and the way out, to follow "it is"."""
+    """Say what a file that is no model seems to be, and what to do, in words that follow "it
+    is"."""
     head = bytes(data[:256])
     if not head:
         return "empty. Copy or download it again"

@@ -28,7 +28,7 @@ class Field(NamedTuple):
 
     @property
     def integers(self) -> Iterator[int]:
-        """A repeated field's numbers, which a writer may have packed into one block."""
+        """The numbers of a repeated field, which a writer may have packed into one block."""
         if self.encoded[0] & 7 == VARINT:
             yield self.integer
         position = 0
@@ -38,7 +38,7 @@ class Field(NamedTuple):
 
 
 def read_varint(data: Bytes, position: int) -> Tuple[int, int]:
-    """The unsigned number at `position`, and the position after it."""
+    """Return the unsigned number at `position`, and the position after it."""
     value = 0
     for shift in range(0, 70, 7):
         if position >= len(data):
@@ -76,7 +76,7 @@ def read_fields(message: Bytes) -> Iterator[Field]:
 
 
 def write_field(number: int, value: Union[int, str, Bytes]) -> bytes:
-    """One field: a number, a string, or bytes (such as a nested message's joined fields)."""
+    """Encode one field: a number, a string, or bytes such as a nested message."""
     if isinstance(value, int):
         return _varint(number << 3 | VARINT) + _varint(value)
     block = value.encode("utf-8") if isinstance(value, str) else value
@@ -84,7 +84,7 @@ def write_field(number: int, value: Union[int, str, Bytes]) -> bytes:
 
 
 def block_header(number: int, length: int) -> bytes:
-    """What precedes `length` bytes of string or nested message."""
+    """Encode the tag and length that precede a string or a nested message."""
     return _varint(number << 3 | BLOCK) + _varint(length)
 
 

@@ -16,7 +16,7 @@ _INT, _INTS = 2, 7
 
 
 class Graph:
-    """Nodes in the order that they run. The numbers below are the fields of onnx.proto."""
+    """A graph that is built node by node, in topological order. Field numbers are onnx.proto's."""
 
     def __init__(self, name: str) -> None:
         self._fields: List[bytes] = [write_field(2, name)]
@@ -38,11 +38,11 @@ class Graph:
         return output or label
 
     def serialize(self, inputs: Mapping[str, Dims], outputs: Mapping[str, Dims]) -> bytes:
-        """The model file, with these float32 inputs and outputs."""
-        ports = [write_field(11, _port(*item)) for item in inputs.items()]
-        ports += [write_field(12, _port(*item)) for item in outputs.items()]
+        """Return the bytes of the model's file, with these float32 inputs and outputs."""
+        declared = [write_field(11, _value_info(*item)) for item in inputs.items()]
+        declared += [write_field(12, _value_info(*item)) for item in outputs.items()]
         header = write_field(1, _IR_VERSION) + write_field(2, "trtrun")
-        graph = write_field(7, b"".join(self._fields + ports))
+        graph = write_field(7, b"".join(self._fields + declared))
         return header + graph + write_field(8, write_field(1, "") + write_field(2, _OPSET))
 
     def _add_weight(self, array: np.ndarray) -> str:
@@ -60,7 +60,7 @@ def _attribute(name: str, value: Attribute) -> bytes:
     return write_field(1, name) + values + write_field(20, _INTS)
 
 
-def _port(name: str, dims: Dims) -> bytes:
+def _value_info(name: str, dims: Dims) -> bytes:
     shape = b"".join(write_field(1, write_field(2 if isinstance(d, str) else 1, d)) for d in dims)
     tensor_type = write_field(1, ELEMENT_TYPES["float32"]) + write_field(2, shape)
     return write_field(1, name) + write_field(2, write_field(1, tensor_type))

@@ -1,0 +1,1 @@
+"""Choosing optimization profiles, from arguments, text, profile files or recorded traffic."""

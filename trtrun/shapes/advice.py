@@ -1,4 +1,4 @@
-"""Telling a user which dims are dynamic, and what to type for them."""
+"""The messages that tell a user which dims are dynamic, and which shapes to pass."""
 
 import re
 import shlex
@@ -17,7 +17,7 @@ from trtrun.shapes.profile_checks import dynamic_inputs
 
 
 def declared_shape(model: Model, info: TensorInfo) -> str:
-    """A shape as the file declares it, such as "[batch, 3, ?, ?]"."""
+    """Format a shape as the file declares it, such as "[batch, 3, ?, ?]"."""
     if info.name in model.unranked:
         return "[...]"
     dims = zip(info.shape, model.dim_names[info.name])
@@ -25,7 +25,7 @@ def declared_shape(model: Model, info: TensorInfo) -> str:
 
 
 def suggest_shapes(model: Model) -> Dict[str, Shape]:
-    """Plausible numbers for each input that needs some, to show in an example."""
+    """Guess a plausible shape for each dynamic input, to show in an example."""
 
     fixed = find_constraints(model).sizes
 
@@ -53,7 +53,7 @@ def suggest_shapes(model: Model) -> Dict[str, Shape]:
 
 
 def ask_for_shapes(model: Model) -> str:
-    """Name each dynamic dim, and show the argument that is missing."""
+    """Return the error message that names each dynamic dim and shows the missing argument."""
     reasons = []
     for info in dynamic_inputs(model.inputs, model.shape_inputs):
         if info.name in model.shape_inputs:

@@ -13,7 +13,7 @@ _EXAMPLE = "Write it like data:1x3x224x224, or data:1..8x3x224x224 for a range"
 
 
 def parse_dims(text: str) -> Range:
-    """`1..8x3x224x224` as a range, not yet checked. Where opt is left out, it is max."""
+    """Parse text such as `1..8x3x224x224`, without checking the sizes. A missing opt is max."""
     _check_length(text)
     if text.strip().lower() in ("", "scalar"):
         return Range((), (), ())
@@ -27,7 +27,7 @@ def parse_dims(text: str) -> Range:
 
 
 def format_dims(corners: Range) -> str:
-    """The text that `parse_dims` reads back as `corners`."""
+    """Format a range as the text that `parse_dims` reads."""
     dims = []
     for low, usual, high in zip(*corners):
         sizes = (low, usual, high) if usual != high else (low, high) if low != high else (low,)
@@ -36,7 +36,7 @@ def format_dims(corners: Range) -> str:
 
 
 def parse_spec(text: str) -> Dict[str, Range]:
-    """`a:1x3,b:1..4` by name. A lone shape with no name is filed under UNNAMED."""
+    """Parse `a:1x3,b:1..4` into ranges by input name. A shape with no name gets the key UNNAMED."""
     _check_length(text)
     ranges: Dict[str, str] = {}
     for part in _split_at_commas(text):
@@ -52,7 +52,7 @@ def parse_spec(text: str) -> Dict[str, Range]:
 
 
 def format_spec(ranges: Dict[str, Range]) -> str:
-    """The text that `parse_spec` reads back as `ranges`."""
+    """Format ranges by input name as the text that `parse_spec` reads."""
     return ",".join(
         f"'{name}':{format_dims(r)}"
         if re.search(r",|^\s|\s$", name)

@@ -1,4 +1,4 @@
-"""trtrun's versioned JSON files, read however an editor has saved them."""
+"""Reading and writing the versioned JSON that profile files and traffic files share."""
 
 import json
 import os
@@ -12,7 +12,7 @@ VERSION = 1
 
 
 def read_document(path: Any, kind: str, keys: Sequence[str]) -> Dict[str, Any]:
-    """The top-level `keys` of a file whose format is "trtrun-`kind`"."""
+    """Read a file whose format is "trtrun-`kind`", and which may have these top-level `keys`."""
     label = os.fsdecode(path)
     data = text_files.read_bytes(path, f"{kind} file", limits.MAX_FILE_BYTES)
     try:
@@ -49,7 +49,7 @@ def read_document(path: Any, kind: str, keys: Sequence[str]) -> Dict[str, Any]:
 
 
 def read_object(value: Any, what: str, keys: Sequence[str]) -> Dict[str, Any]:
-    """`value` with its keys in lower case, each of them one of `keys`."""
+    """Return a JSON object with its keys in lower case, and refuse any that is not in `keys`."""
     choices = ", ".join(f'"{key}"' for key in keys)
     if not isinstance(value, dict):
         raise InputError(f"{what} is {value!r:.100}, but it takes an object with {choices}.")
@@ -75,7 +75,7 @@ def write_document(path: Any, kind: str, content: Mapping[str, Any]) -> None:
 
 
 def _number(text: str) -> Any:
-    """Matlab and NumPy write a size as 224.0."""
+    """Read a whole float as an int, since Matlab and NumPy write a size as 224.0."""
     number = float(text)
     return int(number) if number.is_integer() else number
 

@@ -1,4 +1,4 @@
-"""Limits far above real use, so that a slip of the finger is refused before it costs anything."""
+"""Limits far above real use, so that a mistyped size is refused before it costs memory."""
 
 from typing import Any, Sequence
 
@@ -13,7 +13,7 @@ MAX_ELEMENTS = 2**31 - 1  # in one tensor, which is TensorRT's own limit; also t
 MAX_DIMS = 64  # of a shape, or values of a shape tensor
 MAX_SPEC_LENGTH = 65536
 MAX_FILE_BYTES = 16 * MIB
-_MOST_STREAMS = 32
+_MAX_STREAMS = 32
 
 
 def check_profile_count(count: int) -> None:
@@ -51,7 +51,10 @@ def input_bytes(inputs: Sequence[TensorInfo], profile: Profile, corner: str) -> 
 
 
 def check_memory(inputs: Sequence[TensorInfo], profiles: Sequence[Profile]) -> None:
-    """A build runs the network at opt. A larger max costs nothing until a call comes near it."""
+    """Refuse a profile whose inputs at opt exceed the machine's memory.
+
+    A build runs the network at opt. A larger max costs nothing until a call comes near it.
+    """
     memory = board.total_memory()
     for profile in profiles:
         size = input_bytes(inputs, profile, "opt")
@@ -64,5 +67,5 @@ def check_memory(inputs: Sequence[TensorInfo], profiles: Sequence[Profile]) -> N
 
 
 def check_streams(streams: Any) -> int:
-    """Up to TensorRT 8.6 each stream needs profiles of its own, so a build has this limit too."""
-    return check_count(streams, "streams", 1, _MOST_STREAMS)
+    """Check `streams` for `Engine` or `build`. Up to TensorRT 8.6 it multiplies the profiles."""
+    return check_count(streams, "streams", 1, _MAX_STREAMS)

@@ -1,4 +1,4 @@
-"""Which profiles to build: from what the user asked for to checked, complete profiles."""
+"""Turning the arguments `shapes`, `profiles` and `max_batch` into checked, complete profiles."""
 
 import numbers
 import os
@@ -30,14 +30,15 @@ from trtrun.shapes.profile_checks import (
 from trtrun.shapes.profile_file import read_profiles
 from trtrun.support.checks import check_count
 
-# Where contexts cannot share a profile: a spare, and two for shapes that recur.
+# Where contexts cannot share a profile, a range needs one copy for the context that serves rare
+# shapes, and two for shapes that recur and get contexts of their own.
 _COPIES_OF_A_RANGE = 3
 
 
 def choose_profiles(
     model: Model, shapes: Any = None, profiles: Any = None, max_batch: Any = None
 ) -> List[Profile]:
-    """The distinct profiles to build, each naming every input, the exact ones first."""
+    """Return the distinct profiles to build, the exact ones first. Each names every input."""
     entries, ranges = list_entries(shapes), list_profiles(profiles)
     limits.check_profile_count(len(entries) + len(ranges))
     wanted = [_entry_as_profile(model.inputs, model.shape_inputs, entry) for entry in entries]
@@ -55,12 +56,12 @@ def choose_profiles(
 def complete_entry(
     inputs: Sequence[TensorInfo], shape_inputs: AbstractSet[str], entry: Any
 ) -> Profile:
-    """One entry of `shapes=` as an exact profile. A shape tensor's numbers are its values."""
+    """Convert one entry of `shapes=` to an exact profile. A shape tensor's numbers are values."""
     return complete_profile(inputs, shape_inputs, _entry_as_profile(inputs, shape_inputs, entry))
 
 
 def repeat_profiles(profiles: Sequence[Profile], streams: int) -> List[Profile]:
-    """Enough copies for a TensorRT on which each live context needs a profile of its own."""
+    """Repeat the profiles for TensorRT up to 8.6, where each live context needs its own."""
     return [
         profile
         for _ in range(streams)
@@ -72,7 +73,7 @@ def repeat_profiles(profiles: Sequence[Profile], streams: int) -> List[Profile]:
 def served_inputs(
     inputs: Sequence[TensorInfo], profiles: Sequence[Profile]
 ) -> Tuple[TensorInfo, ...]:
-    """`inputs` with -1 only where a dim varies over `profiles`."""
+    """Return `inputs` with the shapes that `profiles` serve: -1 only where a dim varies."""
 
     def served_shape(name: str) -> Shape:
         return common_dims([corner for profile in profiles for corner in profile.shapes[name]])
@@ -81,7 +82,7 @@ def served_inputs(
 
 
 def list_entries(shapes: Any) -> List[Any]:
-    """`shapes=` as a list of entries, even when it is a lone one."""
+    """Return `shapes=` as a list of entries, even if it was given as a single one."""
     if shapes is None:
         return []
     if isinstance(shapes, (abc.Mapping, Profile)):
@@ -92,7 +93,7 @@ def list_entries(shapes: Any) -> List[Any]:
 
 
 def list_profiles(profiles: Any) -> List[Profile]:
-    """`profiles=` as a list, be it a file's path, a lone Profile or several."""
+    """Return `profiles=` as a list, whether it is a file's path, one Profile or several."""
     if profiles is None:
         return []
     if isinstance(profiles, (str, os.PathLike)):
@@ -119,7 +120,7 @@ def _entry_as_profile(
         return entry
     if not isinstance(entry, abc.Mapping):
         shape = read_shape(entry, "a shape")
-        # An Engine's dims read as fixed once pinned, yet the entry that pinned them must still do.
+        # An Engine built for one shape reports its inputs as fixed, so match the entry by shape.
         fitting = [info for info in inputs if info.shape == shape]
         candidates = dynamic_inputs(inputs, shape_inputs) or fitting[:1] or inputs
         entry = {sole_input(candidates, shape_inputs): shape}
@@ -140,7 +141,7 @@ def _entry_as_profile(
 
 
 def _with_ranks(model: Model, profile: Profile) -> List[TensorInfo]:
-    """The model's inputs, those of no declared rank taking the one that `profile` gives."""
+    """Return the model's inputs. One that declares no rank takes the rank from `profile`."""
     return [
         info._replace(shape=(-1,) * len(profile.shapes[info.name].min))
         if info.name in model.unranked and info.name in profile.shapes
@@ -150,7 +151,7 @@ def _with_ranks(model: Model, profile: Profile) -> List[TensorInfo]:
 
 
 def batch_axis(model: Model, info: TensorInfo) -> Optional[int]:
-    """The dynamic axis that is named as the batch, else the first if it is dynamic."""
+    """Return the dynamic axis with "batch" in its name, else 0 if that is dynamic, else None."""
     for axis, name in enumerate(model.dim_names[info.name]):
         if "batch" in name.lower():
             return axis
@@ -158,6 +159,7 @@ def batch_axis(model: Model, info: TensorInfo) -> Optional[int]:
 
 
 def _default_profile(model: Model) -> Profile:
+    """Return the profile for batch 1, or ask for shapes if more than the batch is dynamic."""
     undecided = [
         info
         for info in dynamic_inputs(model.inputs, model.shape_inputs)
@@ -173,7 +175,7 @@ def _default_profile(model: Model) -> Profile:
 def _batch_ranges(
     model: Model, inputs: Sequence[TensorInfo], chosen: Sequence[Profile], max_batch: Any
 ) -> List[Profile]:
-    """For each exact profile, the same sizes at any batch up to `max_batch`."""
+    """For each exact profile, return a range over the batches from 1 to `max_batch`."""
     check_count(max_batch, "max_batch")
     axes = {info.name: batch_axis(model, info) for info in inputs}
     if max_batch == 1:

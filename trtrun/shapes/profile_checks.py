@@ -20,12 +20,12 @@ from trtrun.shapes import limits
 def dynamic_inputs(
     inputs: Sequence[TensorInfo], shape_inputs: AbstractSet[str]
 ) -> List[TensorInfo]:
-    """The inputs that a profile must name."""
+    """Return the inputs that a profile must name: those with a dynamic dim, and shape tensors."""
     return [info for info in inputs if -1 in info.shape or info.name in shape_inputs]
 
 
 def sole_input(inputs: Sequence[TensorInfo], shape_inputs: AbstractSet[str]) -> str:
-    """The input that a shape without a name is for."""
+    """Return the input that an unnamed shape is for, or refuse if several could be meant."""
     candidates = dynamic_inputs(inputs, shape_inputs) or inputs
     if len(candidates) > 1:
         names = ", ".join(f"'{info.name}'" for info in candidates)
@@ -39,6 +39,7 @@ def sole_input(inputs: Sequence[TensorInfo], shape_inputs: AbstractSet[str]) -> 
 def complete_profile(
     inputs: Sequence[TensorInfo], shape_inputs: AbstractSet[str], profile: Profile
 ) -> Profile:
+    """Check a profile against the inputs, and return it with the fixed inputs filled in."""
     names = [info.name for info in inputs]
     for name in (*profile.shapes, *profile.values):
         if name not in names:
@@ -67,7 +68,8 @@ def complete_profile(
 
 
 def check_constraints(model: Model, profiles: Sequence[Profile]) -> None:
-    """TensorRT builds for min, opt and max, so the network must be able to run each of them."""
+    """Refuse a profile whose min, opt or max the graph cannot run. TensorRT builds for all
+    three."""
 
     def sizes_of(profile: Profile, origin: InputAxis) -> List[int]:
         return [corner[origin[1]] for corner in profile.shapes[origin[0]]]
@@ -124,6 +126,8 @@ def _shape_range(info: TensorInfo, given: Optional[Range]) -> Range:
 
 
 def _layout_hint(declared: Shape, given: Shape) -> str:
+    """Suggest the other of NCHW and NHWC if that would fit the model, else return no text."""
+
     def fits(shape: Shape) -> bool:
         return all(fixed in (-1, dim) for fixed, dim in zip(declared, shape))
 

@@ -17,10 +17,10 @@ CAPACITY = 4096
 
 
 class Traffic:
-    """Calls per key. The caller holds a lock around `count`.
+    """The number of calls at each set of input shapes. The caller holds a lock around `count`.
 
-    Past CAPACITY keys, the rarer half is folded into `other_calls` and `other_bounds`. Any key
-    with more than 2/CAPACITY of the calls is sure to stay, whenever it first came (Misra-Gries).
+    Past CAPACITY keys, the rarer half is folded into `other_calls` and `other_bounds`. Any key with
+    more than 2/CAPACITY of the calls is sure to stay, whenever it first came (Misra-Gries).
     """
 
     def __init__(self, input_names: Sequence[str], shape_input_names: Iterable[str] = ()) -> None:
@@ -28,8 +28,8 @@ class Traffic:
         shape_inputs = set(shape_input_names)
         self.shape_input_names = tuple(name for name in input_names if name in shape_inputs)
         self.calls: Dict[Key, int] = {}
-        self.context_bytes: Dict[Key, int] = {}  # what its context cost, where that is known
-        self.shared_bytes = 0  # what the contexts need between them, such as the scratch block
+        self.context_bytes: Dict[Key, int] = {}  # the memory of a key's context, where known
+        self.shared_bytes = 0  # the memory that all contexts share, such as the scratch block
         self.other_calls = 0
         self.other_bounds: Tuple[Key, ...] = ()  # the least and the greatest size on each axis
 
@@ -41,6 +41,7 @@ class Traffic:
             self._trim()
 
     def merged(self, others: Iterable["Traffic"]) -> "Traffic":
+        """Return the sum of this count and `others`, which other threads may be adding to."""
         total = Traffic(self.input_names, self.shape_input_names)
         for part in (self, *others):
             for key, calls in part.calls.copy().items():
@@ -54,6 +55,7 @@ class Traffic:
         return total
 
     def profile(self, low: Key, usual: Key, high: Key) -> Profile:
+        """Make a profile whose min, opt and max are these keys."""
         corners = list(zip(low, usual, high))
         values = corners[len(self.input_names) :]
         return Profile(
@@ -90,7 +92,7 @@ class Traffic:
 
 
 def bounds(keys: Sequence[Key]) -> Tuple[Key, ...]:
-    """The least and the greatest size on each axis; nothing for no keys."""
+    """Return two keys with the least and the greatest size on each axis, or () for no keys."""
     return tuple(
         tuple(tuple(map(pick, zip(*shapes))) for shapes in zip(*keys))
         for pick in ((min, max) if keys else ())
@@ -98,7 +100,7 @@ def bounds(keys: Sequence[Key]) -> Tuple[Key, ...]:
 
 
 def read_traffic(paths: Sequence[Any]) -> Traffic:
-    """The sum of one or more traffic files, all of one model."""
+    """Read and add up traffic files, which must all be of one model."""
     traffic: Optional[Traffic] = None
     layout, shared = None, []
     for path in paths:

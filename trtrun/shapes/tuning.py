@@ -1,4 +1,5 @@
-"""From recorded traffic to profiles: exact ones for the shapes that carry it, then ranges."""
+"""Choosing profiles from recorded traffic: exact ones for common shapes, and ranges for the
+rest."""
 
 from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Set
 
@@ -10,15 +11,19 @@ from trtrun.support.checks import check_count
 from trtrun.support.units import format_bytes
 
 DEFAULT_CONTEXTS = 8
-_MOST_CONTEXTS_BY_MEMORY = 32
-_MOST_RANGES = 4
-# An exact profile costs build time and memory for good, so it needs a tenth of an even share.
-_LEAST_PART_OF_AN_EVEN_SHARE = 0.1
-# TensorRT sizes scratch memory for a range's max, so that stays near the largest shape seen.
-_GREATEST_OVERSHOOT = 4
+_CONTEXTS_WITH_MEMORY_LIMIT = 32
+_MAX_RANGES = 4
+# An exact profile costs build time and memory, so its shape must have at least this fraction of
+# the calls that each context would get in an even split.
+_MIN_RELATIVE_SHARE = 0.1
+# TensorRT sizes scratch memory for a range's max, so a max may have at most this many times the
+# elements of the largest recorded shape.
+_MAX_OVERSHOOT = 4
 
 
 class Choice(NamedTuple):
+    """A chosen profile, with the recorded calls that it would serve and their share of all."""
+
     profile: Profile
     calls: int
     share: float
@@ -28,9 +33,12 @@ class Choice(NamedTuple):
 def tune(
     traffic: Traffic, contexts: Optional[int] = None, memory_limit: Optional[int] = None
 ) -> List[Choice]:
-    """Profiles that serve every recorded shape with one context each, within both limits."""
+    """Choose profiles that together serve every recorded shape.
+
+    Each takes one context. There are at most `contexts`, which need at most `memory_limit` bytes.
+    """
     if contexts is None:
-        contexts = DEFAULT_CONTEXTS if memory_limit is None else _MOST_CONTEXTS_BY_MEMORY
+        contexts = DEFAULT_CONTEXTS if memory_limit is None else _CONTEXTS_WITH_MEMORY_LIMIT
     check_count(contexts, "contexts", 1, limits.MAX_PROFILES)
     if memory_limit is not None and not traffic.context_bytes:
         raise InputError(
@@ -39,10 +47,10 @@ def tune(
         )
     keys = sorted(traffic.calls, key=lambda key: (-traffic.calls[key], key))
     cost = _cost_estimator(traffic)
-    for most_ranges in range(min(contexts, _MOST_RANGES), 0, -1):
-        groups = _group(keys, traffic.other_bounds, most_ranges)
-        spare_bytes = [cost(max(group, key=_size)) for group in groups]
-        needed = traffic.shared_bytes + sum(spare_bytes)
+    for max_ranges in range(min(contexts, _MAX_RANGES), 0, -1):
+        groups = _group(keys, traffic.other_bounds, max_ranges)
+        range_bytes = [cost(max(group, key=_size)) for group in groups]
+        needed = traffic.shared_bytes + sum(range_bytes)
         if memory_limit is None or needed <= memory_limit:
             break
     else:
@@ -56,12 +64,12 @@ def tune(
     rest: List[Set[Key]] = [set(group) for group in groups]
     exact: List[Key] = []
     for key in keys:
-        if traffic.calls[key] < total / contexts * _LEAST_PART_OF_AN_EVEN_SHARE:
+        if traffic.calls[key] < total / contexts * _MIN_RELATIVE_SHARE:
             break
         index = group_of[key]
-        ends_a_range = len(rest[index]) == 1 and key not in traffic.other_bounds
-        more = cost(key) - (spare_bytes[index] if ends_a_range else 0)
-        has_room = ends_a_range or len(exact) + sum(map(bool, rest)) < contexts
+        replaces_a_range = len(rest[index]) == 1 and key not in traffic.other_bounds
+        more = cost(key) - (range_bytes[index] if replaces_a_range else 0)
+        has_room = replaces_a_range or len(exact) + sum(map(bool, rest)) < contexts
         if has_room and (memory_limit is None or needed + more <= memory_limit):
             exact.append(key)
             needed += more
@@ -74,7 +82,7 @@ def tune(
 
     choices = [choice(traffic.profile(k, k, k), traffic.calls[k], cost(k)) for k in exact]
     taken = set(exact)
-    for group, left, size in zip(groups, rest, spare_bytes):
+    for group, left, size in zip(groups, rest, range_bytes):
         if left:
             served = [key for key in keys if key in left and key not in taken]
             calls = sum(traffic.calls[key] for key in served)
@@ -89,8 +97,11 @@ def _size(key: Key) -> int:
 
 
 def _cost_estimator(traffic: Traffic) -> Callable[[Key], int]:
-    """A context costs a fixed part plus a part per element. So a smaller shape costs no more than
-    a measured one, and a larger no more than in proportion."""
+    """Return a function that gives an upper bound on the memory of a key's context.
+
+    A context costs a fixed part plus a part per element. So a smaller shape costs no more than a
+    measured one, and a larger no more than in proportion.
+    """
     by_size = sorted((_size(key), cost) for key, cost in traffic.context_bytes.items())
     measured: Dict[int, int] = dict(by_size)
 
@@ -103,9 +114,12 @@ def _cost_estimator(traffic: Traffic) -> Callable[[Key], int]:
 
 
 def _group(keys: Sequence[Key], together: Sequence[Key], most: int) -> List[List[Key]]:
-    """Shapes that can share a range. Wide ones and tall ones part when their box gets too big."""
+    """Split the keys into at most `most` groups, each for one range. `together` stay in one group.
+
+    Wide shapes and tall shapes are kept apart if a max that holds both would be too large.
+    """
     ordered = sorted(set(keys) - set(together), key=lambda key: (-_size(key), key))
-    ceiling = max(map(_size, [*keys, *together])) * _GREATEST_OVERSHOOT
+    ceiling = max(map(_size, [*keys, *together])) * _MAX_OVERSHOOT
     while True:
         groups = [list(together)] if together else []
         corners = list(together[-1:])

@@ -1,0 +1,1 @@
+"""Checking an engine's outputs against ONNX Runtime's."""

@@ -14,13 +14,13 @@ FP16_MAX = 65504.0
 
 
 class Overflow(NamedTuple):
-    where: str  # the first node or input with such a value
+    where: str  # the first node or input with a value beyond FP16_MAX
     value: float
-    nodes: List[str]  # every node that makes or reads one
+    nodes: List[str]  # every node that produces or reads such a value
 
 
 def find_overflow(model: Model, feed: Mapping[str, np.ndarray]) -> Optional[Overflow]:
-    """Run the model in its own precision, with every node's result as an output."""
+    """Run the model in ONNX Runtime with every tensor exposed, and find values beyond fp16."""
     made = [name for node in model.nodes for name in node.outputs if name]
     declared = {info.name for info in model.outputs}
     extra = b"".join(
@@ -49,6 +49,7 @@ def find_overflow(model: Model, feed: Mapping[str, np.ndarray]) -> Optional[Over
 
 
 def peak(value: object) -> float:
+    """Return the largest finite magnitude in a float array, and 0 for anything else."""
     if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
         return 0.0
     finite = value[np.isfinite(value)]

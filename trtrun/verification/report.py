@@ -1,4 +1,4 @@
-"""What `verify` finds, and how one output is judged."""
+"""The report that `verify` returns, and the comparison of one output with its reference."""
 
 import math
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
@@ -15,7 +15,7 @@ _SMALLEST_SCALE = 1e-6  # outputs that should be zero have no scale of their own
 
 
 class Comparison(NamedTuple):
-    """One output of one call."""
+    """The result for one output of one call. `error` is what the tolerance applies to."""
 
     call: str
     output: str
@@ -26,19 +26,29 @@ class Comparison(NamedTuple):
 
 
 class Report(NamedTuple):
-    """The result of `trtrun.verify`. It is true when `ok`, and prints as a table."""
+    """The result of `trtrun.verify`. It is true when `ok`, and prints as a table.
+
+    Attributes:
+        ok: Whether no comparison failed, and every output passed at least once.
+        summary: The verdict in one line.
+        tolerance: The tolerance that was used.
+        comparisons: A `Comparison` for each call and output.
+        notes: Advice, such as where fp16 overflows.
+        keep_fp32: The nodes that meet values beyond fp16's range, for the option of that name.
+    """
 
     ok: bool
     summary: str
     tolerance: float
     comparisons: Tuple[Comparison, ...]
     notes: Tuple[str, ...]
-    keep_fp32: Tuple[str, ...]  # the nodes that meet values beyond fp16's range, in order
+    keep_fp32: Tuple[str, ...]
 
     def __bool__(self) -> bool:
         return self.ok
 
     def as_dict(self) -> Dict[str, Any]:
+        """Return the report as plain JSON values."""
         return dict(self._asdict(), comparisons=[row._asdict() for row in self.comparisons])
 
     def __str__(self) -> str:
@@ -59,7 +69,11 @@ class Report(NamedTuple):
 def compare(
     call: str, output: str, got: np.ndarray, expected: np.ndarray, tolerance: float, is_late: bool
 ) -> Comparison:
-    """Floats by the relative norm of the difference; other types by the share that differ."""
+    """Compare an output with its reference.
+
+    A float's error is the relative norm of the difference, and another type's is the share of
+    elements that differ. `is_late` marks an output whose shape depends on the data.
+    """
 
     def result(status: str, error: Optional[float] = None, remark: str = "") -> Comparison:
         return Comparison(call, output, status, got.shape, error, remark)

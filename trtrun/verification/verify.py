@@ -26,10 +26,10 @@ _log = logging.getLogger("trtrun.building")
 
 # fp32 leaves room for TF32. A ready plan does not tell its precision, so it is held to fp16's.
 _TOLERANCES = {"fp32": 1e-2, "fp16": 5e-2, "int8": 2e-1, None: 5e-2}
-_USUAL_RANGE = (0.0, 1.0)
-_WIDE_SCALE = 1000  # pixels, millimetres and the like
-_LARGEST_CORNER = 256 * MIB
-_TRACE_GROWTH = 256  # all of a network's tensors at once, over the size of its inputs
+_DEFAULT_RANGE = (0.0, 1.0)
+_WIDE_SCALE = 1000  # inputs of unknown range are also tried this large, as pixels or millimetres
+_MAX_GENERATED_BYTES = 256 * MIB
+_TRACE_GROWTH = 256  # the memory of all a network's tensors, as a multiple of its inputs'
 
 Feed = Dict[str, np.ndarray]
 
@@ -48,23 +48,37 @@ def verify(
     input_range: Optional[Tuple[float, float]] = None,
     tolerance: Optional[float] = None,
 ) -> Report:
-    """Compare `engine` with ONNX Runtime on `model`, at `inputs` and at each profile's corners.
+    """Run an engine and ONNX Runtime on the same inputs, and compare every output.
 
-    `inputs` is what `infer` takes, the path of a .npy or .npz file, or a list of those. The
-    corners get random floats from `input_range`, which is (0, 1) unless given.
+    The calls are `inputs`, then random data at the opt, min and max shapes of each profile.
+    This needs the onnxruntime package.
+
+    Args:
+        engine: The `Engine` to check.
+        model: The ONNX model that the engine's plan was built from, as a path or as bytes.
+        inputs: Real inputs to compare on: what `Engine.infer` takes, the path of a .npy or .npz
+            file, or a list of those.
+        input_range: The (low, high) range of the random floats; (0, 1) by default.
+        tolerance: The largest error that passes. For floats, the error is the norm of the
+            difference over that of ONNX Runtime's output; for other types, the share of elements
+            that differ. By default 0.01 for fp32, 0.05 for fp16 or a ready plan, 0.2 for int8.
+
+    Returns:
+        A report, which is true if the engine passes and prints as a table. Its `comparisons`
+        has a row per call and output, and `keep_fp32` names the nodes that overflow fp16.
     """
     if not all(hasattr(engine, name) for name in ("infer", "profiles", "_source")):
         raise InputError(f"verify takes an Engine and then its ONNX model, not {engine!r:.100}.")
     if tolerance is not None and not (_is_number(tolerance) and tolerance >= 0):
         raise option_error(tolerance, "tolerance", "a number such as 0.01")
-    bounds = _USUAL_RANGE if input_range is None else _read_range(input_range)
+    bounds = _DEFAULT_RANGE if input_range is None else _read_range(input_range)
     onnx = read_model(model)
     if tolerance is None:
-        tolerance = max(_TOLERANCES[engine.precision], _TOLERANCES[_own_precision(onnx)])
-    trial = _Trial(engine, onnx, float(tolerance))
-    for call in trial.given_calls(inputs):
-        trial.run(call)
-    trial.run_corners(bounds)
+        tolerance = max(_TOLERANCES[engine.precision], _TOLERANCES[_model_precision(onnx)])
+    verifier = _Verifier(engine, onnx, float(tolerance))
+    for call in verifier.given_calls(inputs):
+        verifier.run(call)
+    verifier.run_corners(bounds)
 
     notes = []
     if engine.backend == "cpu":
@@ -73,34 +87,37 @@ def verify(
             "itself. It says nothing of TensorRT: verify on the board."
         )
         _log.warning("%s", notes[-1])
-    is_blind = inputs is None and input_range is None
-    overflow, advice = trial.look_for_overflow(is_blind)
+    range_is_unknown = inputs is None and input_range is None
+    overflow, advice = verifier.look_for_overflow(range_is_unknown)
     if overflow:
         notes.append(advice + _overflow_note(overflow))
-    errors = [row.error for row in trial.rows if row.status == FAILED]
+    errors = [row.error for row in verifier.rows if row.status == FAILED]
     if errors and all(error is not None and error < 3 * tolerance for error in errors):
         remedy = "tf32=False (--no-tf32)" if engine.precision == "fp32" else "a higher precision"
         notes.append(
             "The errors are near the tolerance, so they may be only rounding, which random data "
             f"exaggerates. Judge by your own inputs, or build with {remedy}."
         )
-    ok, summary = trial.verdict()
+    ok, summary = verifier.verdict()
     nodes = tuple(overflow.nodes) if overflow else ()
-    return Report(ok, summary, trial.tolerance, tuple(trial.rows), tuple(notes), nodes)
+    return Report(ok, summary, verifier.tolerance, tuple(verifier.rows), tuple(notes), nodes)
 
 
-class _Trial:
+class _Verifier:
+    """Runs calls through the engine and ONNX Runtime, and collects the comparisons in `rows`."""
+
     def __init__(self, engine: Any, model: Model, tolerance: float) -> None:
         self.engine, self.model, self.tolerance = engine, model, tolerance
         self.rows: List[Comparison] = []
-        self.failed_call: Optional[_Call] = None
-        self._loudest_call: Optional[_Call] = None  # of those that pass, a real one if any
-        self._taken = [info.name for info in engine.inputs]
+        self.failed_call: Optional[_Call] = None  # the smallest that failed
+        # The user's passing call with the largest values, or else the first generated one.
+        self._largest_passed: Optional[_Call] = None
+        self._input_names = [info.name for info in engine.inputs]
         used = {name for graph in model.graph.walk() for n in graph.nodes for name in n.inputs}
         known = [info.name for info in model.inputs]
-        if not used.intersection(known) <= set(self._taken) <= set(known):
+        if not used.intersection(known) <= set(self._input_names) <= set(known):
             raise InputError(
-                f"the engine takes the inputs {self._taken}, but {model.label} has {known}. "
+                f"the engine takes the inputs {self._input_names}, but {model.label} has {known}. "
                 "Pass the model that the engine was built from."
             )
         self._session = open_session(prepare_for_parser(model, [], inline_weights=True))
@@ -108,11 +125,13 @@ class _Trial:
 
     def given_calls(self, inputs: Any) -> Iterator[_Call]:
         items = [] if inputs is None else inputs if isinstance(inputs, (list, tuple)) else [inputs]
-        taken = [info for info in self.model.inputs if info.name in self._taken]
+        taken = [info for info in self.model.inputs if info.name in self._input_names]
         for index, item in enumerate(items):
             what = os.fspath(item) if isinstance(item, (str, os.PathLike)) else f"inputs[{index}]"
             feed = {**self._unused_inputs(), **name_arrays(item, taken, what)}
-            shapes = ", ".join(f"{name}:{format_shape(feed[name].shape)}" for name in self._taken)
+            shapes = ", ".join(
+                f"{name}:{format_shape(feed[name].shape)}" for name in self._input_names
+            )
             yield _Call(f"{what}: {shapes}", feed, is_generated=False)
 
     def run(self, call: _Call) -> None:
@@ -121,13 +140,14 @@ class _Trial:
         is_smaller = self.failed_call is None or _size(call) < _size(self.failed_call)
         if is_smaller and any(row.status == FAILED for row in rows):
             self.failed_call = call
-        loudest = self._loudest_call
-        may_be_louder = loudest is None or (not call.is_generated and _peak(call) > _peak(loudest))
-        if may_be_louder and any(row.status == OK for row in rows):
-            self._loudest_call = call
+        largest = self._largest_passed
+        may_be_larger = largest is None or (not call.is_generated and _peak(call) > _peak(largest))
+        if may_be_larger and any(row.status == OK for row in rows):
+            self._largest_passed = call
 
     def run_corners(self, bounds: Tuple[float, float]) -> None:
-        limit = min(_LARGEST_CORNER, board.available_memory() // 16)
+        """Run random data at the opt, min and max shapes of each profile."""
+        limit = min(_MAX_GENERATED_BYTES, board.available_memory() // 16)
         seen = set()
         for index, profile in enumerate(self.engine.profiles):
             for corner in ("opt", "min", "max"):
@@ -139,18 +159,22 @@ class _Trial:
                 size = limits.input_bytes(self.engine.inputs, profile, corner)
                 if size > limit:
                     remark = f"{format_bytes(size)} of inputs is too much to make up"
-                    self.rows += self._for_all(label, SKIPPED, remark)
+                    self.rows += self._rows_for_all_outputs(label, SKIPPED, remark)
                 else:
                     self.run(_Call(label, self._generate(shapes, bounds), is_generated=True))
 
-    def look_for_overflow(self, is_blind: bool) -> Tuple[Optional[Overflow], str]:
-        """The overflow behind a failure, or one that is yet to bite; and words to lead into it."""
+    def look_for_overflow(self, range_is_unknown: bool) -> Tuple[Optional[Overflow], str]:
+        """Find an fp16 overflow that explains a failure, or that could cause one elsewhere.
+
+        Also returns the text that goes before its note. With `range_is_unknown`, inputs up to 1000
+        are tried as well.
+        """
         if self.engine.precision == "fp32":
             return None, ""
         if self.failed_call:
             return self._trace(self.failed_call), ""
-        call, scope = self._loudest_call, ""
-        if call and is_blind:
+        call, scope = self._largest_passed, ""
+        if call and range_is_unknown:
             scope = "Inputs from 0 to 1 were checked, and then inputs up to 1000. "
             feed = {
                 name: np.asarray(array * _WIDE_SCALE, array.dtype)
@@ -196,17 +220,21 @@ class _Trial:
         except Exception as error:  # its exceptions have no common base
             reason = f"ONNX Runtime cannot run it: {' '.join(str(error).split())}"
             if call.is_generated:
-                return self._for_all(call.label, SKIPPED, reason[:200])
+                return self._rows_for_all_outputs(call.label, SKIPPED, reason[:200])
             raise InputError(f"{call.label} does not fit {self.model.label}. {reason}") from None
         if call.is_generated and not all(np.isfinite(array).all() for array in expected):
-            return self._for_all(call.label, SKIPPED, "the model gives NaN or Inf on random data")
+            return self._rows_for_all_outputs(
+                call.label, SKIPPED, "the model gives NaN or Inf on random data"
+            )
         try:
-            got = self.engine.infer({name: call.feed[name] for name in self._taken})
+            got = self.engine.infer({name: call.feed[name] for name in self._input_names})
         except Error as error:
             if not call.is_generated and isinstance(error, ValueError):
                 raise
             is_too_large = call.is_generated and isinstance(error, OutOfMemoryError)
-            return self._for_all(call.label, SKIPPED if is_too_large else FAILED, str(error))
+            return self._rows_for_all_outputs(
+                call.label, SKIPPED if is_too_large else FAILED, str(error)
+            )
         rows = []
         for name, reference in zip(names, expected):
             array = got.get(name, got.get(aliases.get(name)))
@@ -218,7 +246,7 @@ class _Trial:
             )
         return rows
 
-    def _for_all(self, label: str, status: str, remark: str) -> List[Comparison]:
+    def _rows_for_all_outputs(self, label: str, status: str, remark: str) -> List[Comparison]:
         return [Comparison(label, info.name, status, remark=remark) for info in self.model.outputs]
 
     def _trace(self, call: _Call) -> Optional[Overflow]:
@@ -232,7 +260,7 @@ class _Trial:
         return {
             name: np.zeros(tuple(map(abs, shape)), dtype)
             for name, dtype, shape in self.model.inputs
-            if name not in self._taken
+            if name not in self._input_names
         }
 
     def _generate(self, exact: Profile, bounds: Tuple[float, float]) -> Feed:
@@ -252,8 +280,9 @@ class _Trial:
         return np.asarray(self._random.randint(end, size=shape, dtype=np.uint8), info.dtype)
 
 
-def _own_precision(model: Model) -> str:
-    """What the file itself computes in. TensorRT keeps to it, and ONNX Runtime often widens it."""
+def _model_precision(model: Model) -> str:
+    """Return the precision of the file's own nodes. TensorRT keeps it; ONNX Runtime may widen
+    it."""
     if model.is_quantized:
         return "int8"
     return "fp16" if FLOAT16 in model.element_types.values() else "fp32"
