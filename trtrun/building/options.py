@@ -1,22 +1,26 @@
 """The options of a build, checked as soon as they are given."""
 
 import difflib
-import numbers
+import functools
 import os
 from collections import abc
 from typing import Any, Dict, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from trtrun.errors import InputError
+from trtrun.support.checks import check_choice, check_count, option_error
 from trtrun.support.units import MIB, parse_bytes
 
 PRECISIONS = ("fp32", "fp16", "int8")
-_SHARED = ("shapes", "profiles", "max_batch", "streams")  # of Engine and build alike
+_OTHER_ARGUMENTS = ("shapes", "profiles", "max_batch", "streams")  # the other arguments of build
 _LIBRARIES = ("CUBLAS", "CUBLAS_LT", "CUDNN")
 _TACTIC_SOURCES = (*_LIBRARIES, "EDGE_MASK_CONVOLUTIONS", "JIT_CONVOLUTIONS")
 WITHOUT_LIBRARIES = dict.fromkeys(_LIBRARIES, False)
 
 
 class BuildOptions(NamedTuple):
+    """The options that `trtrun.build` documents. Their order and form are part of a plan's cache
+    key, so a change here makes every user rebuild."""
+
     precision: str = "fp32"
     keep_fp32: Tuple[str, ...] = ()
     tf32: bool = True
@@ -29,11 +33,15 @@ class BuildOptions(NamedTuple):
 
 
 def given_options(options: Mapping[str, Any], others: Sequence[str] = ()) -> Dict[str, Any]:
-    """Those of `options` that have a value. An unknown name is an error, which may suggest one of
-    the caller's `others`."""
+    """Return the options that are not None, and refuse unknown names.
+
+    `others` are the caller's own keywords, which the error may suggest for a misspelt name.
+    """
     for name in options:
         if name not in BuildOptions._fields:
-            close = difflib.get_close_matches(name, [*BuildOptions._fields, *_SHARED, *others], n=1)
+            close = difflib.get_close_matches(
+                name, [*BuildOptions._fields, *_OTHER_ARGUMENTS, *others], n=1
+            )
             hint = f"Did you mean {close[0]}=? " if close else ""
             if name in PRECISIONS:
                 hint = f"Pass precision='{name}'. "
@@ -45,7 +53,7 @@ def given_options(options: Mapping[str, Any], others: Sequence[str] = ()) -> Dic
 
 
 def read_options(options: Mapping[str, Any]) -> BuildOptions:
-    """Check each option by itself, and put it in its one form."""
+    """Check each option by itself, and convert it to the form that `BuildOptions` holds."""
     return BuildOptions(
         **{name: _READERS[name](value, name) for name, value in given_options(options).items()}
     )
@@ -71,25 +79,13 @@ def read_build_options(options: Mapping[str, Any]) -> BuildOptions:
     return result
 
 
-def _precision(value: Any, name: str) -> str:
-    if not isinstance(value, str) or value.strip().lower() not in PRECISIONS:
-        raise InputError(f"{name} is {value!r:.200}, but it takes 'fp32', 'fp16' or 'int8'.")
-    return value.strip().lower()
-
-
-def _switch(value: Any, name: str) -> bool:
-    if not isinstance(value, bool):
-        raise InputError(f"{name} is {value!r:.200}, but it takes True or False.")
-    return value
-
-
-def _texts(value: Any, name: str) -> Tuple[str, ...]:
+def _strings(value: Any, name: str) -> Tuple[str, ...]:
     several = isinstance(value, abc.Iterable) and not isinstance(value, (str, bytes, abc.Mapping))
     items = [
         os.fspath(v) if isinstance(v, os.PathLike) else v for v in (value if several else [value])
     ]
     if not all(isinstance(item, str) for item in items):
-        raise InputError(f"{name} is {value!r:.200}, but it takes a string or a list of strings.")
+        raise option_error(value, name, "a string or a list of strings")
     return tuple(items)
 
 
@@ -104,8 +100,12 @@ def _workspace(value: Any, name: str) -> int:
 
 
 def _tactic_sources(value: Any, name: str) -> Dict[str, bool]:
-    """Signed names change TensorRT's choice, as in trtexec. Plain ones are the only libraries."""
-    words = [word.strip().upper() for text in _texts(value, name) for word in text.split(",")]
+    """Read tactic sources as {source: whether it is enabled}.
+
+    Names with + or - change TensorRT's defaults, as in trtexec. Plain names list the only libraries
+    to use.
+    """
+    words = [word.strip().upper() for text in _strings(value, name) for word in text.split(",")]
     words = [word for word in words if word not in ("", "NONE")]
     only_changes = words and all(word[0] in "+-" for word in words)
     changes = {} if only_changes else dict(WITHOUT_LIBRARIES)
@@ -121,27 +121,21 @@ def _tactic_sources(value: Any, name: str) -> Dict[str, bool]:
 
 
 def _plugins(value: Any, name: str) -> Tuple[str, ...]:
-    paths = tuple(os.path.abspath(os.path.expanduser(path)) for path in _texts(value, name))
+    paths = tuple(os.path.abspath(os.path.expanduser(path)) for path in _strings(value, name))
     for path in paths:
         if not os.path.isfile(path) or not os.access(path, os.R_OK):
             raise InputError(f"{name} takes the paths of .so files, but {path} cannot be read.")
     return paths
 
 
-def _dla_core(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 0:
-        raise InputError(f"{name} is {value!r:.200}, but it takes a core's number: 0 or 1.")
-    return int(value)
-
-
 _READERS: Dict[str, Any] = {
-    "precision": _precision,
-    "keep_fp32": _texts,
-    "tf32": _switch,
-    "calibration": lambda value, name: value,  # read against the model, and only for a build
+    "precision": functools.partial(check_choice, choices=PRECISIONS),
+    "keep_fp32": _strings,
+    "tf32": functools.partial(check_choice, choices=(True, False)),
+    "calibration": lambda value, name: value,  # CalibrationData checks it against the model
     "workspace": _workspace,
     "tactic_sources": _tactic_sources,
     "plugins": _plugins,
-    "dla_core": _dla_core,
-    "gpu_fallback": _switch,
+    "dla_core": functools.partial(check_count, low=0),
+    "gpu_fallback": functools.partial(check_choice, choices=(True, False)),
 }

@@ -1,4 +1,4 @@
-"""One plan that is wanted: its key in the cache, and how to build it."""
+"""Everything that decides a plan: its cache key, and the job that builds it."""
 
 import contextlib
 import difflib
@@ -9,16 +9,15 @@ import logging
 from pathlib import Path
 from typing import Any, Iterator, List, Optional, Sequence, Tuple
 
-from trtrun.backends.tensorrt import library as tensorrt_library
+from trtrun.backends.tensorrt import library
 from trtrun.backends.tensorrt.job import Built, Job, Node, RetryableError, may_need_libraries
 from trtrun.backends.tensorrt.precision import is_strongly_typed
 from trtrun.building import cache
-from trtrun.building.calibration import CalibrationData
 from trtrun.building.options import WITHOUT_LIBRARIES, BuildOptions
-from trtrun.building.parent import build_in_child
 from trtrun.cuda.device import Device
 from trtrun.errors import BuildError, InputError
 from trtrun.onnx.edit import prepare_for_parser
+from trtrun.onnx.element_types import FLOAT16
 from trtrun.onnx.model import Model
 from trtrun.profiles import Profile
 from trtrun.shapes import planning
@@ -30,10 +29,16 @@ _log = logging.getLogger(__name__)
 # Raise this when the same model and options would now give a different plan.
 _RECIPE_VERSION = 1
 _SMALL_BOARD = 4 * GIB
-_FLOAT16 = 10  # as ONNX numbers it
 
 
 class Recipe(contextlib.AbstractContextManager):
+    """A model, its profiles and the build options, checked against this TensorRT.
+
+    `key` and `note` are for the cache. `profiles` are the plan's, repeated where contexts cannot
+    share one. `kept` names the nodes that stay in fp32. Leaving the `with` block frees the
+    calibration samples.
+    """
+
     def __init__(
         self,
         model: Model,
@@ -43,17 +48,19 @@ class Recipe(contextlib.AbstractContextManager):
         device: Optional[Device],
     ) -> None:
         self.model, self.options, self.device = model, options, device
-        shares = tensorrt_library.load().shares_profiles
+        shares = library.load().shares_profiles
         self.profiles = tuple(profiles if shares else planning.repeat_profiles(profiles, streams))
         self._distinct = profiles
         self.kept = _match_nodes(model, options.keep_fp32)
         _check_int8(model, options)
         self._samples = None
         if options.calibration is not None:
+            from trtrun.building.calibration import CalibrationData
+
             self._samples = CalibrationData(options.calibration, model, profiles)
-        self._read_later = [*model.external_files, *map(Path, options.plugins)]
-        self._sources = self._survey_sources()
-        _, model_digest, plugin_digests = self._sources
+        self._external_files = [*model.external_files, *map(Path, options.plugins)]
+        self._fingerprints = self._fingerprint_files()
+        _, model_digest, plugin_digests = self._fingerprints
         by_content = options._replace(
             keep_fp32=self.kept,
             plugins=plugin_digests,
@@ -70,13 +77,16 @@ class Recipe(contextlib.AbstractContextManager):
             self._samples.close()
 
     def build(self) -> Built:
+        """Build the plan in a child process. A small board tries without cuDNN and cuBLAS first."""
+        from trtrun.building.parent import build_in_child  # here, to keep a cached start short
+
         job = self._job()
         is_small = board.total_memory() <= _SMALL_BOARD
         built = None
         if is_small and self.options.tactic_sources is None and not may_need_libraries(job):
             try:
-                lean = job._replace(tactic_sources=WITHOUT_LIBRARIES)
-                built = build_in_child(lean, self._samples or ())
+                without_libraries = job._replace(tactic_sources=WITHOUT_LIBRARIES)
+                built = build_in_child(without_libraries, self._samples or ())
             except RetryableError as error:
                 _log.debug("Without cuDNN and cuBLAS: %s", error)
                 _log.info("That failed without cuDNN and cuBLAS. Trying again with them.")
@@ -86,7 +96,7 @@ class Recipe(contextlib.AbstractContextManager):
             lacks_some = not all(job.tactic_sources.values())
             advice = "\n  The sources that tactic_sources= leaves out may be needed."
             raise BuildError(f"{error}{advice if lacks_some else ''}") from None
-        if self._read_later and self._survey_sources() != self._sources:
+        if self._external_files and self._fingerprint_files() != self._fingerprints:
             raise BuildError(
                 "the external weights or a plugin library changed during the build of "
                 f"{self.model.label}, so no plan was kept. Start again once the files are in place."
@@ -95,13 +105,15 @@ class Recipe(contextlib.AbstractContextManager):
             cache.write("timing", platform(self.device), built.timing_cache, platform(self.device))
         return built
 
-    def _survey_sources(self) -> Tuple[Any, str, Tuple[str, ...]]:
-        """The stamps of the files that the builder opens itself, and the digests for the key.
+    def _fingerprint_files(self) -> Tuple[Any, str, Tuple[str, ...]]:
+        """Return the stamps of the weights and plugin files, and the model's and plugins' hashes.
 
-        Stamps show a file that was changed and put back; digests, a change within a clock's tick.
+        The builder opens these files itself, so they are compared before and after the build. A
+        stamp shows a file that was changed and put back; a hash, a change within one tick of the
+        file system's clock.
         """
         try:
-            stamps = [files.stamp(path) for path in self._read_later]
+            stamps = [files.stamp(path) for path in self._external_files]
             plugins = tuple(
                 hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in self.options.plugins
             )
@@ -113,7 +125,7 @@ class Recipe(contextlib.AbstractContextManager):
         model, options = self.model, self.options
         default_workspace = min(GIB, max(16 * MIB, board.available_memory() // 4))
         # The fp16 converter needs the weights, and its own reader refuses linked files.
-        converts = options.precision == "fp16" and is_strongly_typed(tensorrt_library.load())
+        converts = options.precision == "fp16" and is_strongly_typed(library.load())
         return Job(
             label=model.label,
             onnx=prepare_for_parser(model, self._distinct, inline_weights=converts),
@@ -136,25 +148,25 @@ class Recipe(contextlib.AbstractContextManager):
 
 
 def platform(device: Optional[Device]) -> str:
-    """Everything about this machine that a plan, or a timing, holds for."""
-    library = tensorrt_library.load()
+    """Describe the TensorRT, GPU and CUDA version. A plan or a timing cache holds for just one."""
+    trt = library.load()
     gpu = "no GPU"
     if device is not None:
         info = device.info
         gpu = "{} (SM {}.{}, CUDA {}.{})".format(
             info.name, *info.compute_capability, *info.cuda_version
         )
-    return f"{library.name} {library.version} on {gpu}"
+    return f"{trt.name} {trt.version} on {gpu}"
 
 
 def _job_nodes(model: Model) -> Iterator[Node]:
     for node in model.nodes:
-        makes_fp16 = _FLOAT16 in map(model.element_types.get, node.outputs)
+        makes_fp16 = FLOAT16 in map(model.element_types.get, node.outputs)
         yield Node(node.name, node.op_type, tuple(node.inputs), tuple(node.outputs), makes_fp16)
 
 
 def _match_nodes(model: Model, patterns: Sequence[str]) -> Tuple[str, ...]:
-    """The names of the nodes that have one of these names or types, or fit one as a pattern."""
+    """Return the names of the nodes that `keep_fp32` selects by name, operator type or pattern."""
     names: List[str] = []
     for pattern in patterns:
         found = [node.name for node in model.nodes if pattern in (node.name, node.op_type)]
@@ -173,16 +185,16 @@ def _match_nodes(model: Model, patterns: Sequence[str]) -> Tuple[str, ...]:
 def _check_int8(model: Model, options: BuildOptions) -> None:
     if options.precision != "int8":
         return
-    library = tensorrt_library.load()
+    trt = library.load()
     if model.is_quantized:
         if options.calibration is not None:
             raise InputError(
                 f"{model.label} is already quantized, and TensorRT uses the scales in it. "
                 "Leave calibration= out."
             )
-    elif is_strongly_typed(library):
+    elif is_strongly_typed(trt):
         raise BuildError(
-            f"{library.name} {library.version} cannot calibrate, so int8 needs a model that is "
+            f"{trt.name} {trt.version} cannot calibrate, so int8 needs a model that is "
             f"already quantized, and {model.label} has no DequantizeLinear nodes. Quantize it "
             "first (NVIDIA's Model Optimizer does), or use precision='fp16'."
         )

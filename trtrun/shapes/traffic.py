@@ -8,6 +8,7 @@ from trtrun.profiles import Profile, Shape
 from trtrun.shapes import json_file
 from trtrun.shapes.profile_file import decode_profile, encode_profile
 from trtrun.support import files
+from trtrun.support.checks import check_count, option_error
 
 # Every input's shape, then each shape tensor's values, all in the order of the inputs.
 Key = Tuple[Shape, ...]
@@ -16,10 +17,10 @@ CAPACITY = 4096
 
 
 class Traffic:
-    """Calls per key. The caller holds a lock around `count`.
+    """The number of calls at each set of input shapes. The caller holds a lock around `count`.
 
-    Past CAPACITY keys, the rarer half is folded into `other_calls` and `other_bounds`. Any key
-    with more than 2/CAPACITY of the calls is sure to stay, whenever it first came (Misra-Gries).
+    Past CAPACITY keys, the rarer half is folded into `other_calls` and `other_bounds`. Any key with
+    more than 2/CAPACITY of the calls is sure to stay, whenever it first came (Misra-Gries).
     """
 
     def __init__(self, input_names: Sequence[str], shape_input_names: Iterable[str] = ()) -> None:
@@ -27,8 +28,8 @@ class Traffic:
         shape_inputs = set(shape_input_names)
         self.shape_input_names = tuple(name for name in input_names if name in shape_inputs)
         self.calls: Dict[Key, int] = {}
-        self.context_bytes: Dict[Key, int] = {}  # what its context cost, where that is known
-        self.shared_bytes = 0  # what the contexts need between them, such as the scratch block
+        self.context_bytes: Dict[Key, int] = {}  # the memory of a key's context, where known
+        self.shared_bytes = 0  # the memory that all contexts share, such as the scratch block
         self.other_calls = 0
         self.other_bounds: Tuple[Key, ...] = ()  # the least and the greatest size on each axis
 
@@ -40,6 +41,7 @@ class Traffic:
             self._trim()
 
     def merged(self, others: Iterable["Traffic"]) -> "Traffic":
+        """Return the sum of this count and `others`, which other threads may be adding to."""
         total = Traffic(self.input_names, self.shape_input_names)
         for part in (self, *others):
             for key, calls in part.calls.copy().items():
@@ -53,6 +55,7 @@ class Traffic:
         return total
 
     def profile(self, low: Key, usual: Key, high: Key) -> Profile:
+        """Make a profile whose min, opt and max are these keys."""
         corners = list(zip(low, usual, high))
         values = corners[len(self.input_names) :]
         return Profile(
@@ -61,7 +64,7 @@ class Traffic:
 
     def save(self, path: Any) -> None:
         if not isinstance(path, (str, bytes, os.PathLike)):
-            raise InputError(f"the traffic file's path is {path!r:.100}, but it takes a file name.")
+            raise option_error(path, "the traffic file's path", "a file name")
         path = os.fsdecode(path)
         files.check_target(path)
         sizes = self.context_bytes.copy()
@@ -89,7 +92,7 @@ class Traffic:
 
 
 def bounds(keys: Sequence[Key]) -> Tuple[Key, ...]:
-    """The least and the greatest size on each axis; nothing for no keys."""
+    """Return two keys with the least and the greatest size on each axis, or () for no keys."""
     return tuple(
         tuple(tuple(map(pick, zip(*shapes))) for shapes in zip(*keys))
         for pick in ((min, max) if keys else ())
@@ -97,7 +100,7 @@ def bounds(keys: Sequence[Key]) -> Tuple[Key, ...]:
 
 
 def read_traffic(paths: Sequence[Any]) -> Traffic:
-    """The sum of one or more traffic files, all of one model."""
+    """Read and add up traffic files, which must all be of one model."""
     traffic: Optional[Traffic] = None
     layout, shared = None, []
     for path in paths:
@@ -149,6 +152,4 @@ def _layout(profile: Profile) -> Sequence[Dict[str, int]]:
 
 
 def _read_count(value: Any, what: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value < 2**63:
-        raise InputError(f"{what} is {value!r:.100}, but it takes a whole number from 0.")
-    return value
+    return check_count(value, what, 0, 2**63 - 1)
