@@ -12,6 +12,7 @@ import trtrun
 from tests.conftest import Backend
 from tests.models import node, save_model
 from tests.vision.helpers import RAW, brightest, noise, open_net, planted, stripes, with_metadata
+from trtrun.onnx.model import Model
 from trtrun.support import board
 from trtrun.vision import DetectNet, ImageNet, SegNet
 
@@ -106,6 +107,20 @@ def test_where_sizes_come_from(tmp_path):
     assert open_net(SegNet, model.read_bytes(), CPU, shapes=[(1, 3, 8, 12)]).sizes == [(8, 12)]
     assert open_net(SegNet, model, CPU, profiles=[RANGE]).sizes == [(24, 48)]
     assert open_net(SegNet, with_metadata(model, {"imgsz": "[32, 64]"}), CPU).sizes == [(32, 64)]
+
+
+@pytest.mark.parametrize("as_bytes", [False, True])
+def test_the_onnx_file_is_parsed_once(backend, tmp_path, monkeypatch, as_bytes):
+    path, parse, parsed = brightest(tmp_path), Model.__init__, []
+    data = path.read_bytes()
+
+    def record(model, data, *where):
+        parsed.append(data)
+        parse(model, data, *where)
+
+    monkeypatch.setattr(Model, "__init__", record)
+    open_net(SegNet, data if as_bytes else path, backend, sizes=[(24, 48)], **RAW).close()
+    assert parsed.count(data) == 1
 
 
 def test_a_size_that_the_network_cannot_halve(backend, shared):

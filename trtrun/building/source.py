@@ -50,13 +50,13 @@ def open_source(
     other_options: Sequence[str] = (),
 ) -> Source:
     given = given_options(build_options or {}, other_options)
-    label, plan = read_plan(source)
+    label, plan = (source.label, None) if isinstance(source, Model) else read_plan(source)
     if plan is not None:
         _refuse_build_options(label, {"profiles": profiles, "max_batch": max_batch, **given})
         return _open_plan(label, plan, shapes, backend, given)
 
     options = read_build_options(given)
-    model = read_model(source)
+    model = source if isinstance(source, Model) else read_model(source)
     chosen = planning.choose_profiles(model, shapes, profiles, max_batch)
     limits.check_memory(model.inputs, chosen)
     device = choose_device(backend)

@@ -78,7 +78,7 @@ def open_engine(
     if model is not None:
         options = _options_for_onnx(model, wanted, input_name, options)
     try:
-        engine = Engine(source, **options)
+        engine = Engine(model or source, **options)
     except (ModelError, BuildError) as error:
         odd = [size for size in wanted if size[0] % _USUAL_STRIDE or size[1] % _USUAL_STRIDE]
         if model is None or not odd:
