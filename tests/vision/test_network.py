@@ -15,6 +15,7 @@ from tests.vision.helpers import RAW, brightest, noise, open_net, planted, strip
 from trtrun.onnx.model import Model
 from trtrun.support import board
 from trtrun.vision import DetectNet, ImageNet, SegNet
+from trtrun.vision.network import Network
 
 CPU = Backend("cpu")
 ORDERS = [(0, 1, 2), (2, 0, 1), (1, 2, 0), (2, 1, 0), (1, 0, 2)]
@@ -42,6 +43,26 @@ def test_each_frame_gets_the_closest_size_and_lists_are_batched(backend, tmp_pat
     assert calls(net) == {(2, 3, 24, 48): 1, (1, 3, 24, 48): 1, (1, 3, 48, 24): 1}
     assert list(net.timings) == ["preprocess", "network", "postprocess"]
     assert min(net.timings.values()) > 0
+
+
+class LeftColor(Network):
+    """The smallest task: the colour of the top left cell."""
+
+    def configure(self, outputs):
+        self.shapes = {size: infos["y"].shape for size, infos in outputs.items()}
+        return RAW
+
+    def decode(self, outputs, placement):
+        return outputs["y"][:, :, 0, 0].round().tolist(), placement.frame
+
+
+def test_a_task_supplies_only_configure_and_decode(backend, tmp_path):
+    with open_net(LeftColor, brightest(tmp_path), backend, sizes=[(24, 48)], max_batch=2) as net:
+        assert net.shapes == {(24, 48): (1, 3, 6, 12)}
+        red, blue = stripes(20, 60)[0], stripes(30, 90, (2, 0, 1))[0]
+        expected = [([[200, 0, 0]], (20, 60)), ([[0, 0, 200]], (30, 90))]
+        assert net._run([red, blue], None) == expected
+        assert net._run(blue, None) == expected[1]
 
 
 def test_of_equal_aspects_the_nearer_area_wins(tmp_path):

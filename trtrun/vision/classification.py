@@ -1,7 +1,7 @@
 """Image classification."""
 
 import logging
-from typing import Any, NamedTuple, Optional, Sequence
+from typing import Any, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
@@ -9,11 +9,11 @@ from trtrun.errors import InputError, ModelError
 from trtrun.profiles import TensorInfo, volume
 from trtrun.support.checks import check_count
 from trtrun.vision import classes, drawing, options
-from trtrun.vision.detection.candidates import sigmoid
 from trtrun.vision.input import conventions
 from trtrun.vision.input.frames import read_frame
 from trtrun.vision.input.preprocessing import Placement
-from trtrun.vision.network import Network, Outputs, check_finite, describe
+from trtrun.vision.network import Network
+from trtrun.vision.outputs import OutputInfos, Outputs, check_finite, describe, sigmoid
 
 logger = logging.getLogger(__name__)
 
@@ -50,34 +50,26 @@ class ImageNet(Network):
     ) -> None:
         if softmax not in (None, True, False):
             raise InputError(f"softmax is {softmax!r}, but it takes True, False or None.")
-        given = conventions.given(mean, std, channels, resize, letterbox, pad)
-        with self._opening(model, labels, sizes, input_name, output_names, engine_options):
-            output = self._find_output()
-            self._output_names = [output.name]
-            self.labels = classes.fit_labels(
-                self._given_labels, self._label_source, volume(output.shape)
-            )
-            if softmax is None:
-                kind = conventions.output_kind(self._source.model, output.name)
-                softmax = {"logits": True, "probabilities": False}.get(kind or "")
-            self._softmax = softmax
-            logger.info(
-                "Classifying into %d classes with output '%s'.", len(self.labels), output.name
-            )
-            self._set_preprocessing(given, {})
+        self._softmax = softmax
+        super().__init__(
+            model,
+            labels,
+            mean=mean,
+            std=std,
+            channels=channels,
+            resize=resize,
+            letterbox=letterbox,
+            pad=pad,
+            sizes=sizes,
+            input_name=input_name,
+            output_names=output_names,
+            **engine_options,
+        )
 
     def classify(self, image: Any, top: int = 5, *, pixel_format: Optional[str] = None) -> Any:
         """The `top` likeliest classes as `Prediction`s, best first. For a list, a list of those."""
         check_count(top, "top")
-        scores, is_list = self._run(image, pixel_format)
-        results = [
-            [
-                Prediction(class_id, self.labels[class_id], float(row[class_id]))
-                for class_id in np.argsort(-row, kind="mergesort")[:top].tolist()
-            ]
-            for row in scores
-        ]
-        return results if is_list else results[0]
+        return self._run(image, pixel_format, lambda scores, _: self._likeliest(scores, top))
 
     def overlay(
         self, image: Any, predictions: Sequence[Prediction], *, pixel_format: Optional[str] = None
@@ -94,26 +86,19 @@ class ImageNet(Network):
             top = bottom
         return picture
 
-    def _find_output(self) -> TensorInfo:
-        per_size = [self._outputs_at(size) for size in self.sizes]
-        fitting = [
-            output
-            for output in per_size[0].values()
-            if output.dtype.kind == "f"
-            and min(output.shape, default=1) > 0
-            and volume(output.shape) == max(output.shape, default=1)
-            and all(outputs[output.name] == output for outputs in per_size)
-        ]
-        if len(fitting) != 1:
-            advice = "Choose one with output_names=[...]." if fitting else "Is it a classifier?"
-            raise ModelError(
-                "ImageNet takes one float output with a score for each class, such as 1x1000, "
-                f"but the model gives {describe(per_size[0])}. {advice}"
-            )
-        return fitting[0]
+    def configure(self, outputs: OutputInfos) -> None:
+        """Find the output with a score for each class, and whether it needs a softmax."""
+        output = _find_scores(outputs)
+        self._scores_name, count = output.name, volume(output.shape)
+        self.labels = classes.fit_labels(self._given_labels, self._label_source, count)
+        if self._softmax is None:
+            kind = conventions.output_kind(self._runner.graph, output.name)
+            self._softmax = {"logits": True, "probabilities": False}.get(kind or "")
+        logger.info("Classifying into %d classes with output '%s'.", count, output.name)
 
-    def _finish(self, reduced: Outputs, placement: Placement) -> np.ndarray:
-        scores = reduced[self._output_names[0]].ravel().astype(np.float64)
+    def decode(self, outputs: Outputs, placement: Placement) -> np.ndarray:
+        """Turn one image's output into a probability for each class."""
+        scores = outputs[self._scores_name].ravel().astype(np.float64)
         check_finite(scores)
         softmax = self._softmax
         if softmax is None:
@@ -125,3 +110,28 @@ class ImageNet(Network):
         powers = np.exp(scores - scores.max())
         check_finite(powers)
         return powers / powers.sum()
+
+    def _likeliest(self, scores: np.ndarray, top: int) -> List[Prediction]:
+        return [
+            Prediction(class_id, self.labels[class_id], float(scores[class_id]))
+            for class_id in np.argsort(-scores, kind="mergesort")[:top].tolist()
+        ]
+
+
+def _find_scores(infos: OutputInfos) -> TensorInfo:
+    per_size = list(infos.values())
+    fitting = [
+        output
+        for output in per_size[0].values()
+        if output.dtype.kind == "f"
+        and min(output.shape, default=1) > 0
+        and volume(output.shape) == max(output.shape, default=1)
+        and all(outputs[output.name] == output for outputs in per_size)
+    ]
+    if len(fitting) != 1:
+        advice = "Choose one with output_names=[...]." if fitting else "Is it a classifier?"
+        raise ModelError(
+            "ImageNet takes one float output with a score for each class, such as 1x1000, "
+            f"but the model gives {describe(per_size[0])}. {advice}"
+        )
+    return fitting[0]

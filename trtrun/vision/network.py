@@ -1,96 +1,96 @@
-"""What SegNet, DetectNet and ImageNet share: from frames, through an Engine, to results."""
+"""`Network`, the base of every task: from frames, through an Engine, to results."""
 
-import contextlib
 import functools
 import logging
 import time
 from abc import ABC, abstractmethod
-from typing import (
-    Any,
-    Dict,
-    Iterator,
-    List,
-    Mapping,
-    NamedTuple,
-    Optional,
-    Sequence,
-    Tuple,
-    TypeVar,
-)
+from typing import Any, Callable, ClassVar, Dict, List, Optional, Sequence, TypeVar
 
 import numpy as np
 
-from trtrun.engine import on_close, run_bound, source_of
-from trtrun.errors import DeviceError, InputError, ModelError, OutOfMemoryError
-from trtrun.media import opencv
-from trtrun.profiles import TensorInfo, format_shape
-from trtrun.runtime.context import Context
+from trtrun.errors import InputError, ModelError
 from trtrun.vision import classes
-from trtrun.vision.gpu.pipeline import KernelPath, Workspace
+from trtrun.vision.gpu.pipeline import KernelFiles
 from trtrun.vision.input import conventions
-from trtrun.vision.input.frames import Frame, read_frames
-from trtrun.vision.input.preprocessing import Placement, Size, write_input
-from trtrun.vision.input.sizes import open_engine
+from trtrun.vision.input.conventions import Settings
+from trtrun.vision.input.frames import Frame, read_frame, read_frames
+from trtrun.vision.input.preprocessing import Placement, Preprocessing, Size
+from trtrun.vision.outputs import NotFinite, OutputInfos, Outputs
+from trtrun.vision.runner import Batch, GpuRun, Runner
 
 logger = logging.getLogger(__name__)
 
-Outputs = Dict[str, np.ndarray]
+Deferred = Callable[[], Any]  # finishes decoding one image on the host
 _Self = TypeVar("_Self", bound="Network")
 
 _STAGES = ("preprocess", "network", "postprocess")
 
 
-class NotFinite(Exception):
-    """An output holds NaN or infinity. `Network` turns this into an error for the user."""
-
-
-def check_finite(array: np.ndarray) -> None:
-    """Minus infinity passes: it is a fair logit."""
-    if array.size and not array.max() < np.inf:
-        raise NotFinite
-
-
-class Batch(NamedTuple):
-    """The frames of one run. The input holds `capacity` images, which may be more than these."""
-
-    size: Size
-    capacity: int
-    frames: List[Frame]
-    placements: List[Placement]
-
-
 class Network(ABC):
-    """Any thread may call. Results are the caller's own, and the caller's images are only read."""
+    """Runs images through a model. A task is a subclass that supplies `configure` and `decode`.
 
-    labels: List[str]
+    Any thread may call. Results are the caller's own, and the caller's images are only read.
+    """
 
-    _kernel_files: Tuple[str, ...] = ("preprocess",)
-    _keeps_frames = False
+    _kernel_files: ClassVar[KernelFiles] = {}  # what the task's `decode_on_gpu` launches
+    _keeps_frames = False  # whether results read their frame on the GPU after the call
 
-    @contextlib.contextmanager
-    def _opening(
+    def __init__(
         self,
         model: Any,
-        labels: Any,
-        sizes: Any,
-        input_name: Optional[str],
-        output_names: Optional[Sequence[str]],
-        engine_options: Dict[str, Any],
-    ) -> Iterator[None]:
-        """Open the engine around the rest of a constructor, which calls `_set_preprocessing`."""
+        labels: Any = None,
+        *,
+        mean: Any = None,
+        std: Any = None,
+        channels: Optional[str] = None,
+        resize: Optional[str] = None,
+        letterbox: Optional[str] = None,
+        pad: Any = None,
+        sizes: Any = None,
+        input_name: Optional[str] = None,
+        output_names: Optional[Sequence[str]] = None,
+        **engine_options: Any,
+    ) -> None:
+        """Load the model, building its plan if the cache has none.
+
+        Pre-processing that is left out comes from the model where it tells. Otherwise images are
+        stretched, and fed as RGB with ImageNet's mean and std.
+
+        Args:
+            model: The path or the bytes of an ONNX model or a TensorRT plan, with one image input.
+            labels: A file or a list, with one name for each class. Default: the names in the
+                model's metadata, else "class 0", "class 1", ...
+            mean: The input is (pixel - mean) / std. One number or three, on the 0..255 scale, in
+                the model's channel order.
+            std: The divisor in that formula, in the same form.
+            channels: "rgb" or "bgr", the order that the model takes.
+            resize: "stretch", or "letterbox" to keep the image's aspect.
+            letterbox: Where a letterboxed image lies: "top-left" or "center".
+            pad: The letterbox border's value, one number or three. Default: the mean.
+            sizes: The (height, width) sizes to run at. Each image gets the closest in aspect.
+                A model of dynamic height and width needs this, `shapes` or `profiles`.
+            input_name: The name of the model's input. It is only checked.
+            output_names: The outputs to use, where the model has others too.
+            engine_options: Options of `trtrun.Engine`, such as `max_batch`, `backend` and
+                `precision`. On a Jetson, `precision` defaults to "fp16".
+        """
+        settings = conventions.given_settings(mean, std, channels, resize, letterbox, pad)
         self._given_labels, self._label_source = classes.read_labels(labels)
-        self._seconds = (0.0, 0.0, 0.0)
-        self.engine, self._sizes = open_engine(model, sizes, input_name, engine_options)
+        self._seconds = [0.0] * len(_STAGES)
+        self._runner = runner = Runner(model, sizes, input_name, engine_options)
+        self.engine = runner.engine
         try:
-            self._source = source_of(self.engine)
-            self._image = self._sizes.image
             self._output_names = self._select_outputs(output_names)
             if self._given_labels is None:
                 self._given_labels = conventions.labels_from_metadata(self.engine.metadata)
                 self._label_source = "the model's metadata"
-            yield
-            self._kernels = self._load_kernels()
-            if self._kernels is not None and engine_options.get("batch_wait") is not None:
+            self.labels: List[str] = self._given_labels or []
+            defaults = self.configure(
+                {size: runner.inspect_outputs(self._output_names, size) for size in self.sizes}
+            )
+            self._preprocessing = self._choose_preprocessing(settings, defaults or {})
+            runner.load_kernels(self._kernel_files)
+            if self.uses_kernels and engine_options.get("batch_wait") is not None:
                 logger.warning(
                     "batch_wait= has no effect on %s with the CUDA kernels: each call runs alone. "
                     "To batch images, pass a list of them to one call, with max_batch=.",
@@ -100,29 +100,53 @@ class Network(ABC):
             self.engine.close()
             raise
 
+    @abstractmethod
+    def configure(self, outputs: OutputInfos) -> Optional[Settings]:
+        """Check that the model suits the task, and prepare for `decode`. The constructor calls it.
+
+        `outputs` holds the outputs' shapes and types for one image, at each input size. Return
+        the pre-processing that such a model usually needs, such as {"std": 255}, or None.
+        """
+
+    @abstractmethod
+    def decode(self, outputs: Outputs, placement: Placement) -> Any:
+        """Turn one image's outputs, each with a batch axis of 1, into its result.
+
+        `placement` says where the image lay in the network's input.
+        """
+
+    def decode_on_gpu(self, run: GpuRun) -> List[Deferred]:
+        """Wait for the run's stream, and return for each image a function that gives its result.
+
+        Those functions are called once the stream is free for other threads. By default they
+        `decode` the downloaded outputs; a task with kernels overrides this to download less.
+        """
+        return self._decode_later(run.download(), run.batch)
+
     @property
     def sizes(self) -> List[Size]:
         """The (height, width) input sizes among which each frame gets the closest in aspect."""
-        return list(self._sizes.all)
+        return list(self._runner.sizes.all)
 
     @property
     def uses_kernels(self) -> bool:
         """Whether the steps around the network run on the GPU, rather than in OpenCV."""
-        return self._kernels is not None
+        return self._runner.kernels is not None
 
     @property
     def timings(self) -> Dict[str, float]:
-        """Milliseconds that the last call spent in each stage. `network` is all of the GPU's."""
+        """Milliseconds that the last call spent in each stage. "network" covers all GPU work."""
         return {stage: 1000 * seconds for stage, seconds in zip(_STAGES, self._seconds)}
 
     def warmup(self) -> None:
         """Bind every size and run it once, so that no later call waits for a compiler."""
         self.engine.warmup()
-        for size in self._sizes.all:
-            frames, _ = read_frames(np.full((*size, 3), 128, np.uint8), None, False)
-            self._run_batch(self._batch(size, frames), [0.0] * len(_STAGES))
+        for size in self.sizes:
+            gray = read_frame(np.full((*size, 3), 128, np.uint8), None)
+            self._run_batch(size, [gray], None, [0.0] * len(_STAGES))
 
     def close(self) -> None:
+        """Free the Engine and the kernels. Earlier results stay valid."""
         self.engine.close()
 
     def __enter__(self: _Self) -> _Self:
@@ -131,92 +155,75 @@ class Network(ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @abstractmethod
-    def _finish(self, reduced: Any, placement: Placement) -> Any:
-        """One frame's result, from what either reduction made of its outputs."""
+    def _run(
+        self,
+        images: Any,
+        pixel_format: Optional[str],
+        finish: Optional[Callable[[Any, Frame], Any]] = None,
+    ) -> Any:
+        """The result for one image, or a list of results for a list of images.
 
-    def _reduce_on_host(self, outputs: Outputs, batch: Batch, index: int) -> Any:
-        """Cut one image's outputs, each with a batch axis of 1, down to what `_finish` needs."""
-        return outputs
-
-    def _reduce_on_gpu(self, workspace: Workspace, context: Context, batch: Batch) -> List[Any]:
-        """The same for each frame, from outputs that the stream is still computing."""
-        context.download()
-        return self._reduce_each(context.collect(), batch)
-
-    def _reduce_each(self, outputs: Outputs, batch: Batch) -> List[Any]:
-        chosen = {name: outputs[name] for name in self._output_names}
-        if batch.capacity == 1:
-            return [self._reduce_on_host(chosen, batch, 0)]
-        return [
-            self._reduce_on_host({name: x[i : i + 1] for name, x in chosen.items()}, batch, i)
-            for i in range(len(batch.frames))
-        ]
-
-    def _run(self, images: Any, pixel_format: Optional[str]) -> Tuple[List[Any], bool]:
-        """A result for each image, and whether `images` was a list."""
-        frames, is_list = read_frames(images, pixel_format, self._kernels is not None)
+        `finish` replaces each decoded result with one that needs its frame, or the call's options.
+        """
+        frames, is_list = read_frames(images, pixel_format, self.uses_kernels)
         results: List[Any] = [None] * len(frames)
         seconds = [0.0] * len(_STAGES)
-        for size, indices in self._sizes.group([frame.shape for frame in frames]):
-            batch = self._batch(size, [frames[index] for index in indices])
-            for index, result in zip(indices, self._run_batch(batch, seconds)):
+        for size, indices in self._runner.sizes.group([frame.shape for frame in frames]):
+            found = self._run_batch(size, [frames[index] for index in indices], finish, seconds)
+            for index, result in zip(indices, found):
                 results[index] = result
-        self._seconds = (seconds[0], seconds[1], seconds[2])
-        return results, is_list
+        self._seconds = seconds
+        return results if is_list else results[0]
 
-    def _batch(self, size: Size, frames: List[Frame]) -> Batch:
-        place = self._preprocessing.place
-        placements = [place((frame.shape[0], frame.shape[1]), size) for frame in frames]
-        return Batch(size, self._sizes.count_for(size, len(frames)), frames, placements)
+    def _run_batch(
+        self,
+        size: Size,
+        frames: List[Frame],
+        finish: Optional[Callable[[Any, Frame], Any]],
+        seconds: List[float],
+    ) -> List[Any]:
+        """Run frames that share an input size, and add each stage's time to `seconds`."""
+        runner, steps = self._runner, self._preprocessing
+        placements = [steps.place((frame.shape[0], frame.shape[1]), size) for frame in frames]
+        batch = Batch(size, runner.sizes.count_for(size, len(frames)), frames, placements, steps)
+        started = preprocessed = time.perf_counter()
 
-    def _run_batch(self, batch: Batch, seconds: List[float]) -> List[Any]:
-        marks = [time.perf_counter()]
-        shape = self._image.shape(batch.capacity, batch.size)
+        def mark() -> None:
+            nonlocal preprocessed
+            preprocessed = time.perf_counter()
+
         try:
-            if self._kernels is None:
-                reduced = self._run_with_opencv(batch, marks)
+            if runner.kernels is None:
+                deferred = self._decode_later(runner.run_with_opencv(batch, mark), batch)
             else:
-                work = functools.partial(self._run_with_kernels, self._kernels, batch, marks)
-                reduced = run_bound(self.engine, {self._image.name: shape}, work)
-            results = list(map(self._finish, reduced, batch.placements))
+                keep = self._keeps_frames
+                deferred = runner.run_with_kernels(batch, keep, mark, self.decode_on_gpu)
+            ran = time.perf_counter()
+            results = [decode() for decode in deferred]
         except NotFinite:
-            raise self._not_finite() from None
-        marks.append(time.perf_counter())
-        for stage in range(len(seconds)):
-            seconds[stage] += marks[stage + 1] - marks[stage]
+            raise self._not_finite_error() from None
+        if finish:
+            results = list(map(finish, results, frames))
+        seconds[0] += preprocessed - started
+        seconds[1] += ran - preprocessed
+        seconds[2] += time.perf_counter() - ran
         return results
 
-    def _run_with_opencv(self, batch: Batch, marks: List[float]) -> List[Any]:
-        image = self._image
-        tensor = np.empty(image.shape(batch.capacity, batch.size), self.engine.inputs[0].dtype)
-        planar = tensor.transpose(0, 3, 1, 2) if image.channels_last else tensor
-        for target, frame, placement in zip(planar, batch.frames, batch.placements):
-            write_input(target, frame, placement, self._preprocessing)
-        tensor[len(batch.frames) :] = tensor[len(batch.frames) - 1]
-        marks.append(time.perf_counter())
-        outputs = self.engine.infer({image.name: tensor})
-        marks.append(time.perf_counter())
-        return self._reduce_each(outputs, batch)
-
-    def _run_with_kernels(
-        self, kernels: KernelPath, batch: Batch, marks: List[float], context: Context
-    ) -> List[Any]:
-        image, workspace = self._image, kernels.workspace(context.stream_index, context.stream)
-        tensor, address = context.inputs[image.name], context.addresses[image.name]
-        sampled = workspace.send_frames(batch.frames, batch.placements, self._keeps_frames)
-        steps = self._preprocessing
-        workspace.write_input(tensor, address, image, steps, batch.placements, sampled)
-        marks[1:] = [time.perf_counter()]  # the engine may try again after freeing memory
-        context.launch()
-        reduced = self._reduce_on_gpu(workspace, context, batch)
-        marks.append(time.perf_counter())
-        return reduced
+    def _decode_later(self, outputs: Outputs, batch: Batch) -> List[Deferred]:
+        """Split a batch's outputs by image, and defer `decode` on each part."""
+        chosen = {name: outputs[name] for name in self._output_names}
+        if batch.capacity == 1:  # then an output need not have a batch axis
+            return [functools.partial(self.decode, chosen, batch.placements[0])]
+        return [
+            functools.partial(self.decode, {n: x[i : i + 1] for n, x in chosen.items()}, placement)
+            for i, placement in enumerate(batch.placements)
+        ]
 
     def _select_outputs(self, names: Optional[Sequence[str]]) -> List[str]:
-        known = [output.name for output in self.engine.outputs if output.name != self._image.name]
+        input_name = self._runner.image.name
+        known = [output.name for output in self.engine.outputs if output.name != input_name]
         if not known:
-            raise ModelError(f"the model only returns its input, '{self._image.name}'.")
+            raise ModelError(f"the model only returns its input, '{input_name}'.")
         if names is None:
             return known
         wanted: List[Any] = list(names) if isinstance(names, (list, tuple)) else [names]
@@ -226,78 +233,25 @@ class Network(ABC):
             )
         return wanted
 
-    def _outputs_at(self, size: Size) -> Dict[str, TensorInfo]:
-        """The chosen outputs for one image at this size."""
-        count, larger = (self._sizes.count_for(size, frames) for frames in (1, 2))
-        outputs = self._outputs_for(count, size)
-        if all(output.shape[:1] == (count,) for output in outputs.values()):
-            one = {name: x._replace(shape=(1, *x.shape[1:])) for name, x in outputs.items()}
-            # A leading 1 need not be the batch, and the kernels would read on past the output.
-            if larger > count and any(
-                x.shape != (larger, *one[name].shape[1:])
-                for name, x in self._outputs_for(larger, size).items()
-            ):
-                self._sizes.never_batch()
-            return one
-        if count > 1:
-            raise ModelError(
-                f"the model takes {count} images at once, but its outputs do not each begin with "
-                f"that batch: {describe(outputs)}. Export it with a batch of 1."
-            )
-        self._sizes.never_batch()
-        return outputs
-
-    def _outputs_for(self, count: int, size: Size) -> Dict[str, TensorInfo]:
-        shapes = self.engine.output_shapes({self._image.name: self._image.shape(count, size)})
-        dtypes = {output.name: output.dtype for output in self._source.plan.outputs}
-        return {name: TensorInfo(name, dtypes[name], shapes[name]) for name in self._output_names}
-
-    def _set_preprocessing(self, given: Mapping[str, Any], family: Mapping[str, Any]) -> None:
-        model, dtype = self._source.model, self.engine.inputs[0].dtype
-        self._preprocessing, origin = conventions.choose_preprocessing(
-            self._image, dtype, given, family, self.engine.metadata, model
+    def _choose_preprocessing(self, given: Settings, defaults: Settings) -> Preprocessing:
+        runner, dtype = self._runner, self.engine.inputs[0].dtype
+        steps, origin = conventions.choose_preprocessing(
+            runner.image, dtype, given, defaults, self.engine.metadata, runner.graph
         )
         logger.info(
-            "Pre-processing for %s: %s, with mean and std from %s.",
-            self._source.label,
-            self._preprocessing,
-            origin,
+            "Pre-processing for %s: %s, with mean and std from %s.", runner.label, steps, origin
         )
-        if model is None and origin == conventions.LAST_RESORT:
+        if runner.graph is None and origin == conventions.LAST_RESORT:
             logger.warning(
                 "A plan does not show whether it normalises its own input, so %s gets ImageNet's "
                 "mean and std. Pass mean= and std= to be sure (0 and 1 for raw pixels).",
-                self._source.label,
+                runner.label,
             )
+        return steps
 
-    def _load_kernels(self) -> Optional[KernelPath]:
-        device = self._source.plan.device
-        if device.is_gpu:
-            try:
-                with device.active():
-                    kernels = KernelPath(self._source.plan, self._kernel_files)
-            except OutOfMemoryError:
-                raise
-            except DeviceError as error:
-                logger.warning(
-                    "The CUDA kernels are unavailable (%s), so the steps around the network run "
-                    "in OpenCV, which is slower. Install NVRTC (sudo apt install nvidia-cuda on a "
-                    "Jetson), or build the kernels with cmake/.",
-                    error,
-                )
-            else:
-                on_close(self.engine, kernels.close)
-                return kernels
-        opencv.load()
-        return None
-
-    def _not_finite(self) -> ModelError:
+    def _not_finite_error(self) -> ModelError:
         advice = {
             "fp32": "It already runs in fp32, so check mean=, std= and the model itself.",
             None: "If the plan is fp16, it may overflow: build it with precision='fp32'.",
-        }.get(self._source.precision, "It may overflow at this precision: pass precision='fp32'.")
-        return ModelError(f"{self._source.label} gave NaN or infinity for this image. {advice}")
-
-
-def describe(outputs: Mapping[str, TensorInfo]) -> str:
-    return ", ".join(f"'{x.name}' {format_shape(x.shape)} {x.dtype}" for x in outputs.values())
+        }.get(self.engine.precision, "It may overflow at this precision: pass precision='fp32'.")
+        return ModelError(f"{self._runner.label} gave NaN or infinity for this image. {advice}")

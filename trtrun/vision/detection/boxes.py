@@ -6,7 +6,7 @@ import numpy as np
 
 from trtrun.errors import ModelError
 from trtrun.vision.input.preprocessing import Placement
-from trtrun.vision.network import check_finite
+from trtrun.vision.outputs import check_finite
 
 _PAIRWISE_UP_TO = 64  # boxes; below it, plain Python beats NumPy's cost per call
 

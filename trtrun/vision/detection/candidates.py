@@ -8,9 +8,12 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 import numpy as np
 
 from trtrun.profiles import TensorInfo, volume
-from trtrun.runtime.context import Context
 from trtrun.vision.gpu.pipeline import NOT_FINITE, TENSOR_TYPES, Workspace
-from trtrun.vision.network import NotFinite, Outputs, check_finite
+from trtrun.vision.outputs import NotFinite, Outputs, check_finite, sigmoid
+from trtrun.vision.runner import GpuRun
+
+_COLUMNS_FORMAT = "P3q2i"  # detect.cu's `Columns`
+KERNEL_FILES = {"detect": {"find_candidates": f"{_COLUMNS_FORMAT * 3}2P3if"}}
 
 # How objectness and the best class make a score. As in detect.cu.
 PRODUCT, GEOMETRIC_MEAN, LOGITS = range(3)
@@ -40,10 +43,6 @@ class Head(NamedTuple):
     anchors: int = 1
     values_first: bool = False
     scoring: int = PRODUCT
-
-
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(logits / 2)  # cannot overflow
 
 
 def find_on_host(outputs: Outputs, heads: Sequence[Head], threshold: float) -> np.ndarray:
@@ -85,13 +84,13 @@ class GpuSearch:
         self._names = {columns.output.name for head in heads for columns in head[:3] if columns}
         self._region = _TALLY_BYTES + _ROW_BYTES * sum(head.anchors * head.cells for head in heads)
 
-    def find(
-        self, workspace: Workspace, context: Context, images: int, threshold: float
-    ) -> List[np.ndarray]:
+    def find(self, run: GpuRun, threshold: float) -> List[np.ndarray]:
+        """Queue the kernel behind the network, wait, and return each image's rows."""
+        workspace, images = run.workspace, len(run.batch.frames)
         stream, region = workspace.stream, self._region
         results = workspace.results.device.reserve(images * region).address
         pinned = workspace.results.host.reserve(images * region).array
-        addresses = {name: context.locate(name)[0] for name in self._names}
+        addresses = {name: run.address_of(name) for name in self._names}
         first_fetch = min(region, _TALLY_BYTES + _FIRST_FETCH * _ROW_BYTES)
         starts = range(0, images * region, region)
         for image, start in enumerate(starts):

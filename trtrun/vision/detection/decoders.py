@@ -7,10 +7,10 @@ import numpy as np
 from trtrun.errors import InputError, ModelError
 from trtrun.profiles import TensorInfo, volume
 from trtrun.vision import options
-from trtrun.vision.detection.candidates import GEOMETRIC_MEAN, LOGITS, Columns, Head, sigmoid
+from trtrun.vision.detection.candidates import GEOMETRIC_MEAN, LOGITS, Columns, Head
 from trtrun.vision.input import conventions
 from trtrun.vision.input.preprocessing import Size
-from trtrun.vision.network import Outputs
+from trtrun.vision.outputs import Outputs, sigmoid
 
 CUSTOM_VISION_ANCHORS = ((0.573, 0.677), (1.87, 2.06), (3.34, 5.47), (7.88, 3.53), (9.77, 9.17))
 

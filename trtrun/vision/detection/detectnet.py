@@ -1,24 +1,25 @@
 """Object detection."""
 
+import functools
 import logging
 import re
-from typing import Any, List, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import Any, List, NamedTuple, Optional, Sequence, Set
 
 import numpy as np
 
 from trtrun.errors import InputError, ModelError
-from trtrun.runtime.context import Context
 from trtrun.support.checks import check_count
 from trtrun.vision import classes, drawing, options
 from trtrun.vision.detection import boxes as geometry
 from trtrun.vision.detection import recognition
-from trtrun.vision.detection.candidates import GpuSearch, find_on_host
-from trtrun.vision.detection.decoders import Decoder, Evidence, read_anchors
-from trtrun.vision.gpu.pipeline import Workspace
-from trtrun.vision.input import conventions
+from trtrun.vision.detection.candidates import KERNEL_FILES, GpuSearch, find_on_host
+from trtrun.vision.detection.decoders import Evidence, read_anchors
+from trtrun.vision.input.conventions import Settings
 from trtrun.vision.input.frames import read_frame
 from trtrun.vision.input.preprocessing import Placement
-from trtrun.vision.network import Batch, Network, Outputs
+from trtrun.vision.network import Deferred, Network
+from trtrun.vision.outputs import OutputInfos, Outputs
+from trtrun.vision.runner import GpuRun
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ class DetectNet(Network):
     `max_candidates` boxes of an image enter suppression.
     """
 
-    _kernel_files = ("preprocess", "detect")
+    _kernel_files = KERNEL_FILES
 
     def __init__(
         self,
@@ -78,43 +79,30 @@ class DetectNet(Network):
         output_names: Optional[Sequence[str]] = None,
         **engine_options: Any,
     ) -> None:
-        given = conventions.given(mean, std, channels, resize, letterbox, pad)
-        palette, palette_source = classes.read_colors(colors)
+        self._palette, self._palette_source = classes.read_colors(colors)
         self.threshold = threshold
-        if nms_iou is not None:
-            nms_iou = options.number_between(nms_iou, "nms_iou", 0, 1)
-        check_count(max_candidates, "max_candidates")
-        self._max_candidates, self._has_warned_of_cap = max_candidates, False
-        priors = None if anchors is None else read_anchors(anchors)
-        named = recognition.read_family(decoder)
-        with self._opening(model, labels, sizes, input_name, output_names, engine_options):
-            graph = self._source.model
-            operators = [node.op_type for node in graph.nodes] if graph else []
-            hints = (self.engine.metadata, operators, priors, bool(output_names), bool(named))
-            evidence = {size: Evidence(self._outputs_at(size), size, *hints) for size in self.sizes}
-            label_count = len(self._given_labels or ())
-            family = named or recognition.recognise(evidence[self.sizes[0]], label_count)
-            if priors is not None and family.name != "custom-vision":
-                raise InputError(f"anchors are for a YOLOv2 grid, but this is '{family.name}'.")
-            self._decoders = {
-                size: recognition.decoder_for(family, seen) for size, seen in evidence.items()
-            }
-            self._searches = {size: GpuSearch(d.heads) for size, d in self._decoders.items()}
-            self._nms_iou = family.nms_iou if nms_iou is None else nms_iou
-            self.decoder = family.name
-            self._fit_labels(self._decoders[self.sizes[0]].class_count)
-            count = len(self.labels) or None
-            self.colors = classes.fit_colors(palette, palette_source, count, first=1)
-            logger.info(
-                "%s is %s '%s' (%s).",
-                self._source.label,
-                "decoded as" if named else "recognised as",
-                family.name,
-                family.layout,
-            )
-            # Custom Vision feeds BGR, but a grid with other anchors comes from another trainer.
-            own_grid = {} if priors is None else {"channels": "rgb"}
-            self._set_preprocessing(given, {**family.preprocessing, **own_grid})
+        self._nms_iou = (
+            None if nms_iou is None else options.number_between(nms_iou, "nms_iou", 0, 1)
+        )
+        self._max_candidates = check_count(max_candidates, "max_candidates")
+        self._has_warned_of_cap = False
+        self._anchors = None if anchors is None else read_anchors(anchors)
+        self._named_family = recognition.read_family(decoder)
+        self._outputs_are_named = bool(output_names)
+        super().__init__(
+            model,
+            labels,
+            mean=mean,
+            std=std,
+            channels=channels,
+            resize=resize,
+            letterbox=letterbox,
+            pad=pad,
+            sizes=sizes,
+            input_name=input_name,
+            output_names=output_names,
+            **engine_options,
+        )
 
     @property
     def threshold(self) -> float:
@@ -127,8 +115,7 @@ class DetectNet(Network):
 
     def detect(self, image: Any, *, pixel_format: Optional[str] = None) -> Any:
         """The image's `Detection`s, best first. For a list of images, a list of those lists."""
-        results, is_list = self._run(image, pixel_format)
-        return results if is_list else results[0]
+        return self._run(image, pixel_format)
 
     def overlay(
         self,
@@ -158,10 +145,54 @@ class DetectNet(Network):
                 drawing.caption(picture, text, round(found.left), round(found.top), above=True)
         return picture
 
+    def configure(self, outputs: OutputInfos) -> Settings:
+        """Find the detector's family, make its decoders, and return its pre-processing."""
+        graph, named = self._runner.graph, self._named_family
+        operators = [node.op_type for node in graph.nodes] if graph else []
+        hints = (operators, self._anchors, self._outputs_are_named, bool(named))
+        infos = [Evidence(x, size, self.engine.metadata, *hints) for size, x in outputs.items()]
+        family = named or recognition.recognise(infos[0], len(self._given_labels or ()))
+        if self._anchors is not None and family.name != "custom-vision":
+            raise InputError(f"anchors are for a YOLOv2 grid, but this is '{family.name}'.")
+        self._decoders = {info.size: recognition.decoder_for(family, info) for info in infos}
+        self._searches = {size: GpuSearch(d.heads) for size, d in self._decoders.items() if d.heads}
+        if self._nms_iou is None:
+            self._nms_iou = family.nms_iou
+        self.decoder = family.name
+        self._fit_labels(self._decoders[infos[0].size].class_count)
+        count = len(self.labels) or None
+        self.colors = classes.fit_colors(self._palette, self._palette_source, count, first=1)
+        how = "decoded as" if named else "recognised as"
+        logger.info("%s is %s '%s' (%s).", self._runner.label, how, family.name, family.layout)
+        # Custom Vision feeds BGR, but a grid with other anchors comes from another trainer.
+        own_grid = {} if self._anchors is None else {"channels": "rgb"}
+        return {**family.preprocessing, **own_grid}
+
+    def decode(self, outputs: Outputs, placement: Placement) -> List[Detection]:
+        """Turn one image's outputs into its detections."""
+        decoder = self._decoders[placement.size]
+        if decoder.heads:
+            candidates = find_on_host(outputs, decoder.heads, self._threshold)
+            return self._decode_candidates(candidates, placement)
+        decoded = decoder.decode(outputs, placement.size)
+        boxes, scores, class_ids = geometry.best_first(decoded, self._threshold, self.decoder)
+        return self._to_detections(boxes, scores, class_ids, placement)
+
+    def decode_on_gpu(self, run: GpuRun) -> List[Deferred]:
+        """Apply the threshold on the GPU, so that only the boxes that pass are downloaded."""
+        search = self._searches.get(run.batch.size)
+        if search is None:
+            return super().decode_on_gpu(run)
+        return [
+            functools.partial(self._decode_candidates, candidates, placement)
+            for candidates, placement in zip(
+                search.find(run, self._threshold), run.batch.placements
+            )
+        ]
+
     def _fit_labels(self, count: Optional[int]) -> None:
         labels, self._first_id = self._given_labels, 0
         if count is None:  # only the results will show the ids
-            self.labels = labels or []
             return
         if self.decoder == "ssd" and labels and len(labels) == count + 1:
             self._first_id = 1
@@ -171,35 +202,27 @@ class DetectNet(Network):
                 )
         self.labels = classes.fit_labels(labels, self._label_source, count + self._first_id)
 
-    def _reduce_on_host(self, outputs: Outputs, batch: Batch, index: int) -> Any:
-        heads = self._decoders[batch.size].heads
-        return find_on_host(outputs, heads, self._threshold) if heads else outputs
-
-    def _reduce_on_gpu(self, workspace: Workspace, context: Context, batch: Batch) -> List[Any]:
-        if not self._decoders[batch.size].heads:
-            return super()._reduce_on_gpu(workspace, context, batch)
-        search = self._searches[batch.size]
-        return search.find(workspace, context, len(batch.frames), self._threshold)
-
-    def _finish(self, reduced: Any, placement: Placement) -> List[Detection]:
-        decoder = self._decoders[placement.size]
-        if not decoder.heads:
-            decoded = decoder.decode(reduced, placement.size)
-            boxes, scores, class_ids = geometry.best_first(decoded, self._threshold, self.decoder)
-        elif len(reduced):
-            boxes, scores, class_ids = _decode_candidates(reduced, decoder)
-        else:
+    def _decode_candidates(self, rows: np.ndarray, placement: Placement) -> List[Detection]:
+        """Turn the rows that candidates.py found into detections."""
+        if not len(rows):
             return []
+        # The kernel finds them in any order, so equal scores go by index.
+        rows = rows.take(np.lexsort((rows[:, 0], -rows[:, 2])), axis=0)
+        boxes = self._decoders[placement.size].corners(rows[:, 0].astype(np.intp), rows[:, 3:])
+        return self._to_detections(boxes, rows[:, 2], rows[:, 1], placement)
+
+    def _to_detections(
+        self, boxes: np.ndarray, scores: np.ndarray, class_ids: np.ndarray, placement: Placement
+    ) -> List[Detection]:
+        """Suppress overlaps among boxes that are sorted best first, and map them to the frame."""
         if self._nms_iou is not None and len(boxes) > self._max_candidates:
             self._warn_of_cap(len(boxes))
             boxes, class_ids = boxes[: self._max_candidates], class_ids[: self._max_candidates]
         detections = []
         for index in geometry.suppress(boxes, class_ids, self._nms_iou):
             class_id = int(class_ids[index]) + self._first_id
-            label, edges = (
-                self._label(class_id),
-                geometry.in_frame(boxes[index].tolist(), placement),
-            )
+            label = self._label(class_id)
+            edges = geometry.in_frame(boxes[index].tolist(), placement)
             if edges and label != "void":  # jetson-inference drops that class too
                 detections.append(Detection(class_id, label, float(scores[index]), *edges))
         return detections
@@ -223,12 +246,6 @@ class DetectNet(Network):
                 f"{len(self.labels)} names. Give one for each class, counting from 0."
             )
         return self.labels[class_id]
-
-
-def _decode_candidates(rows: np.ndarray, decoder: Decoder) -> Tuple[np.ndarray, ...]:
-    # The kernel finds them in any order, so equal scores go by index.
-    rows = rows.take(np.lexsort((rows[:, 0], -rows[:, 2])), axis=0)
-    return decoder.corners(rows[:, 0].astype(np.intp), rows[:, 3:]), rows[:, 2], rows[:, 1]
 
 
 def overlay_parts(show: str) -> Set[str]:

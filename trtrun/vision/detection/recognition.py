@@ -8,7 +8,7 @@ from trtrun.profiles import format_shape
 from trtrun.vision.detection import decoders
 from trtrun.vision.detection.decoders import Decoder, Evidence
 from trtrun.vision.input.conventions import RAW, SIGNED_UNIT, UNIT, Settings
-from trtrun.vision.network import describe
+from trtrun.vision.outputs import describe
 
 
 class Family(NamedTuple):

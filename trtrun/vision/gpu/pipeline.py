@@ -4,11 +4,10 @@ import contextlib
 import functools
 import threading
 import weakref
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
-from trtrun.backends.interface import Plan
 from trtrun.cuda import arrays
 from trtrun.cuda.copying import Upload, copy_into
 from trtrun.cuda.device import Device, Stream
@@ -25,17 +24,11 @@ TENSOR_TYPES = {
 }
 NOT_FINITE, BAD_CLASS_ID = 1, 2
 
-_PIXELS, _SCORES, _COLUMNS = "P5q2i", "P2q7if", "P3q2i"
-# file: {kernel: the layout of its argument}
-_KERNELS = {
-    "preprocess": {"preprocess": f"{_PIXELS}P10i9f"},
-    "segment": {
-        "classify_cells": f"{_SCORES}2P",
-        "classify_pixels": f"{_SCORES}2Pi4f",
-        "overlay": f"{_PIXELS}3Pi",
-    },
-    "detect": {"find_candidates": f"{_COLUMNS * 3}2P3if"},
-}
+# {name of a .cu file: {name of a kernel: the `struct` format of its one argument}}
+KernelFiles = Mapping[str, Mapping[str, str]]
+
+PIXELS_FORMAT = "P5q2i"  # common.cuh's `Pixels`
+_PREPROCESS = {"preprocess": {"preprocess": f"{PIXELS_FORMAT}P10i9f"}}
 _XAVIER = (7, 2)
 _SAMPLE_ROWS_BELOW = 0.6  # of the frame's rows; above it, one plain copy is faster
 
@@ -51,8 +44,8 @@ class FrameBank(BufferPair):
 class KernelPath:
     """One network's kernels and memory. Made and closed with the device active."""
 
-    def __init__(self, plan: Plan, files: Sequence[str]) -> None:
-        device = self.device = plan.device
+    def __init__(self, device: Device, task_files: KernelFiles) -> None:
+        self.device = device
         self.closed = False
         self.kernels: Dict[str, Kernel] = {}
         # Work on finished results runs beside the engine's.
@@ -60,10 +53,10 @@ class KernelPath:
         self.side_buffers = BufferPair(device)
         self._workspaces: Dict[int, Workspace] = {}
         with contextlib.ExitStack() as stack:
-            for file in files:
+            for file, layouts in {**_PREPROCESS, **task_files}.items():
                 module: Module = load_module(file, device.info)
                 stack.callback(module.close)
-                for name, layout in _KERNELS[file].items():
+                for name, layout in layouts.items():
                     self.kernels[name] = module.kernel(name, layout)
             self.side_stream = device.create_stream()
             stack.callback(self.side_stream.close)

@@ -39,7 +39,7 @@ _OUTPUT_KINDS = {
 }
 
 
-def given(*values: Any) -> Settings:
+def given_settings(*values: Any) -> Settings:
     """The settings that the caller gave, from one value or None for each of them."""
     return {name: x for name, x in zip(Preprocessing._fields, values) if x is not None}
 

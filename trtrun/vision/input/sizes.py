@@ -1,20 +1,15 @@
-"""The input sizes that a network runs at: opening its Engine, and sorting frames among them."""
+"""The input sizes that a network runs at, and which of them each frame gets."""
 
 import math
-import os
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from trtrun.engine import Engine, source_of
-from trtrun.errors import BuildError, InputError, ModelError, ShapeError
-from trtrun.onnx.model import Model, is_onnx, read_if_onnx, read_model
+from trtrun.errors import InputError, ModelError, ShapeError
+from trtrun.onnx.model import Model
 from trtrun.profiles import Range, Shape, TensorInfo, format_shape, read_shape
-from trtrun.support import board
 from trtrun.vision.input import conventions
 from trtrun.vision.input.preprocessing import ImageInput, Size, find_layout
-
-_USUAL_STRIDE = 32
 
 
 class Sizes:
@@ -68,63 +63,15 @@ class Sizes:
         return runs
 
 
-def open_engine(
-    source: Any, sizes: Any, input_name: Optional[str], options: Dict[str, Any]
-) -> Tuple[Engine, Sizes]:
-    wanted = _read_sizes(sizes)
-    if wanted and options.get("shapes") is not None:
-        raise InputError("sizes= and shapes= say the same thing. Pass only one of them.")
-    model = _read_if_onnx(source)
-    if model is not None:
-        options = _options_for_onnx(model, wanted, input_name, options)
-    try:
-        engine = Engine(model or source, **options)
-    except (ModelError, BuildError) as error:
-        odd = [size for size in wanted if size[0] % _USUAL_STRIDE or size[1] % _USUAL_STRIDE]
-        if model is None or not odd:
-            raise
-        rounded = tuple(-(-side // _USUAL_STRIDE) * _USUAL_STRIDE for side in odd[0])
-        raise type(error)(
-            f"{error}\nsizes holds {odd[0]}, and many networks take only multiples of "
-            f"{_USUAL_STRIDE}, such as {rounded}."
-        ) from error
-    try:
-        image = find_layout(_image_input(engine.inputs, input_name))
-        ranges = [profile.shapes[image.name] for profile in engine.profiles]
-        common = [profile.shapes[image.name].opt for profile in source_of(engine).common]
-        usual = common or [r.opt for r in ranges]
-        chosen = Sizes(image, wanted or [image.size(shape) for shape in usual], ranges)
-    except BaseException:
-        engine.close()
-        raise
-    singles = [image.shape(chosen.count_for(size, 1), size) for size in chosen.all]
-    if model is None and options.get("shapes") is None and not set(singles) <= set(common):
-        # Only now is the plan's layout known, and only declared shapes keep their contexts.
-        engine.close()
-        engine = Engine(source, **{**options, "shapes": singles})
-    return engine, chosen
+def shapes_for_onnx(
+    model: Model, wanted: List[Size], input_name: Optional[str], has_shapes: bool
+) -> List[Dict[str, Shape]]:
+    """The Engine's `shapes=` for the wanted sizes, or else for the size in the model's metadata.
 
-
-def _read_if_onnx(source: Any) -> Optional[Model]:
-    if isinstance(source, (str, os.PathLike)):
-        return read_if_onnx(os.fsdecode(source))
-    if isinstance(source, (bytes, bytearray, memoryview)) and is_onnx(bytes(source)):
-        return read_model(source)
-    return None
-
-
-def _options_for_onnx(
-    model: Model, wanted: List[Size], input_name: Optional[str], options: Dict[str, Any]
-) -> Dict[str, Any]:
-    options = dict(options)
-    if options.get("precision") is None:
-        on_jetson_gpu = board.is_jetson() and options.get("backend") != "cpu"
-        options.pop("precision", None)
-        options.update({"precision": "fp16"} if on_jetson_gpu else {})
-    tensor = _image_input(model.inputs, input_name)
-    image = find_layout(tensor)
+    `has_shapes` says that the caller passed `shapes=` or `profiles=`, so that no size is needed.
+    """
+    image, tensor = image_input(model.inputs, input_name), model.inputs[0]
     declared = image.size(tensor.shape)
-    has_shapes = any(options.get(name) is not None for name in ("shapes", "profiles"))
     if not wanted and not has_shapes and -1 in declared:
         stated = conventions.size_from_metadata(model.metadata)
         if stated is None:
@@ -142,12 +89,11 @@ def _options_for_onnx(
                 f"sizes holds {size}, but {model.label} fixes its (height, width) at {declared}. "
                 "Leave sizes out: images are resized to fit."
             )
-    if wanted:
-        options["shapes"] = [{image.name: image.shape(abs(tensor.shape[0]), s)} for s in wanted]
-    return options
+    return [{image.name: image.shape(abs(tensor.shape[0]), size)} for size in wanted]
 
 
-def _image_input(inputs: Sequence[TensorInfo], name: Optional[str]) -> TensorInfo:
+def image_input(inputs: Sequence[TensorInfo], name: Optional[str]) -> ImageInput:
+    """The layout of the model's only input, which must have `name` if that is given."""
     names = ", ".join(f"'{tensor.name}'" for tensor in inputs)
     if len(inputs) != 1:
         raise ModelError(
@@ -156,10 +102,10 @@ def _image_input(inputs: Sequence[TensorInfo], name: Optional[str]) -> TensorInf
         )
     if name not in (None, inputs[0].name):
         raise InputError(f"input_name is {name!r}, but the model's input is {names}.")
-    return inputs[0]
+    return find_layout(inputs[0])
 
 
-def _read_sizes(sizes: Any) -> List[Size]:
+def read_sizes(sizes: Any) -> List[Size]:
     if sizes is None:
         return []
     entries = list(sizes) if isinstance(sizes, (list, tuple, np.ndarray)) else [sizes]

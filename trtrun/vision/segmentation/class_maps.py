@@ -7,12 +7,26 @@ import numpy as np
 from trtrun.cuda.arrays import lend_host_bytes
 from trtrun.cuda.copying import copy_into
 from trtrun.errors import ModelError
-from trtrun.vision.gpu.pipeline import BAD_CLASS_ID, NOT_FINITE, TENSOR_TYPES, Workspace
+from trtrun.vision.gpu.pipeline import (
+    BAD_CLASS_ID,
+    NOT_FINITE,
+    PIXELS_FORMAT,
+    TENSOR_TYPES,
+    Workspace,
+)
 from trtrun.vision.input.preprocessing import Placement, Size
-from trtrun.vision.network import NotFinite, check_finite
+from trtrun.vision.outputs import NotFinite, check_finite
 
 ClassMaps = Tuple[np.ndarray, np.ndarray]  # the ids of the output's cells, and of the pixels
 
+_SCORES_FORMAT = "P2q7if"  # segment.cu's `Scores`
+KERNEL_FILES = {
+    "segment": {
+        "classify_cells": f"{_SCORES_FORMAT}2P",
+        "classify_pixels": f"{_SCORES_FORMAT}2Pi4f",
+        "overlay": f"{PIXELS_FORMAT}3Pi",
+    }
+}
 _FAULTS_BYTES = 16
 
 

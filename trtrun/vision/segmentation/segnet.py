@@ -1,18 +1,22 @@
 """Semantic segmentation."""
 
+import functools
 import logging
 import numbers
-from typing import Any, Dict, List, Optional, Sequence, Tuple, Union
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
 
 from trtrun.errors import InputError, ModelError
 from trtrun.profiles import Shape, TensorInfo, format_shape
-from trtrun.runtime.context import Context
 from trtrun.vision import classes, options
-from trtrun.vision.gpu.pipeline import TENSOR_TYPES, Workspace
+from trtrun.vision.gpu.pipeline import TENSOR_TYPES
 from trtrun.vision.input import conventions
+from trtrun.vision.input.frames import Frame
 from trtrun.vision.input.preprocessing import Placement, Size
-from trtrun.vision.network import Batch, Network, Outputs, describe
+from trtrun.vision.network import Deferred, Network
+from trtrun.vision.outputs import OutputInfos, Outputs, describe
+from trtrun.vision.runner import GpuRun
 from trtrun.vision.segmentation.class_maps import (
+    KERNEL_FILES,
     ClassMaps,
     ScoreMap,
     classify_on_gpu,
@@ -29,6 +33,12 @@ _MAX_CLASSES = 1 << 16
 _MAX_STRIDE = 64
 
 
+class _Decoded(NamedTuple):
+    maps: ClassMaps
+    placement: Placement
+    frame: Optional[KeptFrame] = None  # set where the GPU already holds a copy of the frame
+
+
 class SegNet(Network):
     """Segments images with an ONNX model or a plan. See docs/vision.md for the options.
 
@@ -36,7 +46,7 @@ class SegNet(Network):
     an output of one channel holds, where the graph does not show it.
     """
 
-    _kernel_files = ("preprocess", "segment")
+    _kernel_files = KERNEL_FILES
     _keeps_frames = True
 
     def __init__(
@@ -58,73 +68,74 @@ class SegNet(Network):
         output_names: Optional[Sequence[str]] = None,
         **engine_options: Any,
     ) -> None:
-        given = conventions.given(mean, std, channels, resize, letterbox, pad)
-        palette, palette_source = classes.read_colors(colors)
+        self._palette, self._palette_source = classes.read_colors(colors)
         if output_kind is not None:
             output_kind = options.one_of(output_kind, "output_kind", _OUTPUT_KINDS)
-        with self._opening(model, labels, sizes, input_name, output_names, engine_options):
-            self._output_names = [self._find_output()]
-            maps = self._read_output(output_kind)
-            scores = maps[self.sizes[0]]
-            count = scores.class_count
-            if scores.holds_ids and palette and self._given_labels is None:
-                count = len(palette)
-            self.labels = self._fit_labels(scores, count)
-            self.colors = classes.fit_colors(palette, palette_source, count, first=0)
-            ignored = self._find_class(ignore_class, scores)
-            self._maps = {
-                size: found._replace(class_count=count, ignored=ignored)
-                for size, found in maps.items()
-            }
-            holds = "class ids" if scores.holds_ids else f"scores for {count} classes"
-            grid = format_shape(scores.grid)
-            logger.info("Output '%s' holds %s in %s cells.", scores.name, holds, grid)
-            self._set_preprocessing(given, {})
+        self._output_kind, self._ignore_class = output_kind, ignore_class
+        super().__init__(
+            model,
+            labels,
+            mean=mean,
+            std=std,
+            channels=channels,
+            resize=resize,
+            letterbox=letterbox,
+            pad=pad,
+            sizes=sizes,
+            input_name=input_name,
+            output_names=output_names,
+            **engine_options,
+        )
 
     def segment(self, image: Any, *, pixel_format: Optional[str] = None) -> Any:
         """The image's `Segmentation`. For a list of images, a list of those."""
-        results, is_list = self._run(image, pixel_format)
-        return results if is_list else results[0]
+        return self._run(image, pixel_format, self._to_segmentation)
 
-    def _reduce_on_host(
-        self, outputs: Outputs, batch: Batch, index: int
-    ) -> Tuple[ClassMaps, KeptFrame]:
-        scores, frame = self._maps[batch.size], batch.frames[index]
-        maps = classify_on_host(outputs[scores.name], scores, batch.placements[index])
-        return maps, KeptFrame(frame.on_host().copy(), frame.order)
+    def configure(self, outputs: OutputInfos) -> None:
+        """Find the output with the class scores or ids, and work out its layout."""
+        name = _find_map(outputs[self.sizes[0]])
+        maps = self._read_output(name, {size: infos[name] for size, infos in outputs.items()})
+        scores = maps[self.sizes[0]]
+        count = scores.class_count
+        if scores.holds_ids and self._palette and self._given_labels is None:
+            count = len(self._palette)
+        self.labels = self._fit_labels(scores, count)
+        self.colors = classes.fit_colors(self._palette, self._palette_source, count, first=0)
+        ignored = self._find_class(self._ignore_class, scores)
+        self._maps = {
+            size: found._replace(class_count=count, ignored=ignored) for size, found in maps.items()
+        }
+        holds = "class ids" if scores.holds_ids else f"scores for {count} classes"
+        logger.info("Output '%s' holds %s in %s cells.", name, holds, format_shape(scores.grid))
 
-    def _reduce_on_gpu(self, workspace: Workspace, context: Context, batch: Batch) -> List[Any]:
-        scores = self._maps[batch.size]
-        address, _ = context.locate(scores.name)
-        maps = classify_on_gpu(workspace, address, scores, batch.placements)
-        return [(ids, FrameOnGpu(workspace, i, self.engine)) for i, ids in enumerate(maps)]
+    def decode(self, outputs: Outputs, placement: Placement) -> _Decoded:
+        """Turn one image's output into a class id for each of its pixels."""
+        scores = self._maps[placement.size]
+        return _Decoded(classify_on_host(outputs[scores.name], scores, placement), placement)
 
-    def _finish(self, reduced: Tuple[ClassMaps, KeptFrame], placement: Placement) -> Segmentation:
-        return Segmentation(*reduced, placement, self.labels, self.colors)
+    def decode_on_gpu(self, run: GpuRun) -> List[Deferred]:
+        """Pick the classes on the GPU, so that only their ids are downloaded."""
+        workspace, placements = run.workspace, run.batch.placements
+        scores = self._maps[run.batch.size]
+        maps = classify_on_gpu(workspace, run.address_of(scores.name), scores, placements)
+        return [
+            functools.partial(_Decoded, ids, placements[i], FrameOnGpu(workspace, i, self.engine))
+            for i, ids in enumerate(maps)
+        ]
 
-    def _find_output(self) -> str:
-        outputs = self._outputs_at(self.sizes[0])
-        fitting = [name for name, output in outputs.items() if _is_map(output)]
-        if fitting == ["out", "aux"]:  # torchvision's, where the second only helps training
-            return "out"
-        if len(fitting) != 1:
-            advice = "Choose one with output_names=[...]." if fitting else "Is it a segmenter?"
-            raise ModelError(
-                "SegNet takes one output of scores (NxCxHxW or NxHxWxC) or class ids (NxHxW), "
-                f"but the model gives {describe(outputs)}. {advice}"
-            )
-        return fitting[0]
+    def _to_segmentation(self, decoded: _Decoded, frame: Frame) -> Segmentation:
+        kept = decoded.frame or KeptFrame(frame.on_host().copy(), frame.order)
+        return Segmentation(decoded.maps, kept, decoded.placement, self.labels, self.colors)
 
-    def _read_output(self, kind: Optional[str]) -> Dict[Size, ScoreMap]:
-        name = self._output_names[0]
-        outputs = {size: self._outputs_at(size)[name] for size in self.sizes}
+    def _read_output(self, name: str, outputs: Dict[Size, TensorInfo]) -> Dict[Size, ScoreMap]:
+        kind = self._output_kind
         dtype = outputs[self.sizes[0]].dtype
         shapes = {size: output.shape for size, output in outputs.items()}
         last = self._is_channels_last(shapes)
         channels = _split(shapes[self.sizes[0]], last)[0]
         if channels == 1 and kind is None:
             is_float = dtype.kind == "f"
-            kind = conventions.output_kind(self._source.model, name) if is_float else "ids"
+            kind = conventions.output_kind(self._runner.graph, name) if is_float else "ids"
             if kind is None:
                 raise ModelError(
                     f"output '{name}' is {format_shape(shapes[self.sizes[0]])}: one float for each "
@@ -152,7 +163,7 @@ class SegNet(Network):
                 len(counts) == 1,
                 all(_covers(grid, size) for size, (_, grid) in splits.items()),
                 counts == {len(self._given_labels or ())},
-                last == self._image.channels_last,
+                last == self._runner.image.channels_last,
             )
 
         return max((False, True), key=merit)
@@ -183,6 +194,19 @@ class SegNet(Network):
             f"ignore_class is {wanted!r}, but it takes an id from 0 to {len(names) - 1} or one of "
             f"the labels: {', '.join(self.labels):.300}."
         )
+
+
+def _find_map(outputs: Mapping[str, TensorInfo]) -> str:
+    fitting = [name for name, output in outputs.items() if _is_map(output)]
+    if fitting == ["out", "aux"]:  # torchvision's, where the second only helps training
+        return "out"
+    if len(fitting) != 1:
+        advice = "Choose one with output_names=[...]." if fitting else "Is it a segmenter?"
+        raise ModelError(
+            "SegNet takes one output of scores (NxCxHxW or NxHxWxC) or class ids (NxHxW), "
+            f"but the model gives {describe(outputs)}. {advice}"
+        )
+    return fitting[0]
 
 
 def _is_map(output: TensorInfo) -> bool:

@@ -1,0 +1,217 @@
+"""Running frames through an Engine, pre-processed by the CUDA kernels or by OpenCV.
+
+No other file in `vision` uses the Engine's internals, or asks which back end runs the model.
+"""
+
+import logging
+import os
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple, TypeVar
+
+import numpy as np
+
+from trtrun.engine import Engine, on_close, run_bound, source_of
+from trtrun.errors import BuildError, DeviceError, InputError, ModelError, OutOfMemoryError
+from trtrun.media import opencv
+from trtrun.onnx.model import Model, read_if_onnx, read_model
+from trtrun.onnx.sniff import is_onnx
+from trtrun.profiles import TensorInfo
+from trtrun.runtime.context import Context
+from trtrun.support import board
+from trtrun.vision.gpu.pipeline import KernelFiles, KernelPath, Workspace
+from trtrun.vision.input.frames import Frame
+from trtrun.vision.input.preprocessing import Placement, Preprocessing, Size, write_input
+from trtrun.vision.input.sizes import Sizes, image_input, read_sizes, shapes_for_onnx
+from trtrun.vision.outputs import Outputs, describe
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+_USUAL_STRIDE = 32
+
+
+class Batch(NamedTuple):
+    """The frames of one run. The input holds `capacity` images, which may be more than these."""
+
+    size: Size
+    capacity: int
+    frames: List[Frame]
+    placements: List[Placement]
+    preprocessing: Preprocessing
+
+
+class GpuRun:
+    """A batch that is queued on `workspace.stream`, for a task to queue its kernels behind."""
+
+    def __init__(self, context: Context, workspace: Workspace, batch: Batch) -> None:
+        self._context = context
+        self.workspace = workspace
+        self.batch = batch
+
+    def address_of(self, output_name: str) -> int:
+        """The device address of an output, in which the images follow one another."""
+        return self._context.locate(output_name)[0]
+
+    def download(self) -> Dict[str, np.ndarray]:
+        """Wait for the network, and return its outputs for the whole batch."""
+        self._context.download()
+        return self._context.collect()
+
+
+class Runner:
+    """Owns a network's Engine. Closing that Engine also frees the kernels and their memory."""
+
+    def __init__(
+        self, model: Any, sizes: Any, input_name: Optional[str], engine_options: Dict[str, Any]
+    ) -> None:
+        self.engine, self.sizes = _open_engine(model, sizes, input_name, engine_options)
+        self.image = self.sizes.image
+        loaded = source_of(self.engine)
+        self.label = loaded.label  # the model's name in messages
+        self.graph: Optional[Model] = loaded.model  # None for a ready plan
+        self._plan = loaded.plan
+        self.kernels: Optional[KernelPath] = None  # None where OpenCV does their work
+
+    def load_kernels(self, files: KernelFiles) -> None:
+        """Load the kernels if the model runs on a GPU and they can be had; else load OpenCV."""
+        device = self._plan.device
+        if device.is_gpu:
+            try:
+                with device.active():
+                    self.kernels = KernelPath(device, files)
+            except OutOfMemoryError:
+                raise
+            except DeviceError as error:
+                logger.warning(
+                    "The CUDA kernels are unavailable (%s), so the steps around the network run "
+                    "in OpenCV, which is slower. Install NVRTC (sudo apt install nvidia-cuda on a "
+                    "Jetson), or build the kernels with cmake/.",
+                    error,
+                )
+            else:
+                on_close(self.engine, self.kernels.close)
+                return
+        opencv.load()
+
+    def inspect_outputs(self, names: Sequence[str], size: Size) -> Dict[str, TensorInfo]:
+        """The named outputs for one image. If they do not follow the batch, batching is off."""
+        count, larger = (self.sizes.count_for(size, frames) for frames in (1, 2))
+        outputs = self._output_infos(names, count, size)
+        if all(output.shape[:1] == (count,) for output in outputs.values()):
+            one = {name: x._replace(shape=(1, *x.shape[1:])) for name, x in outputs.items()}
+            # A leading 1 need not be the batch, and the kernels would read on past the output.
+            if larger > count and any(
+                x.shape != (larger, *one[name].shape[1:])
+                for name, x in self._output_infos(names, larger, size).items()
+            ):
+                self.sizes.never_batch()
+            return one
+        if count > 1:
+            raise ModelError(
+                f"the model takes {count} images at once, but its outputs do not each begin with "
+                f"that batch: {describe(outputs)}. Export it with a batch of 1."
+            )
+        self.sizes.never_batch()
+        return outputs
+
+    def run_with_opencv(self, batch: Batch, on_preprocessed: Callable[[], None]) -> Outputs:
+        """Make the input on the host, run it, and return the outputs for the whole batch."""
+        image = self.image
+        tensor = np.empty(image.shape(batch.capacity, batch.size), self.engine.inputs[0].dtype)
+        planar = tensor.transpose(0, 3, 1, 2) if image.channels_last else tensor
+        for target, frame, placement in zip(planar, batch.frames, batch.placements):
+            write_input(target, frame, placement, batch.preprocessing)
+        tensor[len(batch.frames) :] = tensor[len(batch.frames) - 1]
+        on_preprocessed()
+        return self.engine.infer({image.name: tensor})
+
+    def run_with_kernels(
+        self,
+        batch: Batch,
+        keep_frames: bool,
+        on_preprocessed: Callable[[], None],
+        read_outputs: Callable[[GpuRun], Result],
+    ) -> Result:
+        """Make the input on the GPU and launch the network. `read_outputs` must wait for it.
+
+        The Engine starts over if it had to free memory, so both callbacks may be called again.
+        """
+        image, kernels = self.image, self.kernels
+        assert kernels is not None
+
+        def work(context: Context) -> Result:
+            workspace = kernels.workspace(context.stream_index, context.stream)
+            tensor, address = context.inputs[image.name], context.addresses[image.name]
+            sampled = workspace.send_frames(batch.frames, batch.placements, keep_frames)
+            steps = batch.preprocessing
+            workspace.write_input(tensor, address, image, steps, batch.placements, sampled)
+            on_preprocessed()
+            context.launch()
+            return read_outputs(GpuRun(context, workspace, batch))
+
+        return run_bound(self.engine, {image.name: image.shape(batch.capacity, batch.size)}, work)
+
+    def _output_infos(self, names: Sequence[str], count: int, size: Size) -> Dict[str, TensorInfo]:
+        shapes = self.engine.output_shapes({self.image.name: self.image.shape(count, size)})
+        dtypes = {output.name: output.dtype for output in self._plan.outputs}
+        return {name: TensorInfo(name, dtypes[name], shapes[name]) for name in names}
+
+
+def _open_engine(
+    source: Any, sizes: Any, input_name: Optional[str], options: Dict[str, Any]
+) -> Tuple[Engine, Sizes]:
+    wanted = read_sizes(sizes)
+    if wanted and options.get("shapes") is not None:
+        raise InputError("sizes= and shapes= say the same thing. Pass only one of them.")
+    model = _read_if_onnx(source)
+    if model is None:
+        engine = Engine(source, **options)
+    else:
+        engine = _open_onnx(model, wanted, input_name, dict(options))
+    try:
+        image = image_input(engine.inputs, input_name)
+        ranges = [profile.shapes[image.name] for profile in engine.profiles]
+        common = [profile.shapes[image.name].opt for profile in source_of(engine).common]
+        usual = common or [r.opt for r in ranges]
+        chosen = Sizes(image, wanted or [image.size(shape) for shape in usual], ranges)
+    except BaseException:
+        engine.close()
+        raise
+    singles = [image.shape(chosen.count_for(size, 1), size) for size in chosen.all]
+    if model is None and options.get("shapes") is None and not set(singles) <= set(common):
+        # Only now is the plan's layout known, and only declared shapes keep their contexts.
+        engine.close()
+        engine = Engine(source, **{**options, "shapes": singles})
+    return engine, chosen
+
+
+def _read_if_onnx(source: Any) -> Optional[Model]:
+    if isinstance(source, (str, os.PathLike)):
+        return read_if_onnx(os.fsdecode(source))
+    if isinstance(source, (bytes, bytearray, memoryview)) and is_onnx(bytes(source)):
+        return read_model(source)
+    return None
+
+
+def _open_onnx(
+    model: Model, wanted: List[Size], input_name: Optional[str], options: Dict[str, Any]
+) -> Engine:
+    if options.get("precision") is None:
+        options.pop("precision", None)
+        if board.is_jetson() and options.get("backend") != "cpu":
+            options["precision"] = "fp16"
+    has_shapes = any(options.get(name) is not None for name in ("shapes", "profiles"))
+    shapes = shapes_for_onnx(model, wanted, input_name, has_shapes)
+    if shapes:
+        options["shapes"] = shapes
+    try:
+        return Engine(model, **options)
+    except (ModelError, BuildError) as error:
+        odd = [size for size in wanted if size[0] % _USUAL_STRIDE or size[1] % _USUAL_STRIDE]
+        if not odd:
+            raise
+        rounded = tuple(-(-side // _USUAL_STRIDE) * _USUAL_STRIDE for side in odd[0])
+        raise type(error)(
+            f"{error}\nsizes holds {odd[0]}, and many networks take only multiples of "
+            f"{_USUAL_STRIDE}, such as {rounded}."
+        ) from error
