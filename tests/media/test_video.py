@@ -13,8 +13,9 @@ from trtrun.errors import InputError
 from trtrun.media import opencv, video_source
 from trtrun.media.containers import is_cut_short
 from trtrun.media.images import load_image, save_image
-from trtrun.media.video_inputs import Input, VideoError
-from trtrun.media.video_output import VideoOutput
+from trtrun.media.sink import Sink
+from trtrun.media.video_inputs import SOURCES, Input, VideoError
+from trtrun.media.video_output import SINKS, VideoOutput
 from trtrun.media.video_source import VideoSource
 
 
@@ -329,3 +330,25 @@ def test_with_no_display_frames_go_nowhere(caplog):
 def test_an_opencv_without_gstreamer_says_so():
     with pytest.raises(VideoError, match=r"needs GStreamer.*pip uninstall"):
         VideoSource("gst://videotestsrc")
+
+
+def test_a_source_or_a_sink_is_one_table_entry(monkeypatch):
+    frames = [np.full((2, 3, 3), value, np.uint8) for value in (1, 2)]
+    written = []
+
+    class Collector(Sink):
+        def write(self, image, title):
+            written.append((image.max(), title))
+
+        def close(self):
+            written.append("closed")
+
+    def open_list(uri, options):
+        return Input(uri, ((frame, uri) for frame in frames))
+
+    monkeypatch.setitem(SOURCES, "list", open_list)
+    monkeypatch.setitem(SINKS, "list", lambda uri, options: Collector())
+    with VideoSource("list://") as source, VideoOutput("LIST://", source, headless=True) as output:
+        for frame in source:
+            output.render(frame, source.name)
+    assert written == [(1, "list://"), (2, "list://"), "closed"]

@@ -169,11 +169,12 @@ def test_flags_that_cannot_change_the_result_only_warn(run_cli, scene):
 
 
 def test_closing_the_window_ends_the_loop(frames, monkeypatch):
-    window = mock.Mock(**{"show.side_effect": [True, True, False]})
+    window = mock.Mock()
+    window.write.side_effect = lambda *_: setattr(window, "is_open", window.write.call_count < 3)
     monkeypatch.setattr(video_output, "why_no_window", lambda: None)
     monkeypatch.setattr(video_output, "Window", lambda: window)
     assert len(frames(f"{DETECTNET} photo.png --input-loop=-1")) == 3
-    assert re.fullmatch(r"DetectNet \| \d+ FPS", window.show.call_args[0][1])
+    assert re.fullmatch(r"DetectNet \| \d+ FPS", window.write.call_args[0][1])
     assert window.close.call_count == 1
 
 

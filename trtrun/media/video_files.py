@@ -10,6 +10,7 @@ import numpy as np
 from trtrun.errors import InputError
 from trtrun.media import gstreamer, opencv
 from trtrun.media.images import save_image, to_opencv_order
+from trtrun.media.sink import Sink
 from trtrun.media.video_inputs import VideoError
 from trtrun.support import board
 
@@ -44,7 +45,7 @@ def refuse_to_overwrite(targets: Sequence[Path], inputs: Sequence[Path]) -> None
             raise InputError(f"The output {target} is also an input. Choose another name for it.")
 
 
-class ImageFiles:
+class ImageFiles(Sink):
     """Writes `out_%i.jpg`, `out_%04d.jpg` or `out_*.jpg` from 0 up, or one name again and again."""
 
     def __init__(self, pattern: Path, inputs: Sequence[Path]) -> None:
@@ -59,7 +60,7 @@ class ImageFiles:
             targets = [file for file in pattern.parent.glob("*") if name.fullmatch(file.name)]
         refuse_to_overwrite(targets, inputs)
 
-    def write(self, image: np.ndarray) -> None:
+    def write(self, image: np.ndarray, title: str) -> None:
         name = _COUNTER.sub(
             lambda counter: format(self._count, counter.group(1) or ""), self._pattern.name, count=1
         )
@@ -70,8 +71,8 @@ class ImageFiles:
         """Each image is complete once it is written."""
 
 
-class VideoFile:
-    """Opens at the first frame, whose size it keeps."""
+class VideoFile(Sink):
+    """A video file. It is opened at the first frame, and keeps that frame's size."""
 
     def __init__(
         self, path: Path, rate: float, codec: Optional[str], bitrate: Optional[int]
@@ -93,7 +94,7 @@ class VideoFile:
         self._writer: Any = None
         self._size = (0, 0)
 
-    def write(self, image: np.ndarray) -> None:
+    def write(self, image: np.ndarray, title: str) -> None:
         cv2 = opencv.load()
         frame = to_opencv_order(image)
         frame = cv2.cvtColor(frame, cv2.COLOR_GRAY2BGR) if frame.ndim == 2 else frame[..., :3]

@@ -6,13 +6,14 @@ import os
 import re
 import threading
 from pathlib import Path
-from typing import Any, Callable, Generator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Generator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from trtrun.errors import Error, InputError
 from trtrun.media import containers, gstreamer, opencv
 from trtrun.media.images import IMAGE_SUFFIXES, load_image
+from trtrun.media.uris import split_scheme, without_password
 from trtrun.support import board
 
 logger = logging.getLogger("trtrun.vision")
@@ -31,6 +32,8 @@ class VideoError(Error):
 
 
 class Input(NamedTuple):
+    """An open source of frames."""
+
     name: str  # safe to print: it holds no password
     frames: Frames  # closing it releases the device
     is_live: bool = False
@@ -38,7 +41,9 @@ class Input(NamedTuple):
     files: Sequence[Path] = ()
 
 
-class Request(NamedTuple):
+class InputOptions(NamedTuple):
+    """The arguments of `VideoSource` that matter when an input is opened."""
+
     width: Optional[int]
     height: Optional[int]
     rate: Optional[float]
@@ -46,36 +51,31 @@ class Request(NamedTuple):
     timeout: float
 
 
-def open_input(uri: str, request: Request) -> Input:
+def open_input(uri: str, options: InputOptions) -> Input:
+    """Open a URI with the entry of `SOURCES` for its scheme."""
     if not uri or (uri.isdecimal() and not os.path.exists(uri)):
         uri = ("csi://" if board.is_jetson() else "/dev/video") + (uri or "0")
-    match = re.fullmatch(r"([A-Za-z][A-Za-z0-9]*)://(.*)", uri, re.DOTALL)
-    scheme, rest = (match.group(1).lower(), match.group(2)) if match else ("file", uri)
-    if scheme in ("rtsp", "rtsps"):
-        return _open_rtsp(f"{scheme}://{rest}", request)
-    name = without_password(uri)
-    if request.latency is not None:
+    scheme, rest = split_scheme(uri)
+    if scheme == "file" and rest.startswith(("/dev/video", "/dev/v4l/")):
+        scheme = "v4l2"
+    if options.latency is not None and SOURCES.get(scheme) is not _open_rtsp:
+        name = without_password(uri)
         raise InputError(f"A latency is for rtsp:// inputs, but the input is {name}.")
-    if scheme == "csi" and rest.isdecimal():
-        return _open_csi(int(rest), request)
-    if scheme == "gst":
-        return _open_pipeline(name, rest, request)
-    if scheme == "v4l2" or (scheme == "file" and rest.startswith(("/dev/video", "/dev/v4l/"))):
-        return _open_v4l2(rest, request)
-    if scheme == "file":
-        return _open_files(os.path.expanduser(rest), request)
-    raise InputError(f"The input is {name}, but it takes {_FORMS}.")
+    if scheme not in SOURCES:
+        raise _unknown_form(uri)
+    return SOURCES[scheme](uri, options)
 
 
-def without_password(uri: str) -> str:
-    return re.sub(r"(://[^/:@\s]*:)\S*@", r"\1***@", uri)
+def _unknown_form(uri: str) -> InputError:
+    return InputError(f"The input is {without_password(uri)}, but it takes {_FORMS}.")
 
 
-def _open_files(pattern: str, request: Request) -> Input:
+def _open_files(uri: str, options: InputOptions) -> Input:
+    pattern = os.path.expanduser(split_scheme(uri).rest)
     path = Path(pattern)
     if os.path.isfile(pattern):  # first, because a real name may hold a glob's [ or *
         if path.suffix.lower() not in IMAGE_SUFFIXES and not _is_still_image(path):
-            return _open_video_file(path, request)
+            return _open_video_file(path, options)
         files = [path]
     elif os.path.isdir(pattern) or re.search(r"[*?\[]", pattern):
         inside = os.path.join(glob.escape(pattern), "*") if os.path.isdir(pattern) else pattern
@@ -106,7 +106,7 @@ def _natural_order(path: Path) -> List[Any]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def _open_video_file(path: Path, request: Request) -> Input:
+def _open_video_file(path: Path, options: InputOptions) -> Input:
     cv2 = opencv.load()
     file_name = opencv.file_name(path)
     attempts = [(file_name, cv2.CAP_FFMPEG)]
@@ -115,7 +115,7 @@ def _open_video_file(path: Path, request: Request) -> Input:
             attempts.insert(0, (gstreamer.jetson_file_reader(file_name), cv2.CAP_GSTREAMER))
         attempts.append((file_name, cv2.CAP_GSTREAMER))
     hint = "It is damaged, or not a video that OpenCV reads."
-    capture = _open_capture(str(path), attempts, hint, request.timeout)
+    capture = _open_capture(str(path), attempts, hint, options.timeout)
     # A GStreamer pipeline tells neither the codec nor the length.
     header = capture if _is_ffmpeg(capture) else cv2.VideoCapture(file_name, cv2.CAP_FFMPEG)
     if header.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter_fourcc(*"ansi"):  # FFmpeg plays text
@@ -124,16 +124,17 @@ def _open_video_file(path: Path, request: Request) -> Input:
     return Input(str(path), frames, rate=_rate_of(capture), files=[path])
 
 
-def _open_v4l2(device: str, request: Request) -> Input:
+def _open_v4l2(uri: str, options: InputOptions) -> Input:
+    device = split_scheme(uri).rest
     if not os.path.exists(device):
         cameras = ", ".join(sorted(glob.glob("/dev/video*"))) or "none"
         raise VideoError(f"There is no camera {device}. The cameras here: {cameras}.")
     cv2 = opencv.load()
     hint = "Another program may be using it, or you may not be in the group 'video'."
     capture = _open_capture(
-        device, [(os.path.realpath(device), cv2.CAP_V4L2)], hint, request.timeout
+        device, [(os.path.realpath(device), cv2.CAP_V4L2)], hint, options.timeout
     )
-    width, height, rate = request.width, request.height, request.rate
+    width, height, rate = options.width, options.height, options.rate
     if width or height or rate:
         # Most USB cameras reach their larger sizes at full rate only when they compress.
         capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter_fourcc(*"MJPG"))
@@ -149,39 +150,55 @@ def _open_v4l2(device: str, request: Request) -> Input:
     return _from_capture(device, capture, live=True)
 
 
-def _open_csi(sensor: int, request: Request) -> Input:
+def _open_csi(uri: str, options: InputOptions) -> Input:
+    number = split_scheme(uri).rest
+    if not number.isdecimal():
+        raise _unknown_form(uri)
+    sensor = int(number)
     name = f"csi://{sensor}"
     if not board.is_jetson():
         raise VideoError(f"{name} is a Jetson's camera port. A USB camera is /dev/video{sensor}.")
-    width, height, rate = request.width, request.height, request.rate
+    width, height, rate = options.width, options.height, options.rate
     pipeline = gstreamer.csi_camera(
         sensor, *((width, height) if width and height else (1280, 720)), rate or 30
     )
     hint = "Check the ribbon cable, and try: sudo systemctl restart nvargus-daemon"
     return _from_capture(
-        name, _open_capture(name, _gstreamer(name, pipeline), hint, request.timeout), live=True
+        name, _open_capture(name, _gstreamer(name, pipeline), hint, options.timeout), live=True
     )
 
 
-def _open_rtsp(uri: str, request: Request) -> Input:
-    latency = 200 if request.latency is None else request.latency
+def _open_rtsp(uri: str, options: InputOptions) -> Input:
+    uri = "://".join(split_scheme(uri))  # with the scheme in lower case
+    latency = 200 if options.latency is None else options.latency
     name = without_password(uri)
     attempts = [(uri, opencv.load().CAP_FFMPEG)]
     if opencv.has_gstreamer():
         attempts[:0] = _gstreamer(name, gstreamer.rtsp_stream(uri, latency, board.is_jetson()))
     hint = "Check that the camera is on, and the address, path and password."
-    return _from_capture(name, _open_capture(name, attempts, hint, request.timeout), live=True)
+    return _from_capture(name, _open_capture(name, attempts, hint, options.timeout), live=True)
 
 
-def _open_pipeline(name: str, pipeline: str, request: Request) -> Input:
+def _open_pipeline(uri: str, options: InputOptions) -> Input:
+    name, pipeline = without_password(uri), split_scheme(uri).rest
     has_an_end = re.search(r"filesrc\b|file://|num-buffers\s*=", pipeline)
     live = not has_an_end or bool(re.search(r"is-live\s*=\s*(true|1)", pipeline))
     if "appsink" not in pipeline:
         pipeline = gstreamer.to_application(pipeline, live)
     hint = "Try it with gst-launch-1.0, ending in '! fakesink'."
     return _from_capture(
-        name, _open_capture(name, _gstreamer(name, pipeline), hint, request.timeout), live
+        name, _open_capture(name, _gstreamer(name, pipeline), hint, options.timeout), live
     )
+
+
+SOURCES: Dict[str, Callable[[str, InputOptions], Input]] = {
+    "file": _open_files,
+    "v4l2": _open_v4l2,
+    "csi": _open_csi,
+    "rtsp": _open_rtsp,
+    "rtsps": _open_rtsp,
+    "gst": _open_pipeline,
+}
 
 
 def _gstreamer(name: str, pipeline: str) -> List[Tuple[str, int]]:

@@ -1,17 +1,20 @@
 """Frames to a window, to files, or to both."""
 
+import contextlib
 import logging
 import os
 import weakref
 from pathlib import Path
-from typing import Any, Iterable, List, Optional, Sequence, Union
+from typing import Any, Callable, Dict, Iterable, List, Optional, Sequence, Union
 
 import numpy as np
 
 from trtrun.errors import InputError
-from trtrun.media.images import IMAGE_SUFFIXES, to_opencv_order
+from trtrun.media.images import IMAGE_SUFFIXES
+from trtrun.media.sink import Sink, SinkOptions
+from trtrun.media.uris import split_scheme, without_password
 from trtrun.media.video_files import DEFAULT_CODECS, ImageFiles, VideoFile, refuse_to_overwrite
-from trtrun.media.video_inputs import VideoError, without_password
+from trtrun.media.video_inputs import VideoError
 from trtrun.media.video_source import VideoSource, check_range
 from trtrun.media.video_window import Window, why_no_window
 
@@ -51,51 +54,30 @@ class VideoOutput:
                 f"source is of type {type(source).__name__}, but it takes a VideoSource or a list "
                 "of them."
             )
-        inputs = [file for each in sources for file in each.files]
-        address = os.fspath(uri)
-        only_window = address.lower().startswith("display://")
-        path = None if only_window or not address else _path_of(address)
-        self._files: Union[ImageFiles, VideoFile, None] = None
-        if path and path.suffix.lower() in DEFAULT_CODECS:
-            refuse_to_overwrite([path], inputs)
-            rate = rate or (sources[0].rate if sources else 30)
-            self._files = VideoFile(path, rate, codec, bitrate)
-        elif codec or bitrate:
-            raise InputError("A codec or a bitrate is for a video file, but the output is not one.")
-        elif path:
-            self._files = ImageFiles(path, inputs)
-            if not self._files.is_numbered:
-                _refuse_several_frames(path, sources)
-        if path:
-            _make_folder(path)
-
-        obstacle = "headless was asked for" if headless else why_no_window()
-        if obstacle and only_window:
-            raise VideoError(f"Cannot open {address}: {obstacle}. Name a file as the output.")
-        if obstacle and not headless and not path:
-            logger.warning("No window opens, because %s. Name an output to get pictures.", obstacle)
-        self._window = None if obstacle else Window()
-        self._quit = False
+        options = SinkOptions(sources, headless, rate, codec, bitrate)
+        self._sinks = _open_sinks(os.fspath(uri), options)
+        closing = contextlib.ExitStack()
+        for sink in self._sinks:
+            closing.callback(sink.close)
         # Also at exit, so that a video plays even if nobody calls close().
-        self._close = weakref.finalize(self, _close, self._files, self._window)
+        self._close = weakref.finalize(self, closing.close)
 
     @property
     def is_open(self) -> bool:
         """False after `close`, and once the user has closed the window or pressed Esc or q."""
-        return self._close.alive and not self._quit
+        return self._close.alive and all(sink.is_open for sink in self._sinks)
 
     @property
     def wants_frames(self) -> bool:
         """False if there is neither a window nor a file, so that drawing can be skipped."""
-        return bool(self._files or self._window)
+        return bool(self._sinks)
 
     def render(self, image: np.ndarray, title: str = "trtrun") -> None:
+        """Write or show `image`, a uint8 RGB, RGBA or gray array. `title` is the window's."""
         if not self._close.alive:
             raise VideoError("This VideoOutput is closed.")
-        if self._files:
-            self._files.write(image)
-        if self._window and not self._quit:
-            self._quit = not self._window.show(to_opencv_order(image), title)
+        for sink in self._sinks:
+            sink.write(image, title)
 
     def close(self) -> None:
         self._close()
@@ -107,22 +89,66 @@ class VideoOutput:
         self.close()
 
 
-def _close(files: Union[ImageFiles, VideoFile, None], window: Optional[Window]) -> None:
-    if window:
-        window.close()
-    if files:
-        files.close()
+def _open_sinks(uri: str, options: SinkOptions) -> List[Sink]:
+    """Open the sink that `uri` names, if any, and a window beside it where one can open."""
+    scheme = split_scheme(uri).scheme
+    if scheme not in SINKS:
+        raise _unknown_form(uri)
+    if not uri:
+        options.refuse_encoding()
+    sinks = [SINKS[scheme](uri, options)] if uri else []
+    if scheme != "display" and not options.headless:
+        obstacle = why_no_window()
+        if not obstacle:
+            sinks.append(Window())
+        elif not sinks:
+            logger.warning("No window opens, because %s. Name an output to get pictures.", obstacle)
+    return sinks
+
+
+def _open_window(uri: str, options: SinkOptions) -> Sink:
+    options.refuse_encoding()
+    obstacle = "headless was asked for" if options.headless else why_no_window()
+    if obstacle:
+        raise VideoError(f"Cannot open {uri}: {obstacle}. Name a file as the output.")
+    return Window()
+
+
+def _open_files(uri: str, options: SinkOptions) -> Sink:
+    path, sources = _path_of(uri), options.sources
+    sink: Sink
+    if path.suffix.lower() in DEFAULT_CODECS:
+        refuse_to_overwrite([path], options.input_files)
+        rate = options.rate or (sources[0].rate if sources else 30)
+        sink = VideoFile(path, rate, options.codec, options.bitrate)
+    else:
+        options.refuse_encoding()
+        sink = ImageFiles(path, options.input_files)
+        if not sink.is_numbered:
+            _refuse_several_frames(path, sources)
+    _make_folder(path)
+    return sink
+
+
+SINKS: Dict[str, Callable[[str, SinkOptions], Sink]] = {
+    "file": _open_files,
+    "display": _open_window,
+}
+
+
+def _unknown_form(uri: str) -> InputError:
+    return InputError(f"The output is {without_password(uri)}, but it takes {_FORMS}.")
 
 
 def _path_of(uri: str) -> Path:
-    text = uri[len("file://") :] if uri.lower().startswith("file://") else uri
+    text = split_scheme(uri).rest
     path = Path(os.path.expanduser(text))
     if "://" not in text:
         if text.endswith("/") or os.path.isdir(path) or not path.suffix:
             return path / "%i.jpg"
         if path.suffix.lower() in (*IMAGE_SUFFIXES, *DEFAULT_CODECS):
             return path
-    raise InputError(f"The output is {without_password(uri)}, but it takes {_FORMS}.")
+    raise _unknown_form(uri)
 
 
 def _refuse_several_frames(path: Path, sources: Sequence[VideoSource]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from trtrun.errors import InputError
 from trtrun.media import opencv
 from trtrun.media.orientation import FLIPS
-from trtrun.media.video_inputs import Frames, Input, Request, VideoError, open_input
+from trtrun.media.video_inputs import Frames, Input, InputOptions, VideoError, open_input
 
 _READ_AHEAD = 4  # frames of a file
 _DEFAULT_RATE = 30.0
@@ -54,7 +54,7 @@ class VideoSource:
         address = os.fspath(uri) if isinstance(uri, os.PathLike) else str(uri)
 
         def reopen() -> Input:
-            return open_input(address, Request(width, height, rate, latency, timeout))
+            return open_input(address, InputOptions(width, height, rate, latency, timeout))
 
         def adjust(frame: np.ndarray) -> np.ndarray:
             return np.ascontiguousarray(turn(_resized(frame, width, height)))

@@ -9,11 +9,14 @@ from typing import Optional
 import numpy as np
 
 from trtrun.media import opencv
+from trtrun.media.images import to_opencv_order
+from trtrun.media.sink import Sink
 
 _QUIT_KEYS = (27, ord("q"))  # 27 is Esc
 
 
 def why_no_window() -> Optional[str]:
+    """The reason why no window can open here, or None if one can."""
     if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         return "there is no display"
     # OpenCV's Qt aborts the whole process if the display does not answer, so a child tries first.
@@ -27,14 +30,20 @@ def why_no_window() -> Optional[str]:
     return "the display does not answer" if child.returncode else None
 
 
-class Window:
+class Window(Sink):
+    """A window that opens at the first frame. Esc, q or its close button end `is_open`."""
+
     def __init__(self) -> None:
         self._cv2 = opencv.load()
         self._name = f"trtrun {id(self):x}"
         self._is_shown = False
 
-    def show(self, frame: np.ndarray, title: str) -> bool:
-        """Show a BGR frame. False once the user has closed the window, or pressed Esc or q."""
+    def write(self, image: np.ndarray, title: str) -> None:
+        if self.is_open:
+            self.is_open = self._show(to_opencv_order(image), title)
+
+    def _show(self, frame: np.ndarray, title: str) -> bool:
+        """Show a BGR frame, and return whether the user wants more."""
         cv2 = self._cv2
         if not self._is_shown:
             cv2.namedWindow(self._name, cv2.WINDOW_NORMAL)
