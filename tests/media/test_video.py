@@ -352,3 +352,9 @@ def test_a_source_or_a_sink_is_one_table_entry(monkeypatch):
         for frame in source:
             output.render(frame, source.name)
     assert written == [(1, "list://"), (2, "list://"), "closed"]
+
+
+@pytest.mark.parametrize("loop, count", [(None, 1), (False, 1), (True, 2), (np.int64(2), 3)])
+def test_loop_takes_none_and_bools(photos, loop, count):
+    with VideoSource(photos / "1.jpg", loop=loop, timeout=None) as source:
+        assert len(list(source)) == count

@@ -5,8 +5,8 @@ from typing import Any, Dict, List
 
 from trtrun.cli import vision_flags
 from trtrun.cli.vision_camera import Camera
+from trtrun.support.checks import check_number
 from trtrun.vision import ImageNet, Prediction
-from trtrun.vision.options import number_between
 from trtrun.vision.zoo.networks import CLASSIFIER_NAMES
 
 prepare_argv = vision_flags.prepare_argv
@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def network_options(args: argparse.Namespace) -> Dict[str, Any]:
-    number_between(args.threshold, "--threshold", 0, 1)
-    number_between(args.top, "--topK", 0, 10**6)
+    check_number(args.threshold, "--threshold", 0, 1)
+    check_number(args.top, "--topK", 0, 10**6)
     return vision_flags.network_options(args, CLASSIFIER_NAMES, softmax=args.softmax)
 
 

@@ -13,6 +13,7 @@ from trtrun.media.images import save_image, to_opencv_order
 from trtrun.media.sink import Sink
 from trtrun.media.video_inputs import VideoError
 from trtrun.support import board
+from trtrun.support.checks import check_choice
 
 logger = logging.getLogger("trtrun.vision")
 
@@ -77,8 +78,7 @@ class VideoFile(Sink):
     def __init__(
         self, path: Path, rate: float, codec: Optional[str], bitrate: Optional[int]
     ) -> None:
-        if codec is not None and str(codec) not in CODECS:
-            raise InputError(f"codec is {codec!r}, but it takes one of {', '.join(CODECS)}.")
+        codec = None if codec is None else check_choice(codec, "codec", list(CODECS))
         self._path, self._rate, self._codec = path, rate, codec
         self._file_name = opencv.file_name(path)
         self._pipeline = None

@@ -15,8 +15,9 @@ from trtrun.media.sink import Sink, SinkOptions
 from trtrun.media.uris import split_scheme, without_password
 from trtrun.media.video_files import DEFAULT_CODECS, ImageFiles, VideoFile, refuse_to_overwrite
 from trtrun.media.video_inputs import VideoError
-from trtrun.media.video_source import VideoSource, check_range
+from trtrun.media.video_source import VideoSource, check_optional
 from trtrun.media.video_window import Window, why_no_window
+from trtrun.support.checks import check_count, check_number
 
 logger = logging.getLogger("trtrun.vision")
 
@@ -43,8 +44,8 @@ class VideoOutput:
         codec: Optional[str] = None,
         bitrate: Optional[int] = None,
     ) -> None:
-        rate = check_range("rate", rate, 0.01, 1000)
-        bitrate = check_range("bitrate", bitrate, 1000, 10**9, whole=True)
+        rate = check_optional(check_number, rate, "rate", 0.01, 1000)
+        bitrate = check_optional(check_count, bitrate, "bitrate", 1000, 10**9)
         if not isinstance(uri, (str, os.PathLike)):
             raise InputError(f"The output is {uri!r:.100}, but it takes {_FORMS}.")
         is_one = isinstance(source, VideoSource) or not isinstance(source, Iterable)

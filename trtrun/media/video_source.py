@@ -1,7 +1,6 @@
 """Frames from a camera, a stream or files, captured beside the caller's work."""
 
 import collections
-import numbers
 import os
 import threading
 import weakref
@@ -13,6 +12,7 @@ from trtrun.errors import InputError
 from trtrun.media import opencv
 from trtrun.media.orientation import FLIPS
 from trtrun.media.video_inputs import Frames, Input, InputOptions, VideoError, open_input
+from trtrun.support.checks import check_count, check_number, option_error
 
 _READ_AHEAD = 4  # frames of a file
 _DEFAULT_RATE = 30.0
@@ -39,18 +39,15 @@ class VideoSource:
         latency: Optional[int] = None,
         timeout: float = 10.0,
     ) -> None:
-        for name, side in (("width", width), ("height", height)):
-            if isinstance(side, bool):
-                raise InputError(f"{name} is {side}, but it takes a number of pixels.")
-        width = check_range("width", width, 1, 16384, whole=True)
-        height = check_range("height", height, 1, 16384, whole=True)
-        rate = check_range("rate", rate, 0.01, 1000)
-        loop = check_range("loop", loop, -1, 10**9, whole=True)
-        latency = check_range("latency", latency, 0, 60000, whole=True)
-        timeout = check_range("timeout", timeout, 0.001, 10**6)
+        width = None if width is None else check_count(width, "width", 1, 16384)
+        height = None if height is None else check_count(height, "height", 1, 16384)
+        rate = check_optional(check_number, rate, "rate", 0.01, 1000)
+        loop = check_optional(check_count, loop, "loop", -1, 10**9)
+        latency = check_optional(check_count, latency, "latency", 0, 60000)
+        timeout = check_optional(check_number, timeout, "timeout", 0.001, 10**6)
         turn = FLIPS.get(str(flip).lower().replace("_", "-").replace("-flip", ""))
         if turn is None:
-            raise InputError(f"flip is {flip!r}, but it takes one of {', '.join(FLIPS)}.")
+            raise option_error(flip, "flip", f"one of {', '.join(FLIPS)}")
         address = os.fspath(uri) if isinstance(uri, os.PathLike) else str(uri)
 
         def reopen() -> Input:
@@ -162,15 +159,11 @@ class _Capture(threading.Thread):
             return not self.stopping
 
 
-def check_range(name: str, value: Any, low: float, high: float, whole: bool = False) -> Any:
-    """The value as a plain int or float, since OpenCV refuses other numbers. None stays None."""
+def check_optional(check: Callable[..., Any], value: Any, name: str, *limits: float) -> Any:
+    """Apply `check` unless the value is None. True counts as 1, as in `loop=True`."""
     if value is None:
         return None
-    kind: Any = numbers.Integral if whole else numbers.Real
-    if not (isinstance(value, kind) and low <= value <= high):
-        number = "a whole number" if whole else "a number"
-        raise InputError(f"{name} is {value!r:.100}, but it takes {number} from {low} to {high}.")
-    return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return check(int(value) if isinstance(value, bool) else value, name, *limits)
 
 
 def _looped(first: Input, reopen: Callable[[], Input], loop: int) -> Frames:

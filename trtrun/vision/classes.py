@@ -4,9 +4,9 @@ import os
 from typing import Any, List, Optional, Sequence, Tuple
 
 from trtrun.errors import InputError
-from trtrun.vision import labels as files
+from trtrun.support.checks import option_error
 from trtrun.vision import options
-from trtrun.vision.labels import Color
+from trtrun.vision.labels import Color, read_colors, read_labels
 
 _BACKGROUND_NAMES = {"background", "__background__", "_background_", "bg", "void", "???", ""}
 
@@ -15,14 +15,14 @@ def is_background(label: str) -> bool:
     return label.lower() in _BACKGROUND_NAMES
 
 
-def read_labels(labels: Any) -> Tuple[Optional[List[str]], str]:
+def given_labels(labels: Any) -> Tuple[Optional[List[str]], str]:
     """The names in a file or a list, and what to call their source in an error."""
     if labels is None:
         return None, ""
     if isinstance(labels, (str, os.PathLike)):
-        return files.read_labels(labels), f"the label file {os.fspath(labels)}"
+        return read_labels(labels), f"the label file {os.fspath(labels)}"
     if not isinstance(labels, (list, tuple)) or {isinstance(x, str) for x in labels} != {True}:
-        raise InputError(f"labels is {labels!r:.100}, but it takes a path or a list of names.")
+        raise option_error(labels, "labels", "a path or a list of names")
     return list(labels), "labels"
 
 
@@ -45,11 +45,11 @@ def unnamed(class_id: int) -> str:
     return f"class {class_id}"
 
 
-def read_colors(colors: Any) -> Tuple[Optional[List[Color]], str]:
+def given_colors(colors: Any) -> Tuple[Optional[List[Color]], str]:
     if colors is None:
         return None, ""
     if isinstance(colors, (str, os.PathLike)):
-        return files.read_colors(colors), f"the colour file {os.fspath(colors)}"
+        return read_colors(colors), f"the colour file {os.fspath(colors)}"
     rows = list(colors) if hasattr(colors, "__iter__") else [colors]
     return [_read_color(row) for row in rows], "colors"
 

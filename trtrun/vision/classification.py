@@ -5,9 +5,9 @@ from typing import Any, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
-from trtrun.errors import InputError, ModelError
+from trtrun.errors import ModelError
 from trtrun.profiles import TensorInfo, volume
-from trtrun.support.checks import check_count
+from trtrun.support.checks import check_choice, check_count
 from trtrun.vision import classes, drawing, options
 from trtrun.vision.input import conventions
 from trtrun.vision.input.frames import read_frame
@@ -48,9 +48,7 @@ class ImageNet(Network):
         output_names: Optional[Sequence[str]] = None,
         **engine_options: Any,
     ) -> None:
-        if softmax not in (None, True, False):
-            raise InputError(f"softmax is {softmax!r}, but it takes True, False or None.")
-        self._softmax = softmax
+        self._softmax = check_choice(softmax, "softmax", (True, False, None))
         super().__init__(
             model,
             labels,

@@ -75,7 +75,7 @@ class Network(ABC):
                 `precision`. On a Jetson, `precision` defaults to "fp16".
         """
         settings = conventions.given_settings(mean, std, channels, resize, letterbox, pad)
-        self._given_labels, self._label_source = classes.read_labels(labels)
+        self._given_labels, self._label_source = classes.given_labels(labels)
         self._seconds = [0.0] * len(_STAGES)
         self._runner = runner = Runner(model, sizes, input_name, engine_options)
         self.engine = runner.engine

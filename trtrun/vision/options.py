@@ -1,26 +1,13 @@
-"""Checks on the values that people pass to the three networks."""
+"""Option checks that only the vision classes need. The general ones are in support/checks.py."""
 
 import math
 import numbers
-from typing import Any, List, Sequence, Tuple
+from typing import Any, List, Tuple
 
 import numpy as np
 
 from trtrun.errors import InputError
-
-
-def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
-    if not isinstance(value, str) or value.lower() not in choices:
-        raise InputError(f"{name} is {value!r}, but it takes one of: {', '.join(choices)}.")
-    return value.lower()
-
-
-def number_between(value: Any, name: str, low: float, high: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise InputError(f"{name} is {value!r}, but it takes a number from {low} to {high}.")
-    if not low <= float(value) <= high:
-        raise InputError(f"{name} is {value}, but it takes a number from {low} to {high}.")
-    return float(value)
+from trtrun.support.checks import check_number, option_error
 
 
 def finite_numbers(value: Any) -> List[float]:
@@ -38,12 +25,12 @@ def per_channel(value: Any, name: str, channels: int) -> Tuple[float, ...]:
     values = finite_numbers(value)
     if len(values) not in (1, channels):
         wanted = "one number or three" if channels == 3 else "one number for this gray model"
-        raise InputError(f"{name} is {value!r:.100}, but it takes {wanted}, on the 0..255 scale.")
+        raise option_error(value, name, f"{wanted}, on the 0..255 scale")
     return tuple(values * (channels // len(values)))
 
 
 def opacity(alpha: Any) -> float:
-    value = number_between(alpha, "alpha", 0, 255)
+    value = check_number(alpha, "alpha", 0, 255)
     if 0 < value < 1:
         raise InputError(f"alpha is {alpha}, but its scale is 0..255: pass {round(value * 255)}.")
     return value
@@ -51,7 +38,5 @@ def opacity(alpha: Any) -> float:
 
 def results_of_one_image(results: Any, name: str, kind: type) -> List[Any]:
     if not isinstance(results, (list, tuple)) or not all(isinstance(x, kind) for x in results):
-        raise InputError(
-            f"{name} is {results!r:.100}, but it takes one image's list of {kind.__name__}s."
-        )
+        raise option_error(results, name, f"one image's list of {kind.__name__}s")
     return list(results)

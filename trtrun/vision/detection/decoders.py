@@ -4,8 +4,9 @@ from typing import Any, Callable, List, Mapping, NamedTuple, Optional, Sequence,
 
 import numpy as np
 
-from trtrun.errors import InputError, ModelError
+from trtrun.errors import ModelError
 from trtrun.profiles import TensorInfo, volume
+from trtrun.support.checks import option_error
 from trtrun.vision import options
 from trtrun.vision.detection.candidates import GEOMETRIC_MEAN, LOGITS, Columns, Head
 from trtrun.vision.input import conventions
@@ -229,9 +230,7 @@ def custom_vision(model: Evidence) -> Optional[Decoder]:
 def read_anchors(anchors: Any) -> np.ndarray:
     values = options.finite_numbers(anchors)
     if not values or len(values) % 2 or min(values) <= 0:
-        raise InputError(
-            f"anchors is {anchors!r:.200}, but it takes (width, height) pairs in grid cells."
-        )
+        raise option_error(anchors, "anchors", "(width, height) pairs in grid cells")
     return np.array(values, np.float32).reshape(-1, 2)
 
 

@@ -8,7 +8,7 @@ from typing import Any, List, NamedTuple, Optional, Sequence, Set
 import numpy as np
 
 from trtrun.errors import InputError, ModelError
-from trtrun.support.checks import check_count
+from trtrun.support.checks import check_choice, check_count, check_number
 from trtrun.vision import classes, drawing, options
 from trtrun.vision.detection import boxes as geometry
 from trtrun.vision.detection import recognition
@@ -79,11 +79,9 @@ class DetectNet(Network):
         output_names: Optional[Sequence[str]] = None,
         **engine_options: Any,
     ) -> None:
-        self._palette, self._palette_source = classes.read_colors(colors)
+        self._palette, self._palette_source = classes.given_colors(colors)
         self.threshold = threshold
-        self._nms_iou = (
-            None if nms_iou is None else options.number_between(nms_iou, "nms_iou", 0, 1)
-        )
+        self._nms_iou = None if nms_iou is None else check_number(nms_iou, "nms_iou", 0, 1)
         self._max_candidates = check_count(max_candidates, "max_candidates")
         self._has_warned_of_cap = False
         self._anchors = None if anchors is None else read_anchors(anchors)
@@ -111,7 +109,7 @@ class DetectNet(Network):
 
     @threshold.setter
     def threshold(self, value: float) -> None:
-        self._threshold = options.number_between(value, "threshold", 0, 1)
+        self._threshold = check_number(value, "threshold", 0, 1)
 
     def detect(self, image: Any, *, pixel_format: Optional[str] = None) -> Any:
         """The image's `Detection`s, best first. For a list of images, a list of those lists."""
@@ -251,4 +249,4 @@ class DetectNet(Network):
 def overlay_parts(show: str) -> Set[str]:
     words = [word for word in re.split(r"[,|\s]+", str(show)) if word]
     choices = list(_OVERLAY_WORDS)
-    return {p for word in words for p in _OVERLAY_WORDS[options.one_of(word, "show", choices)]}
+    return {p for word in words for p in _OVERLAY_WORDS[check_choice(word, "show", choices)]}

@@ -3,8 +3,9 @@
 import re
 from typing import Any, Callable, NamedTuple, Optional
 
-from trtrun.errors import InputError, ModelError
+from trtrun.errors import ModelError
 from trtrun.profiles import format_shape
+from trtrun.support.checks import option_error
 from trtrun.vision.detection import decoders
 from trtrun.vision.detection.decoders import Decoder, Evidence
 from trtrun.vision.input.conventions import RAW, SIGNED_UNIT, UNIT, Settings
@@ -52,7 +53,7 @@ def read_family(decoder: Any) -> Optional[Family]:
     for name, meaning in {**_OTHER_NAMES, **{name: name for name in DECODERS}}.items():
         if name.replace("-", "") == re.sub("[-_ ]", "", str(decoder).lower()):
             return DECODERS[meaning]
-    raise InputError(f"decoder is {decoder!r}, but it takes a function or one of {_CHOICES}.")
+    raise option_error(decoder, "decoder", f"a function or one of {_CHOICES}")
 
 
 def recognise(model: Evidence, label_count: Optional[int]) -> Family:

@@ -8,6 +8,7 @@ import numpy as np
 
 from trtrun.errors import InputError
 from trtrun.onnx.model import Model
+from trtrun.support.checks import check_choice, check_number
 from trtrun.vision import options
 from trtrun.vision.input.preprocessing import ImageInput, Preprocessing, Size
 
@@ -65,7 +66,7 @@ def choose_preprocessing(
     def setting(name: str, default: Any) -> Any:
         return next((values[name] for _, values in sources if name in values), default)
 
-    channels = options.one_of(setting("channels", "rgb"), "channels", ("rgb", "bgr"))
+    channels = check_choice(setting("channels", "rgb"), "channels", ("rgb", "bgr"))
     mean, std = (
         options.per_channel(
             setting(name, _in_order(usual, channels, image.channels)), name, image.channels
@@ -92,9 +93,9 @@ def choose_preprocessing(
         mean,
         std,
         channels,
-        options.one_of(setting("resize", "stretch"), "resize", ("stretch", "letterbox")),
-        options.one_of(setting("letterbox", "top-left"), "letterbox", ("top-left", "center")),
-        tuple(round(options.number_between(value, "pad", 0, 255)) for value in pad),
+        check_choice(setting("resize", "stretch"), "resize", ("stretch", "letterbox")),
+        check_choice(setting("letterbox", "top-left"), "letterbox", ("top-left", "center")),
+        tuple(round(check_number(value, "pad", 0, 255)) for value in pad),
     )
     return steps, origin
 

@@ -11,6 +11,7 @@ from trtrun.errors import InputError
 from trtrun.media import opencv
 from trtrun.media.image_decoding import MAX_SIDE
 from trtrun.profiles import Shape, format_shape
+from trtrun.support.checks import option_error
 
 Order = Tuple[int, int, int]  # the channels that hold red, green and blue
 
@@ -133,9 +134,7 @@ def read_frame(
 
 def _check(shape: Shape, dtype: np.dtype, pixel_format: str, name: str) -> Order:
     if not isinstance(pixel_format, str) or pixel_format not in PIXEL_FORMATS:
-        raise InputError(
-            f"pixel_format is {pixel_format!r}, but it takes one of: {', '.join(PIXEL_FORMATS)}."
-        )
+        raise option_error(pixel_format, "pixel_format", f"one of: {', '.join(PIXEL_FORMATS)}")
     channels, order = PIXEL_FORMATS[pixel_format]
     if len(shape) != 3 or shape[2] != channels:
         raise InputError(

@@ -6,6 +6,7 @@ import numpy as np
 
 from trtrun.errors import InputError
 from trtrun.profiles import format_shape
+from trtrun.support.checks import check_choice
 from trtrun.vision import drawing, options
 from trtrun.vision.classes import with_alpha
 from trtrun.vision.input.preprocessing import Placement
@@ -58,7 +59,7 @@ class Segmentation:
         return drawing.colorize(self._ids(filter_mode), palette)
 
     def _ids(self, filter_mode: str) -> np.ndarray:
-        if options.one_of(filter_mode, "filter_mode", ("linear", "point")) == "point":
+        if check_choice(filter_mode, "filter_mode", ("linear", "point")) == "point":
             return nearest_cells(self._grid, self._placement)
         ids, count = np.asarray(self.classes), len(self._colors)
         # The caller may have edited them, and the kernel looks each one up in the palette.

@@ -7,7 +7,8 @@ from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tup
 
 from trtrun.errors import InputError, ModelError
 from trtrun.profiles import Shape, TensorInfo, format_shape
-from trtrun.vision import classes, options
+from trtrun.support.checks import check_choice
+from trtrun.vision import classes
 from trtrun.vision.gpu.pipeline import TENSOR_TYPES
 from trtrun.vision.input import conventions
 from trtrun.vision.input.frames import Frame
@@ -68,9 +69,9 @@ class SegNet(Network):
         output_names: Optional[Sequence[str]] = None,
         **engine_options: Any,
     ) -> None:
-        self._palette, self._palette_source = classes.read_colors(colors)
+        self._palette, self._palette_source = classes.given_colors(colors)
         if output_kind is not None:
-            output_kind = options.one_of(output_kind, "output_kind", _OUTPUT_KINDS)
+            output_kind = check_choice(output_kind, "output_kind", _OUTPUT_KINDS)
         self._output_kind, self._ignore_class = output_kind, ignore_class
         super().__init__(
             model,
