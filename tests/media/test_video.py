@@ -358,3 +358,16 @@ def test_a_source_or_a_sink_is_one_table_entry(monkeypatch):
 def test_loop_takes_none_and_bools(photos, loop, count):
     with VideoSource(photos / "1.jpg", loop=loop, timeout=None) as source:
         assert len(list(source)) == count
+
+
+@pytest.mark.parametrize("pixel", [(10, 20, 30), (10, 20, 30, 255)])
+def test_a_frame_of_one_pixel(tmp_path, pixel):
+    save_image(tmp_path / "dot.png", np.uint8([[pixel]]))
+    with VideoSource(tmp_path / "dot.png", width=16) as source:
+        frame = source.capture()
+    assert frame.shape == (16, 16, 3) and (frame == pixel[:3]).all()
+    with VideoOutput(tmp_path / "dot.avi", headless=True) as output:
+        output.render(frame)
+        output.render(np.uint8([[pixel]]))
+    with VideoSource(tmp_path / "dot.avi") as source:
+        assert np.array_equal(*source)

@@ -52,7 +52,8 @@ def to_opencv_order(image: Any) -> np.ndarray:
     if channels in ((), (1,)):
         return image.reshape(image.shape[:2])
     cv2 = opencv.load()
-    return cv2.cvtColor(image, cv2.COLOR_RGB2BGR if channels == (3,) else cv2.COLOR_RGBA2BGRA)
+    code = cv2.COLOR_RGB2BGR if channels == (3,) else cv2.COLOR_RGBA2BGRA
+    return opencv.convert_color(image, code)
 
 
 def _as_path(path: Any) -> Path:

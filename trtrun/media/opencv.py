@@ -3,12 +3,15 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Tuple
+
+import numpy as np
 
 from trtrun.errors import Error, InputError
 
 
 def load() -> Any:
+    """Import `cv2`, or raise an error that says how to install it."""
     try:
         import cv2
     except ImportError as error:
@@ -18,6 +21,19 @@ def load() -> Any:
             "--system-site-packages). Elsewhere: pip install opencv-python-headless."
         ) from error
     return cv2
+
+
+def resize(image: np.ndarray, size: Tuple[int, int]) -> np.ndarray:
+    """Resize bilinearly to (width, height)."""
+    if image.shape[:2] == (1, 1):  # OpenCV 4.5.4 raises for an image of one pixel
+        image = image.repeat(2, axis=1)
+    return load().resize(image, size)
+
+
+def convert_color(image: np.ndarray, code: int) -> np.ndarray:
+    if image.shape[:2] == (1, 1):  # as in `resize`
+        return load().cvtColor(image.repeat(2, axis=1), code)[:, :1]
+    return load().cvtColor(image, code)
 
 
 def has_gstreamer() -> bool:

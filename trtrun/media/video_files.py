@@ -150,7 +150,7 @@ def _fitted(frame: np.ndarray, width: int, height: int) -> np.ndarray:
     if not (0 <= width - columns <= 1 and 0 <= height - rows <= 1):
         scale = min(width / columns, height / rows)
         columns, rows = max(1, round(columns * scale)), max(1, round(rows * scale))
-        frame = cv2.resize(frame, (columns, rows))
+        frame = opencv.resize(frame, (columns, rows))
     top, left = (height - rows) // 2, (width - columns) // 2
     borders = (top, height - rows - top, left, width - columns - left)
     return cv2.copyMakeBorder(frame, *borders, cv2.BORDER_CONSTANT)

@@ -259,7 +259,7 @@ def _read(capture: Any, name: str, recover: Callable[[int], bool] = lambda count
             if not arrived:
                 break
             count += 1
-            yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), name
+            yield opencv.convert_color(frame, cv2.COLOR_BGR2RGB), name
     except cv2.error as error:
         raise VideoError(f"Cannot read frame {count} of {name}: {error}") from error
     finally:

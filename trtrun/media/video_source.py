@@ -180,4 +180,4 @@ def _resized(frame: np.ndarray, width: Optional[int], height: Optional[int]) -> 
         width or max(1, round(columns * (height or rows) / rows)),
         height or max(1, round(rows * (width or columns) / columns)),
     )
-    return frame if size == (columns, rows) else opencv.load().resize(frame, size)
+    return frame if size == (columns, rows) else opencv.resize(frame, size)

@@ -35,6 +35,14 @@ def test_resize_matches_opencv(backend, tmp_path):
         assert backend.standin.calls["kernel preprocess"] == 8
 
 
+@pytest.mark.parametrize("pixel_format", ["rgb", "bgr", "rgba", "bgra"])
+def test_an_image_of_one_pixel(tmp_path, pixel_format):
+    pixel = np.uint8([[[{"r": 10, "g": 20, "b": 30, "a": 255}[c] for c in pixel_format]]])
+    spy = Spy(echo(tmp_path, NCHW), CPU, **RAW)
+    assert (spy(pixel, pixel_format=pixel_format).transpose(1, 2, 0) == (10, 20, 30)).all()
+    assert spy.net.overlay(pixel, [], pixel_format=pixel_format).tolist() == [[[10, 20, 30]]]
+
+
 def test_pixel_formats_and_memory_layouts(backend, tmp_path):
     spy = Spy(echo(tmp_path, NCHW), backend, **RAW)
     for height in (30, 200):

@@ -85,10 +85,10 @@ def to_rgb(pixels: np.ndarray, order: Order) -> np.ndarray:
         return pixels.copy()
     cv2 = opencv.load()
     if channels == 1:
-        return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+        return opencv.convert_color(pixels, cv2.COLOR_GRAY2RGB)
     if channels == 3:
-        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-    return cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGB if is_reversed else cv2.COLOR_RGBA2RGB)
+        return opencv.convert_color(pixels, cv2.COLOR_BGR2RGB)
+    return opencv.convert_color(pixels, cv2.COLOR_BGRA2RGB if is_reversed else cv2.COLOR_RGBA2RGB)
 
 
 def read_frames(

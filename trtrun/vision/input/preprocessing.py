@@ -102,8 +102,7 @@ def write_input(
     """Fill `target`, a channels x height x width view of one image of the input."""
     cv2 = opencv.load()
     _, _, top, left, height, width = placement
-    resized = cv2.resize(frame.on_host(), (width, height), interpolation=cv2.INTER_LINEAR)
-    resized = resized.reshape(height, width, -1)
+    resized = opencv.resize(frame.on_host(), (width, height)).reshape(height, width, -1)
     if len(target) == 1:
         planes = [cv2.cvtColor(to_rgb(resized, frame.order), cv2.COLOR_RGB2GRAY)]
     else:
