@@ -1,6 +1,9 @@
 """What the three networks share: sizes, batches, plans, threads and memory."""
 
+import inspect
 import json
+import pydoc
+import re
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +17,7 @@ from tests.models import node, save_model
 from tests.vision.helpers import RAW, brightest, noise, open_net, planted, stripes, with_metadata
 from trtrun.onnx.model import Model
 from trtrun.support import board
-from trtrun.vision import DetectNet, ImageNet, SegNet
+from trtrun.vision import DetectNet, ImageNet, SegNet, VideoOutput, VideoSource
 from trtrun.vision.network import Network
 
 CPU = Backend("cpu")
@@ -263,3 +266,10 @@ def test_a_frame_lost_at_close_is_an_error_and_not_a_stale_read(use_standin, tmp
     assert standin.device_bytes == 0 and np.array_equal(result.classes, classes)
     with pytest.raises(trtrun.DeviceError, match="lost this frame"):
         result.overlay()
+
+
+@pytest.mark.parametrize("kind", [SegNet, DetectNet, ImageNet, VideoSource, VideoOutput])
+def test_help_describes_every_argument(kind):
+    text = pydoc.plain(pydoc.render_doc(kind))
+    described = re.findall(r"^ \| +(\w+): ", text, re.MULTILINE)
+    assert set(inspect.signature(kind).parameters) <= set(described)

@@ -1,0 +1,1 @@
+"""Image files, and sources and sinks of video. Nothing here knows of networks."""

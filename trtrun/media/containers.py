@@ -9,7 +9,7 @@ _FIRST_MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 
 
 def is_cut_short(path: Path) -> bool:
-    """For MP4, QuickTime, AVI, Matroska and WebM. False for any other container."""
+    """Whether an MP4, QuickTime, AVI, Matroska or WebM file is truncated. False for others."""
     with path.open("rb") as file:
         head, length = file.read(256), os.fstat(file.fileno()).st_size
         if head.startswith(_MATROSKA):
@@ -34,7 +34,7 @@ def _mp4_end(file: BinaryIO, length: int) -> int:
 
 
 def _matroska_end(head: bytes) -> int:
-    """0 if it is not known, as in a recording of a live stream."""
+    """Where the header says that the file ends. 0 if unknown, as in a live recording."""
     before, _, rest = head.partition(_MATROSKA_SEGMENT)
     if not rest:
         return 0

@@ -44,7 +44,7 @@ def jetson_file_reader(path: str) -> str:
 
 
 def jetson_file_writer(path: str, suffix: str, codec: str, bitrate: int) -> Optional[str]:
-    """None if the hardware encoder does not serve this codec and container."""
+    """A pipeline for the hardware encoder, or None if it lacks this codec or container."""
     if codec not in _ENCODERS or suffix not in _MUXERS:
         return None
     encoder = _ENCODERS[codec].format(f"bitrate={bitrate}")

@@ -15,7 +15,10 @@ IMAGE_SUFFIXES = (*_JPEG_SUFFIXES, ".png", ".bmp", ".pgm", ".ppm", ".tif", ".tif
 
 
 def load_image(path: Union[str, "os.PathLike[str]"]) -> np.ndarray:
-    """Read a photo as a viewer shows it: upright, 8 bits, and on white where it is transparent."""
+    """Read the image file at `path` as an HxWx3 uint8 RGB array.
+
+    It comes out as a viewer shows it: upright, 8 bits, and on white where it is transparent.
+    """
     try:
         with open(_as_path(path), "rb") as file:
             return image_decoding.decode(file, str(path))
@@ -24,7 +27,7 @@ def load_image(path: Union[str, "os.PathLike[str]"]) -> np.ndarray:
 
 
 def save_image(path: Union[str, "os.PathLike[str]"], image: np.ndarray) -> None:
-    """Write an RGB, RGBA or gray uint8 array, in the format that the file's suffix names."""
+    """Write `image`, a uint8 RGB, RGBA or gray array, in the format that `path`'s suffix names."""
     target = _as_path(path)
     suffix = target.suffix.lower()
     if suffix not in IMAGE_SUFFIXES:
@@ -40,7 +43,7 @@ def save_image(path: Union[str, "os.PathLike[str]"], image: np.ndarray) -> None:
 
 
 def to_opencv_order(image: Any) -> np.ndarray:
-    """RGB or RGBA as BGR or BGRA; gray stays."""
+    """Check a picture, and convert RGB or RGBA to BGR or BGRA. Gray stays as it is."""
     image = np.asarray(image)
     channels = image.shape[2:]
     is_picture = image.ndim >= 2 and image.size and channels in ((), (1,), (3,), (4,))

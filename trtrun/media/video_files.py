@@ -39,7 +39,7 @@ _COUNTER = re.compile(r"%(0\d)?[id]|\*")
 
 
 def refuse_to_overwrite(targets: Sequence[Path], inputs: Sequence[Path]) -> None:
-    """Compares the files themselves, so links and other spellings of a path count."""
+    """Raise if a target is one of the inputs, also by a link or another spelling of its path."""
     taken = {_identity(file) for file in inputs} - {None}
     for target in targets:
         if _identity(target) in taken:
@@ -144,7 +144,7 @@ def _identity(path: Path) -> Optional[Tuple[int, int]]:
 
 
 def _fitted(frame: np.ndarray, width: int, height: int) -> np.ndarray:
-    """OpenCV silently skips a frame of another size, so scale it to fit and pad with black."""
+    """Letterbox a frame to the video's size, since OpenCV silently skips any other size."""
     cv2 = opencv.load()
     rows, columns = frame.shape[:2]
     if not (0 <= width - columns <= 1 and 0 <= height - rows <= 1):

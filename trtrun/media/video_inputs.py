@@ -101,7 +101,7 @@ def _is_still_image(path: Path) -> bool:
 
 
 def _natural_order(path: Path) -> List[Any]:
-    """2.jpg comes before 10.jpg."""
+    """A sort key that puts 2.jpg before 10.jpg."""
     parts = re.split(r"(\d+)", str(path))
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
@@ -225,7 +225,10 @@ def _open_capture(name: str, attempts: List[Tuple[str, int]], hint: str, timeout
 
 
 def _open_in_time(address: str, api: int, timeout: float) -> Any:
-    """OpenCV waits for ever, deaf to Ctrl-C, on a pipeline that gives no first frame."""
+    """Open a capture, or return None after `timeout` seconds.
+
+    On a pipeline that gives no first frame, OpenCV waits for ever and ignores Ctrl-C.
+    """
     cv2 = opencv.load()
     opened: List[Any] = []
     opener = threading.Thread(
@@ -250,7 +253,10 @@ def _rate_of(capture: Any) -> float:
 
 
 def _read(capture: Any, name: str, recover: Callable[[int], bool] = lambda count: False) -> Frames:
-    """Returns how many frames came. `recover` is told so too, and may grab one after a failure."""
+    """Yield a capture's frames, and return their count.
+
+    After a failed grab, `recover(count so far)` returns whether it could grab a later frame.
+    """
     cv2 = opencv.load()
     count = 0
     try:
@@ -270,7 +276,7 @@ def _read(capture: Any, name: str, recover: Callable[[int], bool] = lambda count
 
 
 def _read_file(capture: Any, path: Path, announced: int) -> Frames:
-    """Every frame that can be decoded, and then an error if some could not."""
+    """Yield every frame that can be decoded, and then raise if some could not."""
     can_recover = _is_ffmpeg(capture)  # GStreamer's pipeline stops at an error
     gaps = []
 

@@ -28,10 +28,17 @@ _FORMS = (
 
 
 class VideoOutput:
-    """Takes RGB frames. A window opens beside any file, unless `headless` or there is no display.
+    """Writes RGB frames to images or a video, and shows them in a window. Use it from one thread.
 
-    Pass the `source` (or sources) of the frames: a video then plays at the first one's rate, and
-    an output that would overwrite an input is refused. Use it from one thread.
+    Args:
+        uri: An image (out.jpg), numbered images (out_%i.jpg), a folder (out/), a video file
+            (out.mp4), or display://0. A window opens beside any file, if there is a display.
+        source: The `VideoSource` of the frames, or a list of them. An output that would overwrite
+            one of their files is refused.
+        headless: Open no window.
+        rate: A video's frames per second. Default: the first source's rate, else 30.
+        codec: A video's codec: "h264", "h265", "mpeg4", "mjpeg", "vp8" or "vp9".
+        bitrate: Bits per second, for a Jetson's hardware encoder. Default: 4 million.
     """
 
     def __init__(
@@ -81,6 +88,7 @@ class VideoOutput:
             sink.write(image, title)
 
     def close(self) -> None:
+        """Finish the video, and close the window."""
         self._close()
 
     def __enter__(self) -> "VideoOutput":
@@ -153,7 +161,7 @@ def _path_of(uri: str) -> Path:
 
 
 def _refuse_several_frames(path: Path, sources: Sequence[VideoSource]) -> None:
-    """A camera may keep one image up to date, but the results for files must not get lost."""
+    """Refuse to write several files' frames to one image. A camera may keep replacing one."""
     for source in sources:
         is_one_image = len(source.files) == 1 and source.files[0].suffix.lower() in IMAGE_SUFFIXES
         if not (source.is_live or is_one_image):
@@ -164,7 +172,7 @@ def _refuse_several_frames(path: Path, sources: Sequence[VideoSource]) -> None:
 
 
 def _make_folder(path: Path) -> None:
-    """Fail now, not after the minutes that building a plan can take."""
+    """Make the output's folder now, so that it cannot fail after a plan's long build."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

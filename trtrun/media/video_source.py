@@ -20,11 +20,22 @@ _SECONDS_TO_STOP = 2.0
 
 
 class VideoSource:
-    """Iterate over it for HxWx3 uint8 RGB frames, each the caller's own.
+    """A camera, stream, video or set of images. Iterate over it for HxWx3 uint8 RGB frames.
 
-    A live source gives its newest frame and drops the rest; files lose none. `width` and `height`
-    apply before `flip`. `loop` is how many more times to play files, -1 for ever. `latency` is
-    RTSP's buffer in milliseconds. A live source that is silent for `timeout` seconds has stopped.
+    Each frame is the caller's own. A live source gives its newest frame and drops the rest; files
+    lose none.
+
+    Args:
+        uri: An image, a folder, a glob, a video file, /dev/videoN, csi://N, rtsp://... or
+            gst://PIPELINE. A number, or nothing, is a camera: CSI on a Jetson, USB elsewhere.
+        width: The frames' width before `flip`. A camera is asked for it; other frames are resized.
+        height: The same for the height. With only one of the two, frames keep their aspect.
+        rate: Frames per second: asked of a camera, and the rate at which an output video plays.
+        flip: "clockwise", "counterclockwise", "rotate-180", "horizontal", "vertical",
+            "upper-left-diagonal" or "upper-right-diagonal".
+        loop: How many more times to play files, or -1 for ever.
+        latency: RTSP's buffer under GStreamer, in milliseconds. Default: 200.
+        timeout: Seconds to wait for the input to open, and for each live frame.
     """
 
     def __init__(
@@ -97,6 +108,7 @@ class VideoSource:
         return None
 
     def close(self) -> None:
+        """Stop capturing, and release the camera or file."""
         self._stop()
 
     def __iter__(self) -> Iterator[np.ndarray]:
@@ -174,7 +186,7 @@ def _looped(first: Input, reopen: Callable[[], Input], loop: int) -> Frames:
 
 
 def _resized(frame: np.ndarray, width: Optional[int], height: Optional[int]) -> np.ndarray:
-    """With only one of `width` and `height`, the frame keeps its aspect."""
+    """Resize a frame. With only one of `width` and `height`, it keeps its aspect."""
     rows, columns = frame.shape[:2]
     size = (
         width or max(1, round(columns * (height or rows) / rows)),

@@ -27,6 +27,7 @@ def given_labels(labels: Any) -> Tuple[Optional[List[str]], str]:
 
 
 def fit_labels(labels: Optional[List[str]], source: str, count: int) -> List[str]:
+    """Check that there is one name for each class, or make up names if there are none."""
     if labels is None:
         return [unnamed(class_id) for class_id in range(count)]
     if len(labels) != count:
@@ -81,7 +82,7 @@ def fit_colors(
 
 
 def voc_color(index: int) -> Color:
-    """Bits 0, 1 and 2 of the index are the top bits of red, green and blue, and so on down."""
+    """Pascal VOC's colour: the index's bits 0, 1 and 2 are the top bits of R, G, B, and so on."""
     red, green, blue = (
         sum((index >> (3 * level + channel) & 1) << (7 - level) for level in range(8))
         for channel in range(3)
@@ -90,6 +91,6 @@ def voc_color(index: int) -> Color:
 
 
 def with_alpha(color: Color, alpha: float) -> Sequence[int]:
-    """RGBA. As in jetson-inference, a colour keeps an alpha of its own unless that is 255."""
+    """The colour as RGBA. As in jetson-inference, its own alpha wins unless that is 255."""
     red, green, blue, own = color
     return (red, green, blue, round(alpha) if own is None or own == 255 else own)

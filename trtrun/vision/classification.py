@@ -19,16 +19,21 @@ logger = logging.getLogger(__name__)
 
 
 class Prediction(NamedTuple):
+    """One class that an image may show, with its probability."""
+
     class_id: int
     label: str
     score: float
 
 
 class ImageNet(Network):
-    """Classifies images with an ONNX model or a plan. See docs/vision.md for the options.
+    """Classifies images with an ONNX model or a plan.
 
-    `softmax` says whether the output needs one. Left out, the graph's last operator decides, or
-    else the values do.
+    Args:
+        softmax: Whether the output needs a softmax. Default: the graph's last operator decides,
+            or else whether any value lies outside 0..1.
+
+    The other arguments are the same for every network, and are described under `__init__`.
     """
 
     def __init__(
@@ -65,14 +70,22 @@ class ImageNet(Network):
         )
 
     def classify(self, image: Any, top: int = 5, *, pixel_format: Optional[str] = None) -> Any:
-        """The `top` likeliest classes as `Prediction`s, best first. For a list, a list of those."""
+        """Return the `top` likeliest classes as `Prediction`s, best first.
+
+        `image` is an HxWxC uint8 array of any size, in NumPy or on the GPU, or a list of those,
+        which gives a list of results.
+        `pixel_format` is "rgb" (the default), "bgr", "rgba", "bgra" or "gray".
+        """
         check_count(top, "top")
         return self._run(image, pixel_format, lambda scores, _: self._likeliest(scores, top))
 
     def overlay(
         self, image: Any, predictions: Sequence[Prediction], *, pixel_format: Optional[str] = None
     ) -> np.ndarray:
-        """A new RGB picture: the image with the predictions in its top left corner."""
+        """Return a new RGB picture of `image`, with its `predictions` in the top left corner.
+
+        `pixel_format` is as in `classify`.
+        """
         predictions = options.results_of_one_image(predictions, "predictions", Prediction)
         picture = read_frame(image, pixel_format).to_rgb()
         lines = [f"{p.score:.1%} {p.label}" for p in predictions]
@@ -103,7 +116,7 @@ class ImageNet(Network):
             softmax = bool(scores.min() < 0 or scores.max() > 1.001)
         if not softmax:
             return scores
-        if len(scores) == 1:  # a lone logit stands against a class of logit 0
+        if len(scores) == 1:  # a binary classifier with a single logit
             return sigmoid(scores)
         powers = np.exp(scores - scores.max())
         check_finite(powers)

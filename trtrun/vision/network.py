@@ -185,7 +185,9 @@ class Network(ABC):
         """Run frames that share an input size, and add each stage's time to `seconds`."""
         runner, steps = self._runner, self._preprocessing
         placements = [steps.place((frame.shape[0], frame.shape[1]), size) for frame in frames]
-        batch = Batch(size, runner.sizes.count_for(size, len(frames)), frames, placements, steps)
+        batch = Batch(
+            size, runner.sizes.batch_size_for(size, len(frames)), frames, placements, steps
+        )
         started = preprocessed = time.perf_counter()
 
         def mark() -> None:

@@ -95,7 +95,7 @@ class Runner:
 
     def inspect_outputs(self, names: Sequence[str], size: Size) -> Dict[str, TensorInfo]:
         """The named outputs for one image. If they do not follow the batch, batching is off."""
-        count, larger = (self.sizes.count_for(size, frames) for frames in (1, 2))
+        count, larger = (self.sizes.batch_size_for(size, frames) for frames in (1, 2))
         outputs = self._output_infos(names, count, size)
         if all(output.shape[:1] == (count,) for output in outputs.values()):
             one = {name: x._replace(shape=(1, *x.shape[1:])) for name, x in outputs.items()}
@@ -177,7 +177,7 @@ def _open_engine(
     except BaseException:
         engine.close()
         raise
-    singles = [image.shape(chosen.count_for(size, 1), size) for size in chosen.all]
+    singles = [image.shape(chosen.batch_size_for(size, 1), size) for size in chosen.all]
     if model is None and options.get("shapes") is None and not set(singles) <= set(common):
         # Only now is the plan's layout known, and only declared shapes keep their contexts.
         engine.close()

@@ -1,0 +1,1 @@
+"""`DetectNet`, and the detector families that it decodes."""

@@ -12,7 +12,7 @@ _PAIRWISE_UP_TO = 64  # boxes; below it, plain Python beats NumPy's cost per cal
 
 
 def best_first(decoded: Any, threshold: float, decoder: str) -> Tuple[np.ndarray, ...]:
-    """A decoder's (boxes, scores, class ids), cut to the threshold and sorted."""
+    """Check a decoder's (boxes, scores, class ids), apply the threshold, and sort by score."""
     try:
         boxes, scores, class_ids = (np.asarray(part, np.float64) for part in decoded)
         if boxes.size and boxes.shape[-1] != 4:
@@ -39,7 +39,7 @@ def best_first(decoded: Any, threshold: float, decoder: str) -> Tuple[np.ndarray
 
 
 def suppress(boxes: np.ndarray, class_ids: np.ndarray, limit: Optional[float]) -> List[int]:
-    """Of boxes sorted best first, those that overlap no better one of their class above `limit`."""
+    """Non-maximum suppression per class, of boxes sorted best first. Returns the kept indices."""
     if limit is None:
         return list(range(len(boxes)))
     if len(boxes) <= _PAIRWISE_UP_TO:
@@ -52,7 +52,7 @@ def suppress(boxes: np.ndarray, class_ids: np.ndarray, limit: Optional[float]) -
 
 
 def _suppress_one_class(boxes: np.ndarray, limit: float) -> List[int]:
-    """Sorted by their left edges, all the boxes that one can touch lie in one slice."""
+    """Suppress among one class. Sorted by left edge, a box's neighbours lie in one slice."""
     order = np.argsort(boxes[:, 0])
     left, top, right, bottom = np.ascontiguousarray(boxes[order].T)
     areas = (right - left) * (bottom - top)
@@ -84,7 +84,7 @@ def _suppress_few(boxes: List[List[float]], class_ids: List[float], limit: float
 
 
 def overlap(first: Sequence[float], second: Sequence[float]) -> float:
-    """Intersection over union. Without min() and max(), which would double its time."""
+    """Intersection over union. It avoids min() and max(), which would double its time."""
     (left, top, right, bottom), (x1, y1, x2, y2) = first, second
     width = (right if right < x2 else x2) - (left if left > x1 else x1)
     height = (bottom if bottom < y2 else y2) - (top if top > y1 else y1)
@@ -95,7 +95,7 @@ def overlap(first: Sequence[float], second: Sequence[float]) -> float:
 
 
 def in_frame(box: Sequence[float], placement: Placement) -> Optional[Tuple[float, ...]]:
-    """A box in the input's pixels, in the frame's and clipped to it. None if nothing is left."""
+    """Map a box from the network's input to the frame, and clip it. None if nothing is left."""
     (rows, columns), _, top, left, height, width = placement
     x1, x2 = (min(max((x - left) * columns / width, 0.0), float(columns)) for x in box[::2])
     y1, y2 = (min(max((y - top) * rows / height, 0.0), float(rows)) for y in box[1::2])

@@ -18,14 +18,14 @@ KERNEL_FILES = {"detect": {"find_candidates": f"{_COLUMNS_FORMAT * 3}2P3if"}}
 # How objectness and the best class make a score. As in detect.cu.
 PRODUCT, GEOMETRIC_MEAN, LOGITS = range(3)
 
-_ROW = 7
+_ROW = 7  # values
 _ROW_BYTES = 4 * _ROW
-_TALLY_BYTES = 8
+_HEADER_BYTES = 8  # before each image's rows: their count, and the fault flags
 _FIRST_FETCH = 512  # rows; more than this costs a second wait
 
 
 class Columns(NamedTuple):
-    """`length` of the values that an output has for each candidate, from value `first` on."""
+    """A slice of each candidate's values in an output: `length` of them, from `first` on."""
 
     output: TensorInfo
     first: int
@@ -33,8 +33,10 @@ class Columns(NamedTuple):
 
 
 class Head(NamedTuple):
-    """`anchors` x `cells` candidates. Each output is anchors x cells x values, or, where
-    `values_first`, anchors x values x cells."""
+    """A detection head with `anchors` x `cells` candidates, and where their values lie.
+
+    Each output is anchors x cells x values, or with `values_first` anchors x values x cells.
+    """
 
     box: Columns
     objectness: Optional[Columns]
@@ -77,12 +79,14 @@ def _table(outputs: Outputs, head: Head, columns: Optional[Columns]) -> np.ndarr
 
 
 class GpuSearch:
-    """The kernel's arguments for one input size, worked out once."""
+    """Runs detect.cu on the heads of one input size, whose arguments it works out once."""
 
     def __init__(self, heads: Sequence[Head]) -> None:
-        self._heads = [(head, [_describe(head, columns) for columns in head[:3]]) for head in heads]
+        self._heads = [
+            (head, [_kernel_fields(head, columns) for columns in head[:3]]) for head in heads
+        ]
         self._names = {columns.output.name for head in heads for columns in head[:3] if columns}
-        self._region = _TALLY_BYTES + _ROW_BYTES * sum(head.anchors * head.cells for head in heads)
+        self._region = _HEADER_BYTES + _ROW_BYTES * sum(head.anchors * head.cells for head in heads)
 
     def find(self, run: GpuRun, threshold: float) -> List[np.ndarray]:
         """Queue the kernel behind the network, wait, and return each image's rows."""
@@ -91,7 +95,7 @@ class GpuSearch:
         results = workspace.results.device.reserve(images * region).address
         pinned = workspace.results.host.reserve(images * region).array
         addresses = {name: run.address_of(name) for name in self._names}
-        first_fetch = min(region, _TALLY_BYTES + _FIRST_FETCH * _ROW_BYTES)
+        first_fetch = min(region, _HEADER_BYTES + _FIRST_FETCH * _ROW_BYTES)
         starts = range(0, images * region, region)
         for image, start in enumerate(starts):
             self._queue(workspace, addresses, image, results + start, threshold)
@@ -100,12 +104,12 @@ class GpuSearch:
 
         found = []
         for start in starts:
-            count, faults = pinned[start : start + _TALLY_BYTES].view(np.int32).tolist()
+            count, faults = pinned[start : start + _HEADER_BYTES].view(np.int32).tolist()
             if faults & NOT_FINITE:
                 raise NotFinite
-            rows = pinned[start + _TALLY_BYTES : start + _TALLY_BYTES + count * _ROW_BYTES]
+            rows = pinned[start + _HEADER_BYTES : start + _HEADER_BYTES + count * _ROW_BYTES]
             if count > _FIRST_FETCH:
-                stream.download(rows, results + start + _TALLY_BYTES)
+                stream.download(rows, results + start + _HEADER_BYTES)
                 stream.synchronize()
             found.append(rows.copy().view(np.float32).reshape(count, _ROW))
         return found
@@ -115,18 +119,18 @@ class GpuSearch:
         workspace: Workspace,
         addresses: Dict[str, int],
         image: int,
-        tally: int,
+        header: int,
         threshold: float,
     ) -> None:
-        workspace.stream.fill(tally, 0, _TALLY_BYTES)
+        workspace.stream.fill(header, 0, _HEADER_BYTES)
         first_index = 0
         for head, described in self._heads:
             fields: List[Any] = []
             for name, offset, image_bytes, layout in described:
                 fields += (addresses.get(name, 0) + offset + image * image_bytes, *layout)
             fields += (
-                tally,
-                tally + _TALLY_BYTES,
+                header,
+                header + _HEADER_BYTES,
                 head.cells,
                 first_index,
                 head.scoring,
@@ -137,8 +141,8 @@ class GpuSearch:
             first_index += head.anchors * head.cells
 
 
-def _describe(head: Head, columns: Optional[Columns]) -> Tuple[str, int, int, Tuple[int, ...]]:
-    """The output's name, the bytes to the first value and between images, and the other fields."""
+def _kernel_fields(head: Head, columns: Optional[Columns]) -> Tuple[str, int, int, Tuple[int, ...]]:
+    """detect.cu's `Columns`: (output name, byte offset, bytes per image, the other fields)."""
     if columns is None:
         return "", 0, 0, (0, 0, 0, 0, 0)
     name, dtype, shape = columns.output

@@ -1,4 +1,4 @@
-"""The detector families. Each function gives its decoder if the outputs fit it, else None."""
+"""The detector families. Each function returns a `Decoder` if the model fits, else None."""
 
 from typing import Any, Callable, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
@@ -20,7 +20,7 @@ _MOST_FINAL_BOXES = 1000
 _LARGEST_LOG_SIZE = 16.0
 
 
-class Evidence(NamedTuple):
+class DetectorInfo(NamedTuple):
     """What is known of a detector at one input size. Outputs have a batch axis of 1."""
 
     outputs: Mapping[str, TensorInfo]
@@ -28,27 +28,30 @@ class Evidence(NamedTuple):
     metadata: Mapping[str, Any]
     operators: Sequence[str]  # none for a plan
     anchors: Optional[np.ndarray]
-    names_given: bool  # the caller listed the outputs
-    trusted: bool  # the caller named the family, so only the shapes need to fit
+    outputs_are_named: bool  # the caller passed output_names=
+    family_is_named: bool  # the caller passed decoder=, so only the shapes need to fit
 
-    def floats(self, rank: int) -> List[TensorInfo]:
+    def float_outputs(self, rank: int) -> List[TensorInfo]:
         return [
             output
             for output in self.outputs.values()
             if len(output.shape) == rank and output.dtype in (np.float32, np.float16)
         ]
 
-    def sole(self, rank: int) -> Optional[TensorInfo]:
+    def only_output(self, rank: int) -> Optional[TensorInfo]:
         """The only output, besides the raw heads that some YOLOv5 exports add."""
-        found = self.floats(rank)
-        return found[0] if len(found) == 1 == len(self.outputs) - len(self.floats(5)) else None
+        found = self.float_outputs(rank)
+        return (
+            found[0] if len(found) == 1 == len(self.outputs) - len(self.float_outputs(5)) else None
+        )
 
-    def table(self) -> Optional[TensorInfo]:
+    def only_table(self) -> Optional[TensorInfo]:
         """The only output, if it is a 1 x A x B table of known size."""
-        output = self.sole(3)
+        output = self.only_output(3)
         return output if output and output.shape[0] == 1 and min(output.shape) > 0 else None
 
     def strides_for(self, candidates: int, per_cell: int = 1) -> Optional[Tuple[int, ...]]:
+        """The strides of the feature maps that give this many candidates at this input size."""
         for strides in _STRIDES:
             if candidates == per_cell * sum(volume(_grid(self.size, s)) for s in strides):
                 return strides
@@ -62,8 +65,9 @@ class Evidence(NamedTuple):
 class Decoder(NamedTuple):
     """Turns outputs into boxes, as corners in the input's pixels, in one of two ways.
 
-    Many candidates: `heads` find them, and `corners` takes their indices and four values.
-    Few: `decode` takes the outputs and the input's size, and gives boxes, scores and class ids.
+    A dense head has thousands of candidates. `heads` says where their scores lie, and
+    `corners(indices, box values)` decodes those that pass the threshold. Any other model has
+    `decode(outputs, input size)`, which returns boxes, scores and class ids.
     """
 
     class_count: Optional[int] = None
@@ -77,7 +81,7 @@ def _grid(size: Size, stride: int) -> Size:
 
 
 def _cells(grid: Size) -> np.ndarray:
-    """(column, row) of each cell, row by row."""
+    """The (column, row) of each cell of a grid, row by row."""
     return np.indices(grid, np.float32).reshape(2, -1)[::-1].T
 
 
@@ -91,7 +95,7 @@ def _centred(index: np.ndarray, box: np.ndarray) -> np.ndarray:
 
 
 def _from_cells(size: Size, strides: Sequence[int]) -> Callable[..., np.ndarray]:
-    """The anchor-free rule: an offset from the cell, and the logarithm of a size, in strides."""
+    """The `corners` of an anchor-free head, whose boxes are cell offsets and log sizes."""
     grids = [_cells(_grid(size, stride)) for stride in strides]
     cells = np.concatenate(grids)
     scales = np.repeat(np.array(strides, np.float32), [len(grid) for grid in grids])[:, None]
@@ -114,42 +118,46 @@ def _rows_with_objectness(output: TensorInfo, corners: Any) -> Decoder:
     return Decoder(width - 5, [head], corners)
 
 
-def yolov5(model: Evidence) -> Optional[Decoder]:
-    output = model.table()
-    if output and output.shape[2] > 5 and (model.trusted or model.strides_for(output.shape[1], 3)):
+def yolov5(info: DetectorInfo) -> Optional[Decoder]:
+    output = info.only_table()
+    if (
+        output
+        and output.shape[2] > 5
+        and (info.family_is_named or info.strides_for(output.shape[1], 3))
+    ):
         return _rows_with_objectness(output, _centred)
     return None
 
 
-def _yolox(model: Evidence, decoded: bool) -> Optional[Decoder]:
-    output = model.table()
-    strides = output and model.strides_for(output.shape[1])
+def _yolox(info: DetectorInfo, decoded: bool) -> Optional[Decoder]:
+    output = info.only_table()
+    strides = output and info.strides_for(output.shape[1])
     if not output or not strides or output.shape[2] <= 5:
         return None
-    if not model.trusted and decoded != ("Exp" in model.operators):
+    if not info.family_is_named and decoded != ("Exp" in info.operators):
         return None
-    return _rows_with_objectness(output, _centred if decoded else _from_cells(model.size, strides))
+    return _rows_with_objectness(output, _centred if decoded else _from_cells(info.size, strides))
 
 
-def yolox(model: Evidence) -> Optional[Decoder]:
-    return _yolox(model, decoded=False)
+def yolox(info: DetectorInfo) -> Optional[Decoder]:
+    return _yolox(info, decoded=False)
 
 
-def yolox_decoded(model: Evidence) -> Optional[Decoder]:
-    return _yolox(model, decoded=True)
+def yolox_decoded(info: DetectorInfo) -> Optional[Decoder]:
+    return _yolox(info, decoded=True)
 
 
-def yolov8(model: Evidence) -> Optional[Decoder]:
-    output = model.table()
+def yolov8(info: DetectorInfo) -> Optional[Decoder]:
+    output = info.only_table()
     if output is None:
         return None
     _, width, count = output.shape
-    values_first = bool(model.strides_for(count))
+    values_first = bool(info.strides_for(count))
     if not values_first:
         # Some exports transpose it, which gives it the shape of a YOLOX with one class less.
-        if model.strides_for(width) and (model.trusted or model.is_ultralytics):
+        if info.strides_for(width) and (info.family_is_named or info.is_ultralytics):
             width, count = count, width
-        elif model.trusted:
+        elif info.family_is_named:
             values_first = width <= count
             width, count = sorted((width, count))
         else:
@@ -160,24 +168,24 @@ def yolov8(model: Evidence) -> Optional[Decoder]:
     return Decoder(width - 4, [head], _centred)
 
 
-def yunet(model: Evidence) -> Optional[Decoder]:
+def yunet(info: DetectorInfo) -> Optional[Decoder]:
     heads = []
-    outputs = {output.name: output for output in model.floats(3)}
+    outputs = {output.name: output for output in info.float_outputs(3)}
     for stride in _STRIDES[0]:
-        cells, parts = volume(_grid(model.size, stride)), []
+        cells, parts = volume(_grid(info.size, stride)), []
         for part, width in (("bbox", 4), ("obj", 1), ("cls", 1)):
             output = outputs.get(f"{part}_{stride}")
             if output is None or output.shape != (1, cells, width):
                 return None
             parts.append(Columns(output, 0, width))
         heads.append(Head(parts[0], parts[1], parts[2], cells, scoring=GEOMETRIC_MEAN))
-    return Decoder(1, heads, _from_cells(model.size, _STRIDES[0]))
+    return Decoder(1, heads, _from_cells(info.size, _STRIDES[0]))
 
 
-def ssd(model: Evidence) -> Optional[Decoder]:
-    """Class ids leave out the background column."""
-    pair = model.floats(3)
-    if len(pair) != 2 or len(model.outputs) != 2:
+def ssd(info: DetectorInfo) -> Optional[Decoder]:
+    """An SSD's scores and boxes. Its class ids leave out the background column."""
+    pair = info.float_outputs(3)
+    if len(pair) != 2 or len(info.outputs) != 2:
         return None
     if pair[1].shape[2] != 4 or (pair[0].shape[2] == 4 and "box" in pair[0].name.lower()):
         pair.reverse()
@@ -188,34 +196,34 @@ def ssd(model: Evidence) -> Optional[Decoder]:
     )
     if boxes.shape != (1, count, 4) or count < 1 or width < 2:
         return None
-    if not (is_named or model.trusted or model.names_given):
+    if not (is_named or info.family_is_named or info.outputs_are_named):
         return None
-    scale = np.array(model.size[::-1] * 2, np.float32)
+    scale = np.array(info.size[::-1] * 2, np.float32)
     head = Head(Columns(boxes, 0, 4), None, Columns(scores, 1, width - 1), count)
     return Decoder(width - 1, [head], lambda index, box: box * scale)
 
 
-def custom_vision(model: Evidence) -> Optional[Decoder]:
-    output = model.sole(4)
+def custom_vision(info: DetectorInfo) -> Optional[Decoder]:
+    output = info.only_output(4)
     if output is None or output.shape[0] != 1 or min(output.shape) < 1:
         return None
-    anchors = model.anchors
-    if anchors is None and not model.trusted and output.name != "model_outputs0":
+    anchors = info.anchors
+    if anchors is None and not info.family_is_named and output.name != "model_outputs0":
         return None
     if anchors is None:
-        stated = conventions.literal(model.metadata, "CustomVision.Postprocess.Yolo.Biases")
+        stated = conventions.parse_metadata(info.metadata, "CustomVision.Postprocess.Yolo.Biases")
         anchors = read_anchors(stated if options.finite_numbers(stated) else CUSTOM_VISION_ANCHORS)
     _, channels, rows, columns = output.shape
     width, rest = divmod(channels, len(anchors))
     # Custom Vision always has class channels, so a grid without them has anchors of its own.
-    if rest or width < (6 if model.anchors is None else 5):
+    if rest or width < (6 if info.anchors is None else 5):
         raise ModelError(
             f"output '{output.name}' has {channels} channels, which is not {len(anchors)} anchors "
             "x (5 + classes). Pass the model's own anchors=[(width, height), ...], in grid cells."
         )
     cells = np.tile(_cells((rows, columns)), (len(anchors), 1))
     priors = np.repeat(anchors, rows * columns, axis=0)
-    scale = np.array((model.size[1] / columns, model.size[0] / rows) * 2, np.float32)
+    scale = np.array((info.size[1] / columns, info.size[0] / rows) * 2, np.float32)
 
     def corners(index: np.ndarray, box: np.ndarray) -> np.ndarray:
         sizes = np.exp(np.minimum(box[:, 2:], _LARGEST_LOG_SIZE)) * priors[index]
@@ -234,9 +242,9 @@ def read_anchors(anchors: Any) -> np.ndarray:
     return np.array(values, np.float32).reshape(-1, 2)
 
 
-def custom_vision_s1(model: Evidence) -> Optional[Decoder]:
+def custom_vision_s1(info: DetectorInfo) -> Optional[Decoder]:
     names = ("detected_boxes", "detected_scores", "detected_classes")
-    if set(model.outputs) != set(names):
+    if set(info.outputs) != set(names):
         return None
 
     def decode(outputs: Outputs, size: Size) -> Tuple[np.ndarray, ...]:
@@ -246,13 +254,15 @@ def custom_vision_s1(model: Evidence) -> Optional[Decoder]:
     return Decoder(decode=decode)
 
 
-def end_to_end(model: Evidence) -> Optional[Decoder]:
-    output = model.sole(3)
+def end_to_end(info: DetectorInfo) -> Optional[Decoder]:
+    output = info.only_output(3)
     if output is None or output.shape[2] != 6:
         return None
     count, name = output.shape[1], output.name
-    is_raw = count > _MOST_FINAL_BOXES or model.strides_for(count) or model.strides_for(count, 3)
-    if is_raw and not (model.trusted or conventions.literal(model.metadata, "end2end")):
+    is_raw = count > _MOST_FINAL_BOXES or info.strides_for(count) or info.strides_for(count, 3)
+    if is_raw and not (
+        info.family_is_named or conventions.parse_metadata(info.metadata, "end2end")
+    ):
         return None
 
     def decode(outputs: Outputs, size: Size) -> Tuple[np.ndarray, ...]:
@@ -262,11 +272,11 @@ def end_to_end(model: Evidence) -> Optional[Decoder]:
     return Decoder(decode=decode)
 
 
-def efficient_nms(model: Evidence) -> Optional[Decoder]:
-    """The names vary, so its four outputs are told apart by type and shape."""
-    boxes, scores = model.floats(3), model.floats(2)
-    whole = [output for output in model.outputs.values() if output.dtype.kind == "i"]
-    if (len(model.outputs), len(boxes), len(scores), len(whole)) != (4, 1, 1, 2):
+def efficient_nms(info: DetectorInfo) -> Optional[Decoder]:
+    """The EfficientNMS plugin's four outputs. Their names vary, so type and shape tell which."""
+    boxes, scores = info.float_outputs(3), info.float_outputs(2)
+    whole = [output for output in info.outputs.values() if output.dtype.kind == "i"]
+    if (len(info.outputs), len(boxes), len(scores), len(whole)) != (4, 1, 1, 2):
         return None
     count, class_ids = sorted(whole, key=lambda x: (volume(x.shape) != 1, "num" not in x.name))
     if volume(count.shape) != 1 or boxes[0].shape != (*scores[0].shape, 4):

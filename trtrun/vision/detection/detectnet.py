@@ -10,10 +10,10 @@ import numpy as np
 from trtrun.errors import InputError, ModelError
 from trtrun.support.checks import check_choice, check_count, check_number
 from trtrun.vision import classes, drawing, options
-from trtrun.vision.detection import boxes as geometry
 from trtrun.vision.detection import recognition
+from trtrun.vision.detection.boxes import best_first, in_frame, suppress
 from trtrun.vision.detection.candidates import KERNEL_FILES, GpuSearch, find_on_host
-from trtrun.vision.detection.decoders import Evidence, read_anchors
+from trtrun.vision.detection.decoders import DetectorInfo, read_anchors
 from trtrun.vision.input.conventions import Settings
 from trtrun.vision.input.frames import read_frame
 from trtrun.vision.input.preprocessing import Placement
@@ -48,11 +48,21 @@ class Detection(NamedTuple):
 
 
 class DetectNet(Network):
-    """Detects objects with an ONNX model or a plan. See docs/vision.md for the options.
+    """Detects objects with an ONNX model or a plan.
 
-    `decoder` is a family's name, or a function from ({name: output}, (height, width) of the input)
-    to (boxes, scores, class ids), with the boxes as corners in the input's pixels. Only the best
-    `max_candidates` boxes of an image enter suppression.
+    Args:
+        colors: A file or a list, with one (r, g, b) or (r, g, b, a) for each class, for `overlay`.
+        threshold: The least score that is reported, from 0 to 1.
+        nms_iou: The overlap above which the worse of two boxes of a class is suppressed.
+            Default: the family's own.
+        max_candidates: How many of an image's best boxes enter suppression.
+        decoder: The detector's family, such as "yolov8" or "ssd"; docs/vision.md lists them.
+            Default: recognised from the outputs. It can also be a function from
+            ({name: output}, (height, width) of the input) to (boxes, scores, class ids), with
+            the boxes as corners in the input's pixels.
+        anchors: The anchors of a YOLOv2 grid, as (width, height) pairs in grid cells.
+
+    The other arguments are the same for every network, and are described under `__init__`.
     """
 
     _kernel_files = KERNEL_FILES
@@ -112,7 +122,12 @@ class DetectNet(Network):
         self._threshold = check_number(value, "threshold", 0, 1)
 
     def detect(self, image: Any, *, pixel_format: Optional[str] = None) -> Any:
-        """The image's `Detection`s, best first. For a list of images, a list of those lists."""
+        """Return the image's `Detection`s, best first.
+
+        `image` is an HxWxC uint8 array of any size, in NumPy or on the GPU, or a list of those,
+        which gives a list of results.
+        `pixel_format` is "rgb" (the default), "bgr", "rgba", "bgra" or "gray".
+        """
         return self._run(image, pixel_format)
 
     def overlay(
@@ -124,7 +139,11 @@ class DetectNet(Network):
         *,
         pixel_format: Optional[str] = None,
     ) -> np.ndarray:
-        """A new RGB picture: the image with the parts of each detection that `show` lists."""
+        """Return a new RGB picture of `image`, with its `detections` drawn on it.
+
+        `show` lists what to draw: "box", "lines", "labels", "conf" or "none". `alpha` is a box's
+        opacity, from 0 to 255. `pixel_format` is as in `detect`.
+        """
         parts, alpha = overlay_parts(show), options.opacity(alpha)
         detections = options.results_of_one_image(detections, "detections", Detection)
         picture = read_frame(image, pixel_format).to_rgb()
@@ -148,7 +167,7 @@ class DetectNet(Network):
         graph, named = self._runner.graph, self._named_family
         operators = [node.op_type for node in graph.nodes] if graph else []
         hints = (operators, self._anchors, self._outputs_are_named, bool(named))
-        infos = [Evidence(x, size, self.engine.metadata, *hints) for size, x in outputs.items()]
+        infos = [DetectorInfo(x, size, self.engine.metadata, *hints) for size, x in outputs.items()]
         family = named or recognition.recognise(infos[0], len(self._given_labels or ()))
         if self._anchors is not None and family.name != "custom-vision":
             raise InputError(f"anchors are for a YOLOv2 grid, but this is '{family.name}'.")
@@ -173,7 +192,7 @@ class DetectNet(Network):
             candidates = find_on_host(outputs, decoder.heads, self._threshold)
             return self._decode_candidates(candidates, placement)
         decoded = decoder.decode(outputs, placement.size)
-        boxes, scores, class_ids = geometry.best_first(decoded, self._threshold, self.decoder)
+        boxes, scores, class_ids = best_first(decoded, self._threshold, self.decoder)
         return self._to_detections(boxes, scores, class_ids, placement)
 
     def decode_on_gpu(self, run: GpuRun) -> List[Deferred]:
@@ -189,7 +208,8 @@ class DetectNet(Network):
         ]
 
     def _fit_labels(self, count: Optional[int]) -> None:
-        labels, self._first_id = self._given_labels, 0
+        labels = self._given_labels
+        self._first_id = 0  # added to each class id where the labels begin with a background
         if count is None:  # only the results will show the ids
             return
         if self.decoder == "ssd" and labels and len(labels) == count + 1:
@@ -217,10 +237,10 @@ class DetectNet(Network):
             self._warn_of_cap(len(boxes))
             boxes, class_ids = boxes[: self._max_candidates], class_ids[: self._max_candidates]
         detections = []
-        for index in geometry.suppress(boxes, class_ids, self._nms_iou):
+        for index in suppress(boxes, class_ids, self._nms_iou):
             class_id = int(class_ids[index]) + self._first_id
             label = self._label(class_id)
-            edges = geometry.in_frame(boxes[index].tolist(), placement)
+            edges = in_frame(boxes[index].tolist(), placement)
             if edges and label != "void":  # jetson-inference drops that class too
                 detections.append(Detection(class_id, label, float(scores[index]), *edges))
         return detections
@@ -247,6 +267,7 @@ class DetectNet(Network):
 
 
 def overlay_parts(show: str) -> Set[str]:
+    """The parts of an overlay that `show` asks for, in any of jetson-inference's spellings."""
     words = [word for word in re.split(r"[,|\s]+", str(show)) if word]
     choices = list(_OVERLAY_WORDS)
     return {p for word in words for p in _OVERLAY_WORDS[check_choice(word, "show", choices)]}

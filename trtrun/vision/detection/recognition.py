@@ -7,17 +7,19 @@ from trtrun.errors import ModelError
 from trtrun.profiles import format_shape
 from trtrun.support.checks import option_error
 from trtrun.vision.detection import decoders
-from trtrun.vision.detection.decoders import Decoder, Evidence
+from trtrun.vision.detection.decoders import Decoder, DetectorInfo
 from trtrun.vision.input.conventions import RAW, SIGNED_UNIT, UNIT, Settings
 from trtrun.vision.outputs import describe
 
 
 class Family(NamedTuple):
+    """Detectors that share an output layout, and the settings that they are published with."""
+
     name: str
-    match: Callable[[Evidence], Optional[Decoder]]
+    match: Callable[[DetectorInfo], Optional[Decoder]]
     preprocessing: Settings
     nms_iou: Optional[float]  # None where the boxes are final
-    layout: str
+    layout: str  # the outputs, in words for messages
 
 
 _ULTRALYTICS = {**UNIT, "resize": "letterbox", "letterbox": "center", "pad": 114}
@@ -44,26 +46,27 @@ _CHOICES = ", ".join(f"'{family.name}' ({family.layout})" for family in DECODERS
 
 
 def read_family(decoder: Any) -> Optional[Family]:
-    """The family that `decoder=` names, or one of its own for a callable."""
+    """The family that `decoder=` names, or a new family around the caller's function."""
     if decoder is None:
         return None
     if callable(decoder):
         name = getattr(decoder, "__name__", type(decoder).__name__)
-        return Family(name, lambda model: Decoder(decode=decoder), {}, None, "your own")
+        return Family(name, lambda info: Decoder(decode=decoder), {}, None, "your own")
     for name, meaning in {**_OTHER_NAMES, **{name: name for name in DECODERS}}.items():
         if name.replace("-", "") == re.sub("[-_ ]", "", str(decoder).lower()):
             return DECODERS[meaning]
     raise option_error(decoder, "decoder", f"a function or one of {_CHOICES}")
 
 
-def recognise(model: Evidence, label_count: Optional[int]) -> Family:
-    task = model.metadata.get("task", "detect")
-    if model.is_ultralytics and task != "detect":
+def recognise(info: DetectorInfo, label_count: Optional[int]) -> Family:
+    """The one family that the outputs fit. Where several do, the number of labels may decide."""
+    task = info.metadata.get("task", "detect")
+    if info.is_ultralytics and task != "detect":
         raise ModelError(
             f"the model's metadata says that its task is '{task}', but DetectNet decodes plain "
             "detectors. Pass decoder= a function of your own."
         )
-    matches = [(family, family.match(model)) for family in DECODERS.values()]
+    matches = [(family, family.match(info)) for family in DECODERS.values()]
     fitting = [family for family, decoder in matches if decoder]
     if len(fitting) > 1 and label_count:
         counted = [
@@ -74,22 +77,22 @@ def recognise(model: Evidence, label_count: Optional[int]) -> Family:
         return fitting[0]
     if fitting:
         choices = " or ".join(f"decoder='{family.name}'" for family in fitting)
-        raise ModelError(f"{_outputs(model)}, which fits more than one family. Pass {choices}.")
+        raise ModelError(f"{_outputs(info)}, which fits more than one family. Pass {choices}.")
     raise ModelError(
-        f"{_outputs(model)}, which is no layout that DetectNet can be sure of. Pass decoder= a "
+        f"{_outputs(info)}, which is no layout that DetectNet can be sure of. Pass decoder= a "
         f"function of your own, or one of {_CHOICES}. output_names= leaves out other outputs."
     )
 
 
-def decoder_for(family: Family, model: Evidence) -> Decoder:
-    decoder = family.match(model)
+def decoder_for(family: Family, info: DetectorInfo) -> Decoder:
+    decoder = family.match(info)
     if decoder is None:
         raise ModelError(
-            f"{_outputs(model)}, which does not fit decoder '{family.name}' ({family.layout}). "
+            f"{_outputs(info)}, which does not fit decoder '{family.name}' ({family.layout}). "
             f"The choices are a function of your own, or {_CHOICES}."
         )
     return decoder
 
 
-def _outputs(model: Evidence) -> str:
-    return f"for an image of {format_shape(model.size)} the model gives {describe(model.outputs)}"
+def _outputs(info: DetectorInfo) -> str:
+    return f"for an image of {format_shape(info.size)} the model gives {describe(info.outputs)}"

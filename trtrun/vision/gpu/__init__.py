@@ -1,0 +1,1 @@
+"""The CUDA kernels around a network, and their memory."""

@@ -27,13 +27,13 @@ def read_source(name: str) -> str:
 
 
 def source_digest(name: str) -> str:
-    """cmake/CMakeLists.txt names its files by the same digest, so a stale build is never used."""
+    """The digest in the names of cmake's files, by which a stale build is never used."""
     digests = [hashlib.sha256(_read(file)).hexdigest() for file in (_HEADER, f"{name}.cu")]
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
 
 
 def load_module(name: str, gpu: DeviceInfo) -> Module:
-    """Needs the device active. The error says why each way failed."""
+    """Load a .cu file on the active device. If that fails, the error gives each way's reason."""
     architecture = 10 * gpu.compute_capability[0] + gpu.compute_capability[1]
     stem = f"{name}-{source_digest(name)}"
     key = hashlib.sha256(f"{stem} {architecture} {gpu.cuda_version}".encode()).hexdigest()
@@ -75,7 +75,7 @@ def _ready_images(stem: str, key: str) -> Iterator[Tuple[str, bytes]]:
 
 
 def _is_whole_fatbin(image: bytes) -> bool:
-    """The driver is not told the length, so it would read past the end of a cut file."""
+    """Whether a fatbin is complete. The driver would read past the end of a truncated one."""
     header, body = int.from_bytes(image[6:8], "little"), int.from_bytes(image[8:16], "little")
     return image[:4] == b"\x50\xed\x55\xba" and header + body <= len(image)
 

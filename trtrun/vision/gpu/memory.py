@@ -1,4 +1,4 @@
-"""The kernel path's buffers."""
+"""Growable buffers for the vision kernels."""
 
 from typing import Callable, Optional
 
@@ -22,6 +22,7 @@ class Buffer:
 
     @property
     def is_lent(self) -> bool:
+        """Whether a result's array still points into this memory."""
         return self._memory is not None and self._memory.is_shared
 
     def free(self) -> None:

@@ -1,4 +1,4 @@
-"""The kernel path: frames up, the input made in place, the network, and a small result down."""
+"""A network's CUDA kernels and their memory: uploading frames and pre-processing them."""
 
 import contextlib
 import functools
@@ -18,6 +18,7 @@ from trtrun.vision.gpu.memory import Buffer, BufferPair
 from trtrun.vision.input.frames import DevicePixels, Frame, Order, packed_strides
 from trtrun.vision.input.preprocessing import ImageInput, Placement, Preprocessing
 
+# The values of common.cuh's `TensorType` and `Fault`.
 TENSOR_TYPES = {
     np.dtype(name): code
     for code, name in enumerate(("float32", "float16", "uint8", "int32", "int64", "int8", "bool"))
@@ -34,7 +35,7 @@ _SAMPLE_ROWS_BELOW = 0.6  # of the frame's rows; above it, one plain copy is fas
 
 
 class FrameBank(BufferPair):
-    """Holds the frames of one call, and knows which results still read them there."""
+    """The memory for one call's frames. `readers` are the results that still refer to it."""
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
@@ -42,13 +43,13 @@ class FrameBank(BufferPair):
 
 
 class KernelPath:
-    """One network's kernels and memory. Made and closed with the device active."""
+    """Owns one network's kernels and their memory. The device must be active to make it."""
 
     def __init__(self, device: Device, task_files: KernelFiles) -> None:
         self.device = device
         self.closed = False
         self.kernels: Dict[str, Kernel] = {}
-        # Work on finished results runs beside the engine's.
+        # Overlays of earlier results use a stream of their own, so they never wait for inference.
         self.side_lock = threading.RLock()
         self.side_buffers = BufferPair(device)
         self._workspaces: Dict[int, Workspace] = {}
@@ -64,13 +65,14 @@ class KernelPath:
             self._resources = stack.pop_all()
 
     def workspace(self, stream_index: int, stream: Stream) -> "Workspace":
-        """The memory for one of the engine's streams, which the caller holds."""
+        """The memory for one of the Engine's streams. The caller holds that stream's lock."""
         workspace = self._workspaces.get(stream_index)
         if workspace is None:
             workspace = self._workspaces[stream_index] = Workspace(self, stream)
         return workspace
 
     def vacate(self, bank: FrameBank) -> None:
+        """Move the frames that results still need to the host, so that `bank` can be reused."""
         with self.side_lock:
             for reader in list(bank.readers):
                 reader.move_to_host()
@@ -107,9 +109,10 @@ class Workspace:
     def send_frames(
         self, frames: Sequence[Frame], placements: Sequence[Placement], keep: bool
     ) -> List[bool]:
-        """Make the frames readable on the device. Says of each if it is only sampled rows.
+        """Make the frames readable on the device. Returns for each whether rows were left out.
 
-        With `keep` they are whole, and in memory that the caller cannot change.
+        For a strong reduction only the rows that the resize reads are uploaded. With `keep`, each
+        frame is whole, and in memory that the caller cannot change.
         """
         if self.banks[0].readers:
             self.banks.reverse()
@@ -120,7 +123,7 @@ class Workspace:
         offset, total = 0, sum(sizes)
         for frame, wanted, nbytes in zip(frames, rows, sizes):
             if frame.array is None:
-                self.pixels.append(self._borrow(frame, offset, total, keep))
+                self.pixels.append(self._use_device_frame(frame, offset, total, keep))
             else:
                 self.pixels.append(self._upload(frame.array, frame.order, wanted, offset, total))
             offset += nbytes
@@ -140,7 +143,7 @@ class Workspace:
         copy_into(staged, array, upload, rows)
         return DevicePixels(address, shape, packed_strides(shape), order)
 
-    def _borrow(self, frame: Frame, offset: int, total: int, keep: bool) -> DevicePixels:
+    def _use_device_frame(self, frame: Frame, offset: int, total: int, keep: bool) -> DevicePixels:
         assert frame.view is not None
         arrays.wait_for_producer(frame.view, self.stream)
         pixels = frame.on_device()
@@ -160,7 +163,7 @@ class Workspace:
         placements: Sequence[Placement],
         sampled: Sequence[bool],
     ) -> None:
-        """Queue the kernel that fills the input. The last frame also fills any spare images."""
+        """Queue the kernel that fills the input. The last frame also pads a short batch."""
         height, width = image.size(tensor.shape)
         layout = (TENSOR_TYPES[tensor.dtype], image.channels, image.channels_last, height, width)
         image_bytes = image.channels * height * width * tensor.dtype.itemsize
@@ -176,7 +179,7 @@ class Workspace:
 
 
 def pixel_fields(pixels: DevicePixels, swap: bool, height: int) -> Tuple[int, ...]:
-    """The kernels' `Pixels`, with its channels as RGB, or with `swap` as BGR."""
+    """The fields of common.cuh's `Pixels`, with its channels as RGB, or with `swap` as BGR."""
     row, column, channel = pixels.strides
     first, second, third = pixels.order[::-1] if swap else pixels.order
     offsets = (first * channel, second * channel, third * channel)

@@ -41,7 +41,7 @@ _OUTPUT_KINDS = {
 
 
 def given_settings(*values: Any) -> Settings:
-    """The settings that the caller gave, from one value or None for each of them."""
+    """The settings that the caller gave, from a value or None for each `Preprocessing` field."""
     return {name: x for name, x in zip(Preprocessing._fields, values) if x is not None}
 
 
@@ -53,7 +53,7 @@ def choose_preprocessing(
     metadata: Mapping[str, Any],
     model: Optional[Model],
 ) -> Tuple[Preprocessing, str]:
-    """Each setting from the first source that has it, and the source of `mean` and `std`."""
+    """Take each setting from the first source that has it. Also say where mean and std are from."""
     normalises = model is not None and begins_by_normalising(model, image.name)
     sources = [
         ("the arguments", arguments),
@@ -120,7 +120,7 @@ def _check_scale(mean: Tuple[float, ...], std: Tuple[float, ...], dtype: np.dtyp
 
 
 def _from_metadata(metadata: Mapping[str, Any]) -> Settings:
-    """ONNX's image keys, which Custom Vision writes, and Ultralytics' mark."""
+    """The settings implied by ONNX's `Image.*` keys (Custom Vision), or an Ultralytics export."""
     keys = {key.lower(): str(value).lower() for key, value in metadata.items()}
     settings: Dict[str, Any] = {}
     if keys.get("author") == "ultralytics":
@@ -132,8 +132,8 @@ def _from_metadata(metadata: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def literal(metadata: Mapping[str, Any], key: str) -> Any:
-    """A value that is text in an ONNX file and already parsed in a plan's JSON. None if bad."""
+def parse_metadata(metadata: Mapping[str, Any], key: str) -> Any:
+    """A metadata value, parsed if it is text, as in an ONNX file. None if absent or malformed."""
     value = metadata.get(key)
     if not isinstance(value, str):
         return value
@@ -144,8 +144,10 @@ def literal(metadata: Mapping[str, Any], key: str) -> Any:
 
 
 def size_from_metadata(metadata: Mapping[str, Any]) -> Optional[Size]:
-    target = [literal(metadata, f"CustomVision.Preprocess.Target{s}") for s in ("Height", "Width")]
-    for value in (literal(metadata, "imgsz"), target):
+    target = [
+        parse_metadata(metadata, f"CustomVision.Preprocess.Target{s}") for s in ("Height", "Width")
+    ]
+    for value in (parse_metadata(metadata, "imgsz"), target):
         sides = [int(side) for side in options.finite_numbers(value)]
         if len(sides) in (1, 2) and min(sides) > 0:
             return (sides[0], sides[-1])
@@ -153,7 +155,7 @@ def size_from_metadata(metadata: Mapping[str, Any]) -> Optional[Size]:
 
 
 def labels_from_metadata(metadata: Mapping[str, Any]) -> Optional[List[str]]:
-    names = literal(metadata, "names")
+    names = parse_metadata(metadata, "names")
     if isinstance(names, dict):
         by_id = {str(class_id): name for class_id, name in names.items()}
         names = [by_id.get(str(class_id)) for class_id in range(len(by_id))]
@@ -163,7 +165,7 @@ def labels_from_metadata(metadata: Mapping[str, Any]) -> Optional[List[str]]:
 
 
 def begins_by_normalising(model: Model, input_name: str) -> bool:
-    """Whether all that the graph does with the pixels starts with arithmetic by a constant."""
+    """Whether every use of the pixels in the graph begins with arithmetic by a constant."""
     pixels = {input_name}
     derived: Set[str] = {input_name}
     verdicts = []

@@ -106,7 +106,7 @@ def read_frames(
 def read_frame(
     image: Any, pixel_format: Optional[str], prefer_device: bool = False, name: str = "the image"
 ) -> Frame:
-    """`prefer_device` decides for an image that both processors can read."""
+    """Check and describe an image. `prefer_device` decides if both CPU and GPU can read it."""
     array = view = None
     if isinstance(image, np.ndarray):
         array = image

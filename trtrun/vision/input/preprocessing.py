@@ -10,7 +10,7 @@ from trtrun.profiles import Shape, TensorInfo, format_shape
 from trtrun.vision.input.frames import Frame, to_rgb
 
 Size = Tuple[int, int]  # height, width
-Triple = Tuple[float, ...]  # one value for each of the model's channels
+PerChannel = Tuple[float, ...]  # one value for each of the model's channels
 
 INPUT_TYPES = (np.dtype(np.float32), np.dtype(np.float16), np.dtype(np.uint8))
 
@@ -49,7 +49,7 @@ def find_layout(tensor: TensorInfo) -> ImageInput:
 
 
 class Placement(NamedTuple):
-    """Where a frame of size `frame` lies in a network input of size `size`."""
+    """The rectangle that a frame of size `frame` fills in a network input of size `size`."""
 
     frame: Size
     size: Size
@@ -62,8 +62,8 @@ class Placement(NamedTuple):
 class Preprocessing(NamedTuple):
     """Resize, pad, order the channels, then (pixel - mean) / std."""
 
-    mean: Triple
-    std: Triple
+    mean: PerChannel
+    std: PerChannel
     channels: str
     resize: str
     letterbox: str
@@ -90,7 +90,7 @@ class Preprocessing(NamedTuple):
         return f"{channels}, {resize}, (pixel - {_numbers(self.mean)}) / {_numbers(self.std)}"
 
 
-def _numbers(values: Triple) -> str:
+def _numbers(values: PerChannel) -> str:
     if len(set(values)) == 1:
         return f"{values[0]:g}"
     return "[" + ", ".join(f"{value:g}" for value in values) + "]"

@@ -29,17 +29,17 @@ class Sizes:
             self._batches[size] = [(max(r.min[0], 1), r.max[0]) for r in holding]
 
     def never_batch(self) -> None:
-        least = {size: self.count_for(size, 1) for size in self.all}
+        least = {size: self.batch_size_for(size, 1) for size in self.all}
         self._batches = {size: [(count, count)] for size, count in least.items()}
 
-    def count_for(self, size: Size, frames: int) -> int:
-        """The least batch that has room for so many frames, else the largest that there is."""
+    def batch_size_for(self, size: Size, frames: int) -> int:
+        """The smallest batch size with room for so many frames, else the largest there is."""
         batches = self._batches[size]
         roomy = [max(low, frames) for low, high in batches if high >= frames]
         return min(roomy) if roomy else max(high for _, high in batches)
 
     def best_for(self, frame: Shape) -> Size:
-        """The closest in aspect; of equals, the closest in area."""
+        """The input size closest to the frame in aspect, and then in area."""
         if len(self.all) == 1:
             return self.all[0]
         height, width = frame[:2]
@@ -52,13 +52,13 @@ class Sizes:
         )
 
     def group(self, frames: Sequence[Shape]) -> List[Tuple[Size, List[int]]]:
-        """The runs that serve these frames: each a size, and the frames' indices."""
+        """Split frames into batches, each given as its input size and its frames' indices."""
         by_size: Dict[Size, List[int]] = {}
         for index, frame in enumerate(frames):
             by_size.setdefault(self.best_for(frame), []).append(index)
         runs = []
         for size, indices in by_size.items():
-            step = self.count_for(size, len(indices))
+            step = self.batch_size_for(size, len(indices))
             runs += [(size, indices[at : at + step]) for at in range(0, len(indices), step)]
         return runs
 

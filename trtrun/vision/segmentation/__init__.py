@@ -1,0 +1,1 @@
+"""`SegNet` and its result."""

@@ -40,7 +40,7 @@ class ScoreMap(NamedTuple):
     channels_last: bool
     holds_ids: bool
     class_count: int
-    ignored: int  # or -1
+    ignored: int  # the class that never wins, or -1
     threshold: float  # above which a lone channel means class 1
 
     @property
@@ -61,12 +61,12 @@ def classify_on_host(output: np.ndarray, scores: ScoreMap, placement: Placement)
     else:
         cells = output.reshape(-1, *scores.grid).transpose(1, 2, 0)
     cells = np.maximum(cells, np.float32(-1e30), dtype=np.float32, order="C")
-    grid = _winners(cells, scores).astype(scores.id_type)
+    grid = _argmax_classes(cells, scores).astype(scores.id_type)
     return grid, _interpolated(cells, grid, scores, placement)
 
 
 def nearest_cells(grid: np.ndarray, placement: Placement) -> np.ndarray:
-    """Each pixel gets the id of the cell that it lies in."""
+    """Upsample ids to the frame: each pixel gets the id of the cell that it lies in."""
     rows, columns = (
         np.where(weight < 0.5, first, second)
         for first, second, weight in _neighbours(placement, (grid.shape[0], grid.shape[1]))
@@ -74,7 +74,7 @@ def nearest_cells(grid: np.ndarray, placement: Placement) -> np.ndarray:
     return grid.take(columns, axis=1).take(rows, axis=0)
 
 
-def _winners(cells: np.ndarray, scores: ScoreMap) -> np.ndarray:
+def _argmax_classes(cells: np.ndarray, scores: ScoreMap) -> np.ndarray:
     if scores.channels == 1:
         return cells[..., 0] > scores.threshold
     if scores.ignored < 0:
@@ -86,7 +86,7 @@ def _winners(cells: np.ndarray, scores: ScoreMap) -> np.ndarray:
 def _interpolated(
     cells: np.ndarray, grid: np.ndarray, scores: ScoreMap, placement: Placement
 ) -> np.ndarray:
-    """The winners of the bilinearly upsampled scores, computed only where the cells disagree."""
+    """The argmax of the bilinearly upsampled scores, computed only between cells that differ."""
     (tops, bottoms, down), (lefts, rights, across) = _neighbours(placement, scores.grid)
     on_left, on_right = grid.take(lefts, axis=1), grid.take(rights, axis=1)
     classes = on_left.take(tops, axis=0)
@@ -97,15 +97,15 @@ def _interpolated(
         mixed = np.flatnonzero((np.stack(others) != on_left[top]).any(axis=0))
         if len(mixed):
             above, below = (
-                _mix(cells[row, lefts[mixed]], cells[row, rights[mixed]], across[mixed, None])
+                _lerp(cells[row, lefts[mixed]], cells[row, rights[mixed]], across[mixed, None])
                 for row in (top, bottom)
             )
-            between = _mix(above, below, down[start:stop, None, None])
-            classes[start:stop, mixed] = _winners(between, scores)
+            between = _lerp(above, below, down[start:stop, None, None])
+            classes[start:stop, mixed] = _argmax_classes(between, scores)
     return classes
 
 
-def _mix(first: np.ndarray, second: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _lerp(first: np.ndarray, second: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return first * (1 - weight) + second * weight
 
 
@@ -140,8 +140,8 @@ def classify_on_gpu(
     for rows, columns in shapes:
         offsets.append(offsets[-1] + rows * columns * id_type.itemsize)
     results = workspace.results.device.reserve(offsets[-1]).address
-    to_lend = next((buffer for buffer in workspace.lendable if not buffer.is_lent), None)
-    memory = (to_lend or workspace.results.host).reserve(offsets[-1])
+    lendable = next((buffer for buffer in workspace.lendable if not buffer.is_lent), None)
+    memory = (lendable or workspace.results.host).reserve(offsets[-1])
     pinned = memory.array[: offsets[-1]]
     strides = (scores.channels, 1) if scores.channels_last else (1, cells)
     layout = (*strides, TENSOR_TYPES[scores.dtype], scores.channels, height, width, *scores[5:])
@@ -163,7 +163,7 @@ def classify_on_gpu(
         raise NotFinite
     if pinned[0] & BAD_CLASS_ID:
         raise _bad_class_id(scores)
-    if to_lend:
+    if lendable:
         block = lend_host_bytes(memory)
     else:
         block = np.empty_like(pinned)

@@ -1,7 +1,7 @@
-"""The frame behind a segmentation, kept for its overlay while the caller reuses their own.
+"""The copy of a frame that a `Segmentation` keeps for its overlay, as the caller's may change.
 
-On the kernel path this costs no copy: the result reads the frame where it was uploaded to. Only
-if it is still alive when that memory is needed again does its frame move to the host.
+With the CUDA kernels the uploaded frame is that copy. It is downloaded only if the result is still
+alive when the memory is needed for another frame.
 """
 
 import weakref
@@ -18,6 +18,8 @@ from trtrun.vision.input.frames import Order, to_rgb
 
 
 class KeptFrame:
+    """A frame in host memory."""
+
     def __init__(self, array: Optional[np.ndarray], order: Order) -> None:
         self._array = array
         self._order = order
@@ -35,6 +37,8 @@ class KeptFrame:
 
 
 class FrameOnGpu(KeptFrame):
+    """A frame in a workspace's `FrameBank`, until `move_to_host` is called."""
+
     def __init__(self, workspace: Workspace, index: int, engine: object) -> None:
         self._pixels = workspace.pixels[index]
         super().__init__(None, self._pixels.order)

@@ -19,7 +19,6 @@ class Segmentation:
     """One segmented image. It stays as it is after later calls, and after the network closes.
 
     `classes` holds a class id for each pixel of the image: uint8, or uint16 past 256 classes.
-    In pictures, `filter_mode` "linear" draws `classes`, and "point" the model's own coarse cells.
     """
 
     def __init__(
@@ -48,13 +47,19 @@ class Segmentation:
         return {label: count / self.classes.size for label, count in ranked}
 
     def overlay(self, alpha: float = 150, filter_mode: str = "linear") -> np.ndarray:
-        """A new RGB picture: the image as it was segmented, under its classes' colours."""
+        """Return a new RGB picture of the image as it was segmented, under its classes' colours.
+
+        `alpha` is the colours' opacity, from 0 to 255. `filter_mode` is as in `mask`.
+        """
         alpha = options.opacity(alpha)
         palette = np.array([with_alpha(color, alpha) for color in self._colors], np.uint8)
         return self._frame.blend(self._ids(filter_mode), palette)
 
     def mask(self, filter_mode: str = "linear") -> np.ndarray:
-        """A new RGB picture of the classes' colours alone."""
+        """Return a new RGB picture of the classes' colours alone.
+
+        `filter_mode` "linear" draws `classes`, and "point" the model's own coarse cells.
+        """
         palette = np.array([color[:3] for color in self._colors], np.uint8)
         return drawing.colorize(self._ids(filter_mode), palette)
 
@@ -76,7 +81,7 @@ class Segmentation:
 
 
 def count_pixels(classes: np.ndarray, class_count: int) -> List[int]:
-    """By runs of one class, which are few: `bincount` alone first widens every id to 8 bytes."""
+    """Count each class's pixels by runs, as `bincount` alone would widen every id to 8 bytes."""
     ids = classes.ravel()
     edges = np.concatenate([[0], np.flatnonzero(ids[1:] != ids[:-1]) + 1, [len(ids)]])
     return np.bincount(ids[edges[:-1]], np.diff(edges), class_count).astype(np.int64).tolist()

@@ -41,10 +41,16 @@ class _Decoded(NamedTuple):
 
 
 class SegNet(Network):
-    """Segments images with an ONNX model or a plan. See docs/vision.md for the options.
+    """Segments images with an ONNX model or a plan.
 
-    Where `ignore_class` (a label or an id) would win, the runner-up does. `output_kind` says what
-    an output of one channel holds, where the graph does not show it.
+    Args:
+        colors: A file or a list, with one (r, g, b) or (r, g, b, a) for each class. Default:
+            Pascal VOC's palette.
+        ignore_class: A label or a class id. Where it would win, the runner-up does.
+        output_kind: What an output of one float channel holds, where the graph does not show it:
+            "logits", "probabilities" or "ids".
+
+    The other arguments are the same for every network, and are described under `__init__`.
     """
 
     _kernel_files = KERNEL_FILES
@@ -89,7 +95,12 @@ class SegNet(Network):
         )
 
     def segment(self, image: Any, *, pixel_format: Optional[str] = None) -> Any:
-        """The image's `Segmentation`. For a list of images, a list of those."""
+        """Return the image's `Segmentation`.
+
+        `image` is an HxWxC uint8 array of any size, in NumPy or on the GPU, or a list of those,
+        which gives a list of results.
+        `pixel_format` is "rgb" (the default), "bgr", "rgba", "bgra" or "gray".
+        """
         return self._run(image, pixel_format, self._to_segmentation)
 
     def configure(self, outputs: OutputInfos) -> None:
@@ -155,9 +166,9 @@ class SegNet(Network):
         return {size: scores._replace(grid=_split(x, last)[1]) for size, x in shapes.items()}
 
     def _is_channels_last(self, shapes: Dict[Size, Shape]) -> bool:
-        """The layout under which the output is a grid over the input; the input's if both are."""
+        """Whether the output is NHWC. If both layouts fit the input sizes, it has the input's."""
 
-        def merit(last: bool) -> Tuple[bool, ...]:
+        def fit(last: bool) -> Tuple[bool, ...]:
             splits = {size: _split(shape, last) for size, shape in shapes.items()}
             counts = {channels for channels, _ in splits.values()}
             return (
@@ -167,7 +178,7 @@ class SegNet(Network):
                 last == self._runner.image.channels_last,
             )
 
-        return max((False, True), key=merit)
+        return max((False, True), key=fit)
 
     def _fit_labels(self, scores: ScoreMap, count: int) -> List[str]:
         labels = self._given_labels
@@ -176,6 +187,7 @@ class SegNet(Network):
         return classes.fit_labels(labels, self._label_source, count)
 
     def _find_class(self, wanted: Union[str, int, None], scores: ScoreMap) -> int:
+        """The class id that `ignore_class` names, or -1 for none."""
         names = [label.lower() for label in self.labels]
         # "void" is the commands' default, as in jetson-inference, so it must suit any model.
         if wanted is None or (wanted == "void" and (wanted not in names or scores.channels == 1)):
@@ -218,6 +230,7 @@ def _is_map(output: TensorInfo) -> bool:
 
 
 def _split(shape: Shape, channels_last: bool) -> Tuple[int, Size]:
+    """An output's channels and its (height, width)."""
     if len(shape) == 3:
         return 1, (shape[1], shape[2])
     return (shape[3], (shape[1], shape[2])) if channels_last else (shape[1], (shape[2], shape[3]))

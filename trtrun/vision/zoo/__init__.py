@@ -1,0 +1,1 @@
+"""Published networks that can be fetched by name."""

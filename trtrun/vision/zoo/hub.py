@@ -61,7 +61,7 @@ def _hub_cache() -> Path:
 
 
 def _authorization() -> Dict[str, str]:
-    """The files are public, but a company's mirror may want a token."""
+    """The header for HF_TOKEN. The files are public, but a company's mirror may want it."""
     token = os.environ.get("HF_TOKEN", "").strip()
     if not token or _is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
         return {}

@@ -31,7 +31,7 @@ JETSON_INFERENCE_FOLDERS = (
 
 
 class Network(NamedTuple):
-    """Use it as `SegNet(network.model, **network.options)`."""
+    """A named network's file and options. Use it as `SegNet(network.model, **network.options)`."""
 
     model: Path
     options: Dict[str, Any]
@@ -52,7 +52,7 @@ class _Detector(NamedTuple):
     options: Dict[str, Any]
 
 
-# NVIDIA publishes no checksums for these. A name with no size means the first that it begins.
+# NVIDIA publishes no checksums for these. A name without a size means its first entry.
 _SEGMENTERS = {
     "fcn-resnet18-" + name: _Archive("FCN-ResNet18-" + folder, archive_id)
     for name, folder, archive_id in (
@@ -106,7 +106,10 @@ _NAMES = SEGMENTER_NAMES + DETECTOR_NAMES + CLASSIFIER_NAMES
 
 
 def find_network(name: str) -> Network:
-    """Find a named network on this machine, or download it into the cache."""
+    """Find a published network on this machine, or download it into the cache.
+
+    `name` is one such as "yolox-nano", "resnet-18" or "fcn-resnet18-voc"; docs/video.md lists them.
+    """
     known = full_name(name)
     if known is None:
         raise InputError(f"There is no network named {name!r}. The names are {', '.join(_NAMES)}.")

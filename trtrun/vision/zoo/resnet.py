@@ -50,7 +50,7 @@ def _read_safetensors(data: bytes) -> Dict[str, np.ndarray]:
 
 
 def _keep(name: str, data: bytes) -> Path:
-    """Converting is quick, so it is done each time, and mends a stale or damaged file."""
+    """Write `data` into the cache unless it is there. This mends a stale or damaged file."""
     path = files.cache_root() / "demo" / name
     try:
         if not path.is_file() or path.read_bytes() != data:
