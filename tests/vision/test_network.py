@@ -1,6 +1,9 @@
 """What the three networks share: sizes, batches, plans, threads and memory."""
 
+import inspect
 import json
+import pydoc
+import re
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,8 +15,10 @@ import trtrun
 from tests.conftest import Backend
 from tests.models import node, save_model
 from tests.vision.helpers import RAW, brightest, noise, open_net, planted, stripes, with_metadata
+from trtrun.onnx.model import Model
 from trtrun.support import board
-from trtrun.vision import DetectNet, ImageNet, SegNet
+from trtrun.vision import DetectNet, ImageNet, SegNet, VideoOutput, VideoSource
+from trtrun.vision.network import Network
 
 CPU = Backend("cpu")
 ORDERS = [(0, 1, 2), (2, 0, 1), (1, 2, 0), (2, 1, 0), (1, 0, 2)]
@@ -41,6 +46,26 @@ def test_each_frame_gets_the_closest_size_and_lists_are_batched(backend, tmp_pat
     assert calls(net) == {(2, 3, 24, 48): 1, (1, 3, 24, 48): 1, (1, 3, 48, 24): 1}
     assert list(net.timings) == ["preprocess", "network", "postprocess"]
     assert min(net.timings.values()) > 0
+
+
+class LeftColor(Network):
+    """The smallest task: the colour of the top left cell."""
+
+    def configure(self, outputs):
+        self.shapes = {size: infos["y"].shape for size, infos in outputs.items()}
+        return RAW
+
+    def decode(self, outputs, placement):
+        return outputs["y"][:, :, 0, 0].round().tolist(), placement.frame
+
+
+def test_a_task_supplies_only_configure_and_decode(backend, tmp_path):
+    with open_net(LeftColor, brightest(tmp_path), backend, sizes=[(24, 48)], max_batch=2) as net:
+        assert net.shapes == {(24, 48): (1, 3, 6, 12)}
+        red, blue = stripes(20, 60)[0], stripes(30, 90, (2, 0, 1))[0]
+        expected = [([[200, 0, 0]], (20, 60)), ([[0, 0, 200]], (30, 90))]
+        assert net._run([red, blue], None) == expected
+        assert net._run(blue, None) == expected[1]
 
 
 def test_of_equal_aspects_the_nearer_area_wins(tmp_path):
@@ -106,6 +131,20 @@ def test_where_sizes_come_from(tmp_path):
     assert open_net(SegNet, model.read_bytes(), CPU, shapes=[(1, 3, 8, 12)]).sizes == [(8, 12)]
     assert open_net(SegNet, model, CPU, profiles=[RANGE]).sizes == [(24, 48)]
     assert open_net(SegNet, with_metadata(model, {"imgsz": "[32, 64]"}), CPU).sizes == [(32, 64)]
+
+
+@pytest.mark.parametrize("as_bytes", [False, True])
+def test_the_onnx_file_is_parsed_once(backend, tmp_path, monkeypatch, as_bytes):
+    path, parse, parsed = brightest(tmp_path), Model.__init__, []
+    data = path.read_bytes()
+
+    def record(model, data, *where):
+        parsed.append(data)
+        parse(model, data, *where)
+
+    monkeypatch.setattr(Model, "__init__", record)
+    open_net(SegNet, data if as_bytes else path, backend, sizes=[(24, 48)], **RAW).close()
+    assert parsed.count(data) == 1
 
 
 def test_a_size_that_the_network_cannot_halve(backend, shared):
@@ -227,3 +266,10 @@ def test_a_frame_lost_at_close_is_an_error_and_not_a_stale_read(use_standin, tmp
     assert standin.device_bytes == 0 and np.array_equal(result.classes, classes)
     with pytest.raises(trtrun.DeviceError, match="lost this frame"):
         result.overlay()
+
+
+@pytest.mark.parametrize("kind", [SegNet, DetectNet, ImageNet, VideoSource, VideoOutput])
+def test_help_describes_every_argument(kind):
+    text = pydoc.plain(pydoc.render_doc(kind))
+    described = re.findall(r"^ \| +(\w+): ", text, re.MULTILINE)
+    assert set(inspect.signature(kind).parameters) <= set(described)

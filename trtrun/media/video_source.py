@@ -1,7 +1,6 @@
 """Frames from a camera, a stream or files, captured beside the caller's work."""
 
 import collections
-import numbers
 import os
 import threading
 import weakref
@@ -12,7 +11,8 @@ import numpy as np
 from trtrun.errors import InputError
 from trtrun.media import opencv
 from trtrun.media.orientation import FLIPS
-from trtrun.media.video_inputs import Frames, Input, Request, VideoError, open_input
+from trtrun.media.video_inputs import Frames, Input, InputOptions, VideoError, open_input
+from trtrun.support.checks import check_count, check_number, option_error
 
 _READ_AHEAD = 4  # frames of a file
 _DEFAULT_RATE = 30.0
@@ -20,11 +20,22 @@ _SECONDS_TO_STOP = 2.0
 
 
 class VideoSource:
-    """Iterate over it for HxWx3 uint8 RGB frames, each the caller's own.
+    """A camera, stream, video or set of images. Iterate over it for HxWx3 uint8 RGB frames.
 
-    A live source gives its newest frame and drops the rest; files lose none. `width` and `height`
-    apply before `flip`. `loop` is how many more times to play files, -1 for ever. `latency` is
-    RTSP's buffer in milliseconds. A live source that is silent for `timeout` seconds has stopped.
+    Each frame is the caller's own. A live source gives its newest frame and drops the rest; files
+    lose none.
+
+    Args:
+        uri: An image, a folder, a glob, a video file, /dev/videoN, csi://N, rtsp://... or
+            gst://PIPELINE. A number, or nothing, is a camera: CSI on a Jetson, USB elsewhere.
+        width: The frames' width before `flip`. A camera is asked for it; other frames are resized.
+        height: The same for the height. With only one of the two, frames keep their aspect.
+        rate: Frames per second: asked of a camera, and the rate at which an output video plays.
+        flip: "clockwise", "counterclockwise", "rotate-180", "horizontal", "vertical",
+            "upper-left-diagonal" or "upper-right-diagonal".
+        loop: How many more times to play files, or -1 for ever.
+        latency: RTSP's buffer under GStreamer, in milliseconds. Default: 200.
+        timeout: Seconds to wait for the input to open, and for each live frame.
     """
 
     def __init__(
@@ -39,22 +50,19 @@ class VideoSource:
         latency: Optional[int] = None,
         timeout: float = 10.0,
     ) -> None:
-        for name, side in (("width", width), ("height", height)):
-            if isinstance(side, bool):
-                raise InputError(f"{name} is {side}, but it takes a number of pixels.")
-        width = check_range("width", width, 1, 16384, whole=True)
-        height = check_range("height", height, 1, 16384, whole=True)
-        rate = check_range("rate", rate, 0.01, 1000)
-        loop = check_range("loop", loop, -1, 10**9, whole=True)
-        latency = check_range("latency", latency, 0, 60000, whole=True)
-        timeout = check_range("timeout", timeout, 0.001, 10**6)
+        width = None if width is None else check_count(width, "width", 1, 16384)
+        height = None if height is None else check_count(height, "height", 1, 16384)
+        rate = check_optional(check_number, rate, "rate", 0.01, 1000)
+        loop = check_optional(check_count, loop, "loop", -1, 10**9)
+        latency = check_optional(check_count, latency, "latency", 0, 60000)
+        timeout = check_optional(check_number, timeout, "timeout", 0.001, 10**6)
         turn = FLIPS.get(str(flip).lower().replace("_", "-").replace("-flip", ""))
         if turn is None:
-            raise InputError(f"flip is {flip!r}, but it takes one of {', '.join(FLIPS)}.")
+            raise option_error(flip, "flip", f"one of {', '.join(FLIPS)}")
         address = os.fspath(uri) if isinstance(uri, os.PathLike) else str(uri)
 
         def reopen() -> Input:
-            return open_input(address, Request(width, height, rate, latency, timeout))
+            return open_input(address, InputOptions(width, height, rate, latency, timeout))
 
         def adjust(frame: np.ndarray) -> np.ndarray:
             return np.ascontiguousarray(turn(_resized(frame, width, height)))
@@ -100,6 +108,7 @@ class VideoSource:
         return None
 
     def close(self) -> None:
+        """Stop capturing, and release the camera or file."""
         self._stop()
 
     def __iter__(self) -> Iterator[np.ndarray]:
@@ -162,15 +171,11 @@ class _Capture(threading.Thread):
             return not self.stopping
 
 
-def check_range(name: str, value: Any, low: float, high: float, whole: bool = False) -> Any:
-    """The value as a plain int or float, since OpenCV refuses other numbers. None stays None."""
+def check_optional(check: Callable[..., Any], value: Any, name: str, *limits: float) -> Any:
+    """Apply `check` unless the value is None. True counts as 1, as in `loop=True`."""
     if value is None:
         return None
-    kind: Any = numbers.Integral if whole else numbers.Real
-    if not (isinstance(value, kind) and low <= value <= high):
-        number = "a whole number" if whole else "a number"
-        raise InputError(f"{name} is {value!r:.100}, but it takes {number} from {low} to {high}.")
-    return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return check(int(value) if isinstance(value, bool) else value, name, *limits)
 
 
 def _looped(first: Input, reopen: Callable[[], Input], loop: int) -> Frames:
@@ -181,10 +186,10 @@ def _looped(first: Input, reopen: Callable[[], Input], loop: int) -> Frames:
 
 
 def _resized(frame: np.ndarray, width: Optional[int], height: Optional[int]) -> np.ndarray:
-    """With only one of `width` and `height`, the frame keeps its aspect."""
+    """Resize a frame. With only one of `width` and `height`, it keeps its aspect."""
     rows, columns = frame.shape[:2]
     size = (
         width or max(1, round(columns * (height or rows) / rows)),
         height or max(1, round(rows * (width or columns) / columns)),
     )
-    return frame if size == (columns, rows) else opencv.load().resize(frame, size)
+    return frame if size == (columns, rows) else opencv.resize(frame, size)
