@@ -7,19 +7,26 @@ detectnet.py walk.mp4 out.mp4 --network yolox-nano
 
 import argparse
 import sys
-from functools import partial
 
 from trtrun.cli import detectnet
-from trtrun.cli.vision_camera import Camera, run_sample
-from trtrun.vision import DetectNet
+from trtrun.cli.vision_report import Report
+from trtrun.cli.vision_setup import run_with_flags
+from trtrun.vision import DetectNet, VideoOutput, VideoSource
 
 
-def run(args: argparse.Namespace) -> None:
-    with Camera(args) as camera, DetectNet(**detectnet.network_options(args)) as net:
-        for image in camera:
+def main(args: argparse.Namespace, report: Report) -> None:
+    source = VideoSource(args.input, **args.source_options)
+    output = VideoOutput(args.output, source, **args.output_options)
+    with source, output, DetectNet(**detectnet.network_options(args)) as net:
+        for image in source:
             found = net.detect(image)  # each has a label, a score, and left, top, right and bottom
-            camera.show(net, found, partial(net.overlay, image, found, args.overlay, args.alpha))
+            if output.wants_frames:
+                picture = net.overlay(image, found, args.overlay, args.alpha)
+                output.render(picture, report.title(net))
+            report.print(source.frame_name, net, found)
+            if not output.is_open:  # the user closed the window
+                break
 
 
 if __name__ == "__main__":
-    sys.exit(run_sample(detectnet, run))
+    sys.exit(run_with_flags(detectnet, main))

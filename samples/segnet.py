@@ -7,21 +7,28 @@ segnet.py walk.mp4 out.mp4 --network fcn-resnet18-voc
 
 import argparse
 import sys
-from functools import partial
 
 from trtrun.cli import segnet
-from trtrun.cli.vision_camera import Camera, run_sample
-from trtrun.vision import SegNet
+from trtrun.cli.vision_report import Report
+from trtrun.cli.vision_setup import run_with_flags
+from trtrun.vision import SegNet, VideoOutput, VideoSource
 
 
-def run(args: argparse.Namespace) -> None:
-    with Camera(args) as camera, SegNet(**segnet.network_options(args)) as net:
+def main(args: argparse.Namespace, report: Report) -> None:
+    source = VideoSource(args.input, **args.source_options)
+    output = VideoOutput(args.output, source, **args.output_options)
+    with source, output, SegNet(**segnet.network_options(args)) as net:
         if args.legend:
-            segnet.save_legend(args.legend, net, camera.source)
-        for image in camera:
+            segnet.save_legend(args.legend, net, source)
+        for image in source:
             result = net.segment(image)  # result.classes has a class id for each pixel
-            camera.show(net, result, partial(segnet.draw, result, args))
+            if output.wants_frames:
+                picture = segnet.draw(result, args)  # result.overlay(), result.mask() or both
+                output.render(picture, report.title(net))
+            report.print(source.frame_name, net, result)
+            if not output.is_open:  # the user closed the window
+                break
 
 
 if __name__ == "__main__":
-    sys.exit(run_sample(segnet, run))
+    sys.exit(run_with_flags(segnet, main))

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import runpy
 import signal
 import sys
 from unittest import mock
@@ -18,6 +19,7 @@ from trtrun.vision.zoo import networks, resnet
 SEGNET = "segnet --model seg.onnx --labels rgb.txt --size 48x64 --backend cpu"
 DETECTNET = "detectnet --model det.onnx --labels ssd.txt --backend cpu"
 IMAGENET = "imagenet --model cls.onnx --labels rgb.txt --backend cpu"
+SAMPLE_FOLDERS = pytest.mark.parametrize("folder", ["samples", "tests/samples/released"])
 
 
 @pytest.fixture
@@ -212,14 +214,43 @@ def test_imagenets_named_network_is_the_demos(frames, scene, monkeypatch):
     assert frame["predictions"][0]["label"] == "blue"
 
 
-@pytest.mark.parametrize("line", [SEGNET, DETECTNET, IMAGENET])
-def test_each_sample_does_what_its_command_does(frames, line):
+@SAMPLE_FOLDERS
+@pytest.mark.parametrize(
+    "line", [f"{SEGNET} --legend key.png", DETECTNET, f"{IMAGENET} --topK 0 --threshold 0.5"]
+)
+def test_each_sample_does_what_its_command_does(frames, scene, folder, line):
+    line += " --input-flip clockwise"
     name, *flags = line.split()
-    sample = ROOT / "samples" / f"{name}.py"
+    sample = ROOT / folder / f"{name}.py"
     code, out, err = run(sys.executable, sample, "photo.png", "sample.png", *flags, "--JSON")
     assert code == 0, err
+    assert (scene / "key.png").exists() == (name == "segnet")
     assert [json.loads(out)] == frames(f"{line} photo.png command.png")
     assert np.array_equal(load_image("sample.png"), load_image("command.png"))
+
+
+@pytest.mark.parametrize("line", [SEGNET, DETECTNET, IMAGENET])
+def test_each_sample_ends_with_its_window_and_spares_a_globs_second_file(
+    scene, monkeypatch, capsys, line
+):
+    name, *flags = line.split()
+
+    def status(*words):
+        monkeypatch.setattr(sys, "argv", [name, *words, *flags])
+        with pytest.raises(SystemExit) as end:
+            runpy.run_path(str(ROOT / "samples" / f"{name}.py"), run_name="__main__")
+        return end.value.code
+
+    window = mock.Mock(**{"show.side_effect": [True, False]})
+    monkeypatch.setattr(video_output, "why_no_window", lambda: None)
+    monkeypatch.setattr(video_output, "Window", lambda: window)
+    assert status("photo.png", "--input-loop=-1") == 0
+    assert re.findall(r"(?m)^frame (\d+)", capsys.readouterr().out) == ["0", "1"]
+    assert window.show.call_args[0][1].endswith(" FPS") and window.close.call_count == 1
+    (scene / "second.png").write_bytes(b"kept")
+    assert status("photo.png", "second.png") == 2
+    assert "glob in quotes" in capsys.readouterr().err
+    assert (scene / "second.png").read_bytes() == b"kept"
 
 
 def test_json_keeps_what_c_libraries_print_off_stdout(scene):
@@ -248,10 +279,11 @@ def test_ctrl_c_and_kill_leave_a_playable_video(scene, stop):
     assert len(list(VideoSource("out.mp4"))) >= 5
 
 
-def test_two_cameras_share_one_engine(scene):
+@SAMPLE_FOLDERS
+def test_two_cameras_share_one_engine(scene, folder):
     save_image("tall.png", np.full((80, 40, 3), (0, 255, 0), np.uint8))
     flags = ["--model", "seg.onnx", "--backend", "cpu", "--alpha", "255"]
-    script = ROOT / "samples/two_cameras.py"
+    script = ROOT / folder / "two_cameras.py"
     code, out, err = run(sys.executable, script, "photo.png", "tall.png", "both.png", *flags)
     assert code == 0, err
     assert "1x3x288x512" in out

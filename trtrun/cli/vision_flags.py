@@ -22,7 +22,7 @@ LOG_LEVELS = {
 _PLAIN_OPTIONS = ("labels", *Preprocessing._fields, "sizes", "profiles")
 
 # jetson-inference's flags that cannot change the result here. Each gets a warning.
-IDLE_FLAGS = {
+IGNORED_FLAGS = {
     "--batch-size": "frames run one at a time",
     "--input-codec": "the codec is found from the stream",
     "--input-decoder": "a Jetson's hardware decoder is used where it can be",
@@ -108,7 +108,7 @@ def add_video_flags(parser: argparse.ArgumentParser) -> None:
     add("--bitrate", type=int, metavar="BITS", help="per second, for a Jetson's encoder (4000000)")
     add("--headless", "--no-display", action="store_true", help="open no window")
     add("--overwrite", action="store_true", help="replace any file at OUTPUT")
-    for flag in IDLE_FLAGS:
+    for flag in IGNORED_FLAGS:
         add(flag, dest=flag, help=argparse.SUPPRESS)
     add_json_flag(parser)
     add = parser.add_argument_group("reporting").add_argument

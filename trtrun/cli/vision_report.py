@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from typing import Any, Dict, List, NamedTuple, Sequence
+from typing import Any, Dict, List, NamedTuple, Sequence, TextIO
 
 from trtrun.cli.output import as_typed, format_table
 from trtrun.support.terminal import printable
@@ -10,48 +10,67 @@ from trtrun.vision import Detection, DetectNet, Prediction, Segmentation, SegNet
 from trtrun.vision.segmentation.result import count_pixels
 
 
-class _Report(NamedTuple):
+class _Content(NamedTuple):
     summary: str
     rows: List[List[str]]
     fields: Dict[str, Any]
 
 
-def format_result(frame: int, source: str, net: Any, result: Any, args: argparse.Namespace) -> str:
+class Report:
+    """Prints each frame's result to `stream`, as --json, --stats and --profile in `args` ask."""
+
+    def __init__(self, args: argparse.Namespace, stream: TextIO) -> None:
+        self._args = args
+        self._stream = stream
+        self._frames = 0
+
+    def print(self, frame_name: str, net: Any, result: Any) -> None:
+        """Print the `result` that `net` gave for the frame called `frame_name`."""
+        text = _format(self._frames, frame_name, net, result, self._args)
+        print(text, file=self._stream, flush=True)
+        self._frames += 1
+
+    def title(self, net: Any) -> str:
+        """Return a window title with `net`'s frame rate on its last frame."""
+        return f"{type(net).__name__} | {1000 / sum(net.timings.values()):.0f} FPS"
+
+
+def _format(frame: int, source: str, net: Any, result: Any, args: argparse.Namespace) -> str:
     if isinstance(net, SegNet):
-        report = _segmentation(result, net.labels, args.stats)
+        content = _segmentation(result, net.labels, args.stats)
     else:
-        report = _detections(result) if isinstance(net, DetectNet) else _predictions(result)
+        content = _detections(result) if isinstance(net, DetectNet) else _predictions(result)
     name = as_typed(source)
     if args.json:
         timings = {"milliseconds": net.timings} if args.profile else {}
-        return json.dumps({"frame": frame, "source": name, **report.fields, **timings})
-    lines = [f"frame {frame} ({name}): {report.summary}", *format_table(report.rows)]
+        return json.dumps({"frame": frame, "source": name, **content.fields, **timings})
+    lines = [f"frame {frame} ({name}): {content.summary}", *format_table(content.rows)]
     if args.profile:
         lines.append("  " + ", ".join(f"{stage} {ms:.2f} ms" for stage, ms in net.timings.items()))
     return "\n".join(map(printable, lines))
 
 
-def _detections(found: Sequence[Detection]) -> _Report:
+def _detections(found: Sequence[Detection]) -> _Content:
     rows = [
         [d.label, f"{d.score:.1%}", "({:.0f}, {:.0f}) to ({:.0f}, {:.0f})".format(*d[3:])]
         for d in found
     ]
     summary = f"{len(found)} object{'' if len(found) == 1 else 's'}"
-    return _Report(summary, rows, {"detections": [d._asdict() for d in found]})
+    return _Content(summary, rows, {"detections": [d._asdict() for d in found]})
 
 
-def _predictions(best: Sequence[Prediction]) -> _Report:
+def _predictions(best: Sequence[Prediction]) -> _Content:
     summary = "; ".join(f"{p.label} {p.score:.1%}" for p in best) or "nothing above --threshold"
-    return _Report(summary, [], {"predictions": [p._asdict() for p in best]})
+    return _Content(summary, [], {"predictions": [p._asdict() for p in best]})
 
 
-def _segmentation(result: Segmentation, labels: Sequence[str], with_counts: bool) -> _Report:
+def _segmentation(result: Segmentation, labels: Sequence[str], with_counts: bool) -> _Content:
     shares = result.shares
     summary = "; ".join(f"{label} {share:.1%}" for label, share in shares.items())
     if not with_counts:
-        return _Report(summary, [], {"shares": shares})
+        return _Content(summary, [], {"shares": shares})
     counts = count_pixels(result.classes, len(labels))
     rows = [[str(i), label, str(count)] for i, (label, count) in enumerate(zip(labels, counts))]
-    return _Report(
+    return _Content(
         summary, [["id", "class", "pixels"], *rows], {"shares": shares, "pixels": counts}
     )
