@@ -7,8 +7,8 @@ from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 from trtrun.bench import published
 from trtrun.bench.measure import MIXED, Run
-from trtrun.bench.tables import table
 from trtrun.support.board import Board
+from trtrun.support.tables import markdown_table
 from trtrun.support.terminal import printable
 from trtrun.support.units import format_bytes
 
@@ -101,13 +101,15 @@ def _blocks(run: Run) -> List[List[str]]:
         timed = [way for way in run["compare"] if "median_ms" in way]
         cells = [[w["way"], _number(w["median_ms"]), f"{w['against_pool']:.2f}x"] for w in timed]
         left = [f"Left out: {w['way']}: {w['left_out']}" for w in run["compare"] if w not in timed]
-        blocks.append(table([["Shapes in turn", "ms per call", "time"], *cells]) + left)
+        blocks.append(markdown_table([["Shapes in turn", "ms per call", "time"], *cells]) + left)
     for row in rows:
         if row.get("layers"):
             cells = [
                 [f"{x['name']:.70}", f"{x['ms']:.3f}", f"{x['share']:.0%}"] for x in row["layers"]
             ]
-            blocks.append(table([[f"Slowest layers at {row['shapes']}", "ms", "share"], *cells]))
+            blocks.append(
+                markdown_table([[f"Slowest layers at {row['shapes']}", "ms", "share"], *cells])
+            )
     return [*blocks, [f"Warning: {warning}" for warning in run["warnings"]]]
 
 
@@ -119,7 +121,7 @@ def _by_shape(heading: str, rows: Sequence[Run], columns: Columns) -> List[str]:
         for row in rows
         if any(key in row for _, key in columns)
     ]
-    return table([[heading, *(text for text, _ in columns)], *cells]) if cells else []
+    return markdown_table([[heading, *(text for text, _ in columns)], *cells]) if cells else []
 
 
 def _number(value: Any) -> str:
@@ -155,6 +157,6 @@ def _beside_published(runs: Sequence[Run]) -> List[str]:
         own = [_number(row["per_second"]), _number(1e3 / max(row["compute_ms"], 1e-6))]
         rows.append([run["model"], *own, *map(str, run["published"].values())])
     return [
-        *table(rows),
+        *markdown_table(rows),
         f"Nano and Xavier: as jetson-inference publishes them ({published.CONDITIONS}).",
     ]

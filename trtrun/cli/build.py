@@ -10,6 +10,7 @@ from trtrun.cli.shape_flags import add_shape_flags
 from trtrun.onnx.model import read_model
 from trtrun.shapes.planning import choose_profiles
 from trtrun.shapes.profile_file import encode_profile, write_profiles
+from trtrun.support.tables import format_table
 from trtrun.support.units import format_bytes
 
 _log = logging.getLogger(__name__)
@@ -84,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
         encoded = list(map(encode_profile, profiles))
         output.print_json({**report, "profile_file": args.save_profiles, "profiles": encoded})
         return 0
-    print("\n".join(["profiles", *output.format_table(output.profile_rows(profiles))]))
+    print("\n".join(["profiles", *format_table(output.profile_rows(profiles))]))
     if args.save_profiles is not None:
         print(f"Wrote {args.save_profiles}.")
     if size is not None and args.output is not None:

@@ -6,6 +6,7 @@ import time
 from trtrun.building import cache
 from trtrun.cli import output
 from trtrun.support import files
+from trtrun.support.tables import format_table
 from trtrun.support.units import format_bytes
 
 
@@ -27,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     print(f"Removed {total} from {folder}" if is_clearing else f"{total} in {folder}")
     if entries and not is_clearing:
         rows = [[e.kind, format_bytes(e.size), _date(e.written), e.note] for e in entries]
-        print("\n".join(output.format_table(rows)))
+        print("\n".join(format_table(rows)))
     return 0
 
 

@@ -8,6 +8,7 @@ from trtrun.cli import model_flags, output
 from trtrun.cli.inspection import Description, Tensor, describe
 from trtrun.errors import Error
 from trtrun.shapes.profile_file import encode_profile
+from trtrun.support.tables import format_table
 from trtrun.support.terminal import printable
 from trtrun.support.units import format_bytes
 
@@ -56,14 +57,14 @@ def _as_lines(path: str, found: Description) -> List[str]:
     kind = "ONNX model" if found.kind == "onnx" else "TensorRT plan"
     lines = [f"{os.path.basename(path)}: {kind}, {format_bytes(found.size)}"]
     facts = [[key.replace("_", " "), _brief(value)] for key, value in found.facts.items() if value]
-    lines += output.format_table(facts)
-    tensors = output.format_table([_tensor_row(item) for item in found.inputs + found.outputs])
+    lines += format_table(facts)
+    tensors = format_table([_tensor_row(item) for item in found.inputs + found.outputs])
     profiles = "profiles" if found.kind == "plan" else "profiles when none are given"
     for title, rows in (
         ("inputs", tensors[: len(found.inputs)]),
         ("outputs", tensors[len(found.inputs) :]),
-        (profiles, output.format_table(output.profile_rows(found.profiles))),
-        ("metadata", output.format_table([[k, _brief(v)] for k, v in found.metadata.items()])),
+        (profiles, format_table(output.profile_rows(found.profiles))),
+        ("metadata", format_table([[k, _brief(v)] for k, v in found.metadata.items()])),
     ):
         lines += [title, *rows] if rows else []
     return lines + ([found.advice] if found.advice else [])

@@ -1,4 +1,4 @@
-"""What the commands share for printing: safe streams, the log on stderr, tables and JSON."""
+"""What the commands share for printing: safe streams, the log on stderr and JSON."""
 
 import argparse
 import codecs
@@ -30,12 +30,6 @@ def print_json(report: Any) -> None:
 def format_message(text: str) -> str:
     """Make an error or a log record printable. Later lines are indented, so none passes for new."""
     return "\n  ".join(map(printable, text.split("\n")))
-
-
-def format_table(rows: Sequence[Sequence[str]]) -> List[str]:
-    rows = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def profile_rows(profiles: Sequence[Profile]) -> List[List[str]]:

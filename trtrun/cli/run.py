@@ -19,6 +19,7 @@ from trtrun.errors import InputError
 from trtrun.onnx.model import read_if_onnx
 from trtrun.profiles import format_shape
 from trtrun.support import files
+from trtrun.support.tables import format_table
 from trtrun.support.terminal import printable
 
 NamedFile = Tuple[Optional[str], str]
@@ -90,11 +91,8 @@ def run(args: argparse.Namespace) -> int:
         for row in summaries
     ]
     print(f"Ran with {description}.")
-    print(
-        "\n".join(
-            output.format_table([["output", "type", "shape", "min", "max", "mean", ""], *rows])
-        )
-    )
+    heading = ["output", "type", "shape", "min", "max", "mean", ""]
+    print("\n".join(format_table([heading, *rows])))
     print(f"Wrote {', '.join(saved)}." if saved else "Add -o FILE.npz to keep the outputs.")
     return 0
 

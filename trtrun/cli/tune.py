@@ -6,6 +6,7 @@ from trtrun.cli import output
 from trtrun.shapes.profile_file import encode_profile, write_profiles
 from trtrun.shapes.traffic import read_traffic
 from trtrun.shapes.tuning import DEFAULT_CONTEXTS, tune
+from trtrun.support.tables import format_table
 from trtrun.support.units import format_bytes, parse_bytes
 
 
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         [*row, str(choice.calls), f"{choice.share:.1%}"]
         for row, choice in zip(output.profile_rows([c.profile for c in choices]), choices)
     ]
-    print("\n".join(output.format_table([["profile", "kind", "shapes", "calls", "share"], *rows])))
+    print("\n".join(format_table([["profile", "kind", "shapes", "calls", "share"], *rows])))
     exact = sum(choice.share for choice in choices if choice.profile.is_exact)
     print(f"Exact profiles serve {exact:.1%} of {calls} calls.")
     if memory:

@@ -6,10 +6,10 @@ from typing import Dict, Iterator, List
 
 from trtrun.bench.peers.heat import Result
 from trtrun.bench.peers.targets import DISPATCH, Claim, claims, good_way
-from trtrun.bench.tables import table
 from trtrun.bench.timing import UNSTEADY
 from trtrun.errors import InputError
 from trtrun.support import files
+from trtrun.support.tables import markdown_table
 
 BEGIN = "<!-- peers: begin -->"
 END = "<!-- peers: end -->"
@@ -107,7 +107,11 @@ def _times_of_dispatch(sections: Dict[str, Result]) -> List[str]:
         [text, *(_time(sections[name], key) for name in names)]
         for key, text in _DISPATCH_WAYS.items()
     ]
-    return table([["Median microseconds per call, shapes in turn", *names], *rows]) if names else []
+    return (
+        markdown_table([["Median microseconds per call, shapes in turn", *names], *rows])
+        if names
+        else []
+    )
 
 
 def _other_times(sections: Dict[str, Result]) -> List[str]:
@@ -117,7 +121,7 @@ def _other_times(sections: Dict[str, Result]) -> List[str]:
         for key, text in _OTHER_WAYS.items()
         if key in section.get("ways", {})
     ]
-    return table([["Section", "Way", "Microseconds each"], *rows], 2) if rows else []
+    return markdown_table([["Section", "Way", "Microseconds each"], *rows], 2) if rows else []
 
 
 def _stages(sections: Dict[str, Result]) -> List[str]:
@@ -134,7 +138,7 @@ def _splits(sections: Dict[str, Result], key: str, title: str) -> List[str]:
         return []
     columns = list(splits[0][1])
     rows = [[name, *(f"{split[column]:,.0f}" for column in columns)] for name, split in splits]
-    return table([[title, *(column.replace("_", " ") for column in columns)], *rows])
+    return markdown_table([[title, *(column.replace("_", " ") for column in columns)], *rows])
 
 
 def _ratios(sections: Dict[str, Result]) -> List[str]:
@@ -143,7 +147,7 @@ def _ratios(sections: Dict[str, Result]) -> List[str]:
     for claim in claims(sections):
         groups.setdefault((claim.text, claim.bound), []).append(claim)
     rows = [_ratio_row(group) for group in groups.values()]
-    return table([["Ratio", "Measured", "Target", "Verdict"], *rows], 4) if rows else []
+    return markdown_table([["Ratio", "Measured", "Target", "Verdict"], *rows], 4) if rows else []
 
 
 def _ratio_row(group: List[Claim]) -> List[str]:
