@@ -15,7 +15,8 @@ import trtrun
 from tests import models
 from tests.building.common import SMALL, finish, noise, start_python, wait_until
 from tests.conftest import ROOT
-from trtrun.building import parent, progress
+from trtrun.building import progress
+from trtrun.support import processes
 
 BUILD = "import sys, trtrun; trtrun.build(sys.argv[1], sys.argv[2], shapes=[(1, 1, 4, 6)])\n"
 
@@ -86,7 +87,7 @@ def test_a_kill_advises_swap(nano, model):
 )
 def test_other_deaths_are_named(nano, model, monkeypatch, tmp_path, program, words):
     monkeypatch.chdir(tmp_path)  # where a core file would go
-    monkeypatch.setattr(parent, "_PROGRAM", program)
+    monkeypatch.setattr(processes, "_PROGRAM", program)
     with pytest.raises(trtrun.BuildError, match=words):
         trtrun.build(model, shapes=[SMALL])
 
@@ -97,8 +98,8 @@ def test_two_unguarded_scripts_build_once(nano, model, tmp_path):
     script.write_text(f"import sys; sys.path.append({str(ROOT)!r}); print('ran')\n{BUILD}")
     run = "import runpy, sys; runpy.run_path(sys.argv.pop(), run_name='__main__')"
     targets = [tmp_path / "a.engine", tmp_path / "b.engine"]
-    processes = [start_python(run, model, target, script, cwd="/") for target in targets]
-    assert [finish(process).count("ran\n") for process in processes] == [1, 1]
+    scripts = [start_python(run, model, target, script, cwd="/") for target in targets]
+    assert [finish(process).count("ran\n") for process in scripts] == [1, 1]
     assert len(nano.builds) == 1
     assert targets[0].read_bytes() == targets[1].read_bytes()
 

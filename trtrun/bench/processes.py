@@ -1,21 +1,17 @@
 """Work in fresh processes: to time a start, to compile side by side, and to survive a crash."""
 
 import contextlib
-import ctypes
-import faulthandler
 import logging
-import multiprocessing
-import signal
-import sys
 import traceback
+from multiprocessing.connection import Connection
 from typing import Any, Callable, List, Optional, Sequence, Tuple
 
 from trtrun.errors import Error
+from trtrun.support.processes import Child
 
 logger = logging.getLogger(__name__)
 
 _EXIT_SECONDS = 20
-_PR_SET_PDEATHSIG = 1
 
 
 class Worker:
@@ -26,37 +22,31 @@ class Worker:
     """
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        spawn = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
-        self._pipe, theirs = spawn.Pipe()
-        self._process = spawn.Process(target=_serve, args=(theirs, function, arguments))
-        self._process.start()
-        theirs.close()
-        self.finished = False
+        self._child = Child(f"{__name__}:_serve", faulthandler=True)
+        self._child.send((function, arguments))
+        self._finished = False
 
     def wait(self, seconds: Optional[float] = None) -> Any:
         """Wait for the next pause or for the result. Any failure is an `Error`."""
-        if not self._pipe.poll(seconds):
+        if not self._child.poll(seconds):
             raise Error("it took too long and was stopped.")
-        try:
-            kind, value = self._pipe.recv()
-        except (EOFError, OSError):
-            self._process.join(_EXIT_SECONDS)
-            raise Error(f"its process died with status {self._process.exitcode}.") from None
-        self.finished = kind != "paused"
+        received = self._child.receive()
+        if received is None:
+            self._child.wait(_EXIT_SECONDS)
+            raise Error(f"its process died with status {self._child.status}.")
+        kind, value = received
+        self._finished = kind != "paused"
         if kind == "raised":
             raise value
         return value
 
     def resume(self) -> None:
-        with contextlib.suppress(OSError):  # the next wait() reports a dead process
-            self._pipe.send(None)
+        self._child.send(None)
 
     def close(self) -> None:
-        if not self.finished:
-            self._process.terminate()
-        self._pipe.close()
-        self._process.join(_EXIT_SECONDS)
-        self._process.terminate()
+        if self._finished:
+            self._child.wait(_EXIT_SECONDS)
+        self._child.close()
 
 
 def in_fresh_processes(calls: Sequence[Tuple[Any, ...]]) -> List[Any]:
@@ -78,19 +68,17 @@ def _call(pause: Callable[[], None], function: Callable[..., Any], *arguments: A
     return function(*arguments)
 
 
-def _serve(pipe: Any, function: Callable[..., Any], arguments: Tuple[Any, ...]) -> None:
+def _serve(connection: Connection) -> None:
     def pause() -> None:
-        pipe.send(("paused", None))
-        pipe.recv()
+        connection.send(("paused", None))
+        connection.recv()
 
-    faulthandler.enable()
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))  # never outlive the parent
     try:
-        pipe.send(("returned", function(pause, *arguments)))
+        function, arguments = connection.recv()
+        connection.send(("returned", function(pause, *arguments)))
     except KeyboardInterrupt:
         pass  # the parent heard it too, and reports it
     except Exception as error:
         failure = error if isinstance(error, Error) else Error(describe_failure(error))
         with contextlib.suppress(OSError):  # the parent has gone
-            pipe.send(("raised", failure))
+            connection.send(("raised", failure))

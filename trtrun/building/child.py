@@ -5,10 +5,7 @@ and its content.
 """
 
 import contextlib
-import ctypes
 import logging
-import os
-import signal
 import threading
 import traceback
 from multiprocessing.connection import Connection
@@ -20,15 +17,13 @@ from trtrun.backends.tensorrt.calibrator import NextSample
 from trtrun.backends.tensorrt.job import Built, Job
 from trtrun.errors import BuildError, Error
 
-_PR_SET_PDEATHSIG = 1
-
 
 class _Channel(logging.Handler):
-    """The line to the parent. TensorRT logs from several threads."""
+    """Sends messages and log records to the parent. TensorRT logs from several threads."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, connection: Connection) -> None:
         super().__init__()
-        self.connection = Connection(descriptor)
+        self.connection = connection
         self._sending = threading.RLock()
 
     def send(self, kind: str, content: Any = None) -> None:
@@ -43,10 +38,11 @@ class _Channel(logging.Handler):
         return self.connection.recv()
 
 
-def main(descriptor: int, parent: int) -> None:
-    _die_first(parent)
-    channel = _Channel(descriptor)
-    log_level, job = channel.connection.recv()
+def main(connection: Connection) -> None:
+    with contextlib.suppress(OSError):  # when memory runs out, Linux is to kill this process first
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    channel = _Channel(connection)
+    log_level, job = connection.recv()
     logging.getLogger("trtrun").setLevel(log_level)
     logging.getLogger("trtrun").addHandler(channel)
     logging.getLogger("trtrun").propagate = False
@@ -74,13 +70,3 @@ def run(job: Job, next_sample: NextSample, report: Callable[[str], None]) -> Bui
             ) from None
         job = job._replace(onnx=to_fp16(job.onnx, job.path, job.keep_fp32))
     return builder.build_plan(job, next_sample, report)
-
-
-def _die_first(parent: int) -> None:
-    """Die with the parent, and before any other program when memory runs out."""
-    with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
-    if os.getppid() != parent:
-        os._exit(1)
-    with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")

@@ -1,28 +1,24 @@
 """Calls a function in a process of its own, so that a crash or a hang becomes an answer."""
 
-import importlib
-import json
+import contextlib
 import logging
 import os
 import signal
 import subprocess
-import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
 from typing import Any, Callable, Iterable, List, Mapping, NamedTuple, Optional, TypeVar
 
 from trtrun.errors import Error
 from trtrun.support import board
+from trtrun.support.processes import Child, signal_name
 from trtrun.support.units import GIB
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _MEMORY_PER_CHILD = 2 * GIB  # CUDA, TensorRT and a build, with room to spare
-_MARK = "\ntrtrun-doctor-answer:"  # native libraries print to standard output too
-_START = (  # the path comes before any import, since -c puts the current folder first
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from trtrun.doctor.isolation import _answer; _answer(sys.argv[1])"
-)
 _LINES_KEPT = 12
 
 
@@ -38,26 +34,27 @@ def call(
     environment: Optional[Mapping[str, str]] = None,
     timeout: float = 900,  # a Nano takes minutes over any build
 ) -> Outcome:
-    """Run a module-level function whose arguments and result are JSON."""
-    request = json.dumps([function.__module__, function.__name__, arguments])
+    """Call a module-level `function`, with `environment` added, for at most `timeout` seconds."""
+    deadline = time.monotonic() + timeout
     try:
-        child = subprocess.run(
-            [sys.executable, "-X", "faulthandler", "-c", _START, request, *map(str, sys.path)],
-            env={**os.environ, **(environment or {})},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+        child = Child(
+            f"{__name__}:_answer",
+            environment=environment,
+            stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            timeout=timeout,
+            faulthandler=True,
         )
-    except subprocess.TimeoutExpired as hang:
-        return Outcome(None, f"hung: no answer in {timeout:g} s", _tail(hang.stderr or b""))
     except OSError as error:
         return Outcome(None, f"could not start: {error}")
-    _, answered, answer = child.stdout.decode("ascii", "replace").rpartition(_MARK)
-    value, failure = json.loads(answer.splitlines()[0]) if answered else (None, "")
-    if not failure and (child.returncode or not answered):
-        failure = _describe_end(child.returncode) + (" as the process exited" if answered else "")
-    return Outcome(value, failure, _tail(child.stderr))
+    with contextlib.closing(child):
+        child.send((function, arguments))
+        answer = child.receive() if child.poll(timeout) else None
+        if not child.wait(max(deadline - time.monotonic(), 0)):
+            return Outcome(None, f"hung: no answer in {timeout:g} s", _tail(child.output))
+    value, failure = answer or (None, "")
+    if not failure and (child.status or not answer):
+        failure = _describe_end(child.status) + (" as the process exited" if answer else "")
+    return Outcome(value, failure, _tail(child.output))
 
 
 def side_by_side(function: Callable[[T], R], items: Iterable[T]) -> List[R]:
@@ -70,13 +67,10 @@ def side_by_side(function: Callable[[T], R], items: Iterable[T]) -> List[R]:
 def _describe_end(status: int) -> str:
     if status == -signal.SIGKILL:
         return "killed, most likely for lack of memory"
-    if status < 0:
-        names = {int(known): known.name for known in signal.Signals}
-        return f"crashed with {names.get(-status, f'signal {-status}')}"
-    return f"ended with status {status}"
+    return f"crashed with {signal_name(-status)}" if status < 0 else f"ended with status {status}"
 
 
-def _tail(stderr: bytes) -> str:
+def _tail(stderr: bytearray) -> str:
     """The last lines; after a crash, the first of its report, which name the call that died."""
     lines = [line for line in stderr.decode("ascii", "replace").splitlines() if line.strip()]
     fatal = [index for index, line in enumerate(lines) if line.startswith("Fatal Python error")]
@@ -84,15 +78,15 @@ def _tail(stderr: bytes) -> str:
     return "\n".join(line[:200] for line in lines[start:][:_LINES_KEPT])
 
 
-def _answer(request: str) -> None:
-    module, name, arguments = json.loads(request)
+def _answer(connection: Connection) -> None:
     logging.basicConfig(format="%(message)s")
     value, failure = None, ""
     try:
-        value = getattr(importlib.import_module(module), name)(*arguments)
+        function, arguments = connection.recv()
+        value = function(*arguments)
     except Error as error:
         failure = str(error)
     except Exception as error:
         logging.exception("")
         failure = f"{type(error).__name__}: {error}"
-    print(_MARK + json.dumps([value, failure]), flush=True)
+    connection.send((value, failure))
