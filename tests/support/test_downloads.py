@@ -1,7 +1,6 @@
 import hashlib
 import io
 import logging
-import sys
 import tarfile
 
 import pytest
@@ -27,8 +26,7 @@ def test_a_file_is_fetched_once_and_again_if_damaged(server, tmp_path):
     assert download(server.url + "/a", target, SHA256).read_bytes() == DATA
 
 
-def test_progress_is_logged_without_tqdm(server, tmp_path, caplog, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tqdm", None)
+def test_progress_is_logged(server, tmp_path, caplog):
     server.files["/a"] = DATA
     with caplog.at_level(logging.INFO, "trtrun"):
         download(server.url + "/a", tmp_path / "quiet", SHA256, progress=False)
@@ -37,11 +35,11 @@ def test_progress_is_logged_without_tqdm(server, tmp_path, caplog, monkeypatch):
     assert "quiet:" not in caplog.text
 
 
-def test_the_progress_bar_spells_out_control_characters(server, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+def test_progress_spells_out_control_characters(server, tmp_path, caplog):
     server.files["/a"] = DATA
-    download(server.url + "/a", tmp_path / "a\x1b[2Jb", SHA256)
-    assert r"a\x1b[2Jb" in capsys.readouterr().err
+    with caplog.at_level(logging.INFO, "trtrun"):
+        download(server.url + "/a", tmp_path / "a\x1b[2Jb", SHA256)
+    assert r"a\x1b[2Jb: 100%" in caplog.text
 
 
 def break_off(handler):

@@ -9,7 +9,7 @@ import urllib.error
 import urllib.request
 import uuid
 from pathlib import Path
-from typing import Any, Dict, Iterator, Optional, Union
+from typing import Dict, Iterator, Optional, Union
 
 from trtrun.errors import Error
 from trtrun.support.terminal import printable
@@ -18,6 +18,7 @@ from trtrun.support.units import format_bytes
 logger = logging.getLogger("trtrun.downloads")
 
 _CHUNK_BYTES = 1 << 16
+_STEPS = 5  # how many times a download logs its progress
 
 
 class DownloadError(Error):
@@ -33,7 +34,11 @@ def download(
     timeout: float = 30,
     progress: bool = True,
 ) -> Path:
-    """Fetch `url` to `target`, unless it is there already. `sha256` is None if none is known."""
+    """Fetch `url` to `target`, unless it is there already.
+
+    `sha256` is the expected digest, or None if none is known. `headers` go with the first request
+    only. `timeout` is the seconds to wait for data. `progress` logs how much has arrived.
+    """
     target = Path(target)
     if target.is_file() and sha256 in (None, sha256_of(target)):
         return target
@@ -82,11 +87,11 @@ def _fetch(
             logger.info(
                 "Downloading %s (%s)", url, format_bytes(total) if total else "size unknown"
             )
-            with _progress_bar(printable(target.name), total, progress) as advance:
-                for chunk in iter(lambda: response.read(_CHUNK_BYTES), b""):
-                    received += len(chunk)
-                    advance(len(chunk))
-                    yield chunk
+            for chunk in iter(lambda: response.read(_CHUNK_BYTES), b""):
+                before, received = received, received + len(chunk)
+                if progress and total and _STEPS * received // total > _STEPS * before // total:
+                    logger.info("%s: %d%%", printable(target.name), 100 * received // total)
+                yield chunk
     except urllib.error.HTTPError as error:
         error.close()
         raise DownloadError(f"{url} answered {error.code} {error.reason}. {by_hand}") from error
@@ -97,27 +102,3 @@ def _fetch(
         ) from error
     if total is not None and received != total:
         raise DownloadError(f"{url} broke off after {received} of {total} bytes. Try again.")
-
-
-@contextlib.contextmanager
-def _progress_bar(name: str, total: Optional[int], shown: bool) -> Iterator[Any]:
-    """Give a function to call with each chunk's size: tqdm's on a terminal, else the log's."""
-    with contextlib.suppress(ImportError):
-        from tqdm import tqdm
-
-        bar = tqdm(
-            desc=name, total=total, unit="B", unit_scale=True, disable=None if shown else True
-        )
-        if not bar.disable:
-            with bar:
-                yield bar.update
-            return
-    done = 0
-
-    def log_each_fifth(count: int) -> None:
-        nonlocal done
-        before, done = done, done + count
-        if shown and total and 5 * done // total > 5 * before // total:
-            logger.info("%s: %d%%", name, 100 * done // total)
-
-    yield log_each_fifth
