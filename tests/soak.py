@@ -28,7 +28,7 @@ import numpy as np
 import trtrun
 from trtrun.bench.memory import host_bytes
 from trtrun.bench.peers import rivals
-from trtrun.bench.reference import Reference, blotches, worst_error
+from trtrun.bench.peers.reference import Reference, blotches, worst_error
 from trtrun.cuda import open_gpu
 from trtrun.cuda.usage import own_device_bytes
 from trtrun.engine import source_of

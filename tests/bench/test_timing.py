@@ -6,8 +6,8 @@ import pytest
 
 import trtrun
 from trtrun.bench import timing
+from trtrun.bench.peers.reference import WRONG, worst_error
 from trtrun.bench.processes import in_fresh_processes
-from trtrun.bench.reference import WRONG, worst_error
 
 
 class Clock:

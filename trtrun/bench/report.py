@@ -5,8 +5,8 @@ import io
 import re
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
-from trtrun.bench import published
 from trtrun.bench.measure import MIXED, Run
+from trtrun.bench.peers import published
 from trtrun.support.board import Board
 from trtrun.support.tables import markdown_table
 from trtrun.support.terminal import printable

@@ -9,8 +9,9 @@ import sys
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional
 
-from trtrun.bench import plot, published, report, startup
+from trtrun.bench import plot, report, startup
 from trtrun.bench.measure import Run, Settings, measure
+from trtrun.bench.peers import published
 from trtrun.building.options import PRECISIONS
 from trtrun.cli import model_flags, output
 from trtrun.errors import Error, InputError

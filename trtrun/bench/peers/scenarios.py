@@ -10,11 +10,11 @@ import numpy as np
 from trtrun.bench import timing
 from trtrun.bench.peers import rivals, workloads
 from trtrun.bench.peers.heat import Heat, Job, Result, Way
+from trtrun.bench.peers.reference import WRONG, Reference
 from trtrun.bench.peers.rivals import Outputs
 from trtrun.bench.peers.vision_pipelines import pipelines
 from trtrun.bench.peers.workloads import Workload
 from trtrun.bench.processes import in_fresh_processes
-from trtrun.bench.reference import WRONG, Reference
 from trtrun.bench.startup import empty_caches, start_new_process
 from trtrun.cuda import open_gpu
 from trtrun.engine import Engine

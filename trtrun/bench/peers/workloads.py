@@ -8,7 +8,7 @@ import numpy as np
 
 from trtrun.bench import feeds, stages, timing
 from trtrun.bench.peers.heat import Job
-from trtrun.bench.reference import Reference, blotches
+from trtrun.bench.peers.reference import Reference, blotches
 from trtrun.engine import Engine
 from trtrun.errors import Error
 from trtrun.profiles import Profile, Shape, exact_profile
