@@ -77,6 +77,13 @@ def test_a_file_names_bytes_are_no_controls_in_the_c_locale(folder, name):
     assert b"9b2J.onnx" in out and b"\x9b" not in out
 
 
+def test_a_file_name_that_is_no_utf_8_is_escaped(folder):
+    with open(b"caf\xe9.onnx", "wb") as file:
+        file.write(graphs.relu([1]))
+    child = in_child("inspect", b"caf\xe9.onnx")
+    assert child.returncode == 0 and child.stdout.decode().startswith(r"caf\udce9.onnx: ")
+
+
 def test_the_progress_line_spells_out_control_characters(capsys, monkeypatch):
     monkeypatch.setattr(progress, "_SECONDS_BEFORE_SHOWING", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)

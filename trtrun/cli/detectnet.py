@@ -5,9 +5,9 @@ import functools
 from typing import Any, Dict
 
 from trtrun.cli import vision_flags
-from trtrun.cli.output import as_typed
 from trtrun.cli.vision_camera import Camera
 from trtrun.errors import InputError
+from trtrun.support.terminal import as_typed
 from trtrun.vision import DetectNet
 from trtrun.vision.detection.detectnet import MAX_CANDIDATES, overlay_parts
 from trtrun.vision.detection.recognition import DECODERS

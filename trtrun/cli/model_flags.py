@@ -7,10 +7,10 @@ from typing import Any, Dict, Optional
 
 from trtrun.backends.selection import BACKENDS
 from trtrun.building.options import PRECISIONS
-from trtrun.cli.output import as_typed
 from trtrun.cli.shape_flags import add_shape_flags, shape_options
 from trtrun.errors import InputError
 from trtrun.onnx.model import read_if_onnx
+from trtrun.support.terminal import as_typed
 
 _log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import json
 import logging
 import os
 import sys
-from typing import Any, Iterator, List, Optional, Sequence, Tuple, Union
+from typing import Any, Iterator, List, Optional, Sequence
 
 from trtrun.errors import InputError
 from trtrun.profiles import Profile
@@ -54,18 +54,9 @@ def check_targets(targets: Sequence[Optional[str]], sources: Sequence[Any]) -> N
         taken[_identity(target)] = "another of the outputs"
 
 
-def as_typed(word: str) -> str:
-    """An argument as text. Under LANG=C, Python 3.6 leaves the bytes of UTF-8 undecoded."""
-    try:
-        return word.encode("utf-8", "surrogateescape").decode("utf-8")
-    except UnicodeError:
-        return word
-
-
 @contextlib.contextmanager
 def safe_streams() -> Iterator[None]:
-    """Make any name printable. As from Python 3.7, a locale of plain ASCII gets UTF-8."""
-    codecs.register_error("trtrun", _escape)
+    """Escape what stdout and stderr cannot encode. An ASCII locale gets UTF-8, as from 3.7 on."""
     with contextlib.ExitStack() as stack:
         for stream, original, redirect in (
             (sys.stdout, sys.__stdout__, contextlib.redirect_stdout),
@@ -74,7 +65,7 @@ def safe_streams() -> Iterator[None]:
             if stream is original and stream is not None:
                 encoding = codecs.lookup(stream.encoding).name.replace("ascii", "utf-8")
                 stream.flush()
-                safe = open(stream.fileno(), "w", 1, encoding, "trtrun", closefd=False)  # noqa: SIM115
+                safe = open(stream.fileno(), "w", 1, encoding, "backslashreplace", closefd=False)  # noqa: SIM115
                 stack.callback(_close, safe)
                 stack.enter_context(redirect(safe))
         yield
@@ -128,11 +119,3 @@ class LogFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         return format_message(prefix + super().format(record))
-
-
-def _escape(error: Any) -> Tuple[Union[str, bytes], int]:
-    """Give an undecoded file name its own bytes back; spell out anything else."""
-    try:
-        return codecs.lookup_error("surrogateescape")(error)
-    except UnicodeError:
-        return codecs.backslashreplace_errors(error)

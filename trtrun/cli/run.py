@@ -20,7 +20,7 @@ from trtrun.onnx.model import read_if_onnx
 from trtrun.profiles import format_shape
 from trtrun.support import files
 from trtrun.support.tables import format_table
-from trtrun.support.terminal import printable
+from trtrun.support.terminal import as_typed, printable
 
 NamedFile = Tuple[Optional[str], str]
 
@@ -108,7 +108,7 @@ def _split_name(word: str, is_input: bool) -> NamedFile:
         return None, os.path.expanduser(word)
     cuts = [index for index, letter in enumerate(word) if letter == "="]
     cut = next((index for index in cuts if can_be_file(word[index + 1 :])), cuts[-1])
-    return output.as_typed(word[:cut]), os.path.expanduser(word[cut + 1 :])
+    return as_typed(word[:cut]), os.path.expanduser(word[cut + 1 :])
 
 
 def _load(sources: Sequence[NamedFile]) -> Any:

@@ -8,9 +8,9 @@ from typing import Any, Dict, Set
 import numpy as np
 
 from trtrun.cli import vision_flags
-from trtrun.cli.output import as_typed
 from trtrun.cli.vision_camera import Camera
 from trtrun.media.video_files import refuse_to_overwrite
+from trtrun.support.terminal import as_typed
 from trtrun.vision import Segmentation, SegNet, VideoSource, drawing, save_image
 from trtrun.vision.zoo.networks import SEGMENTER_NAMES
 

@@ -4,13 +4,13 @@ import argparse
 import logging
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
-from trtrun.cli.output import as_typed
 from trtrun.errors import InputError, ShapeError
 from trtrun.onnx.model import Model, read_if_onnx
 from trtrun.profiles import Profile, Range, Shape
 from trtrun.shapes.grammar import UNNAMED, expand_wildcards, parse_spec
 from trtrun.shapes.profile_checks import sole_input
 from trtrun.shapes.profile_file import read_profiles
+from trtrun.support.terminal import as_typed
 
 _log = logging.getLogger(__name__)
 

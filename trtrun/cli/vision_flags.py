@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, Callable, Dict, List, Sequence, Tuple
 
 from trtrun.cli import model_flags
-from trtrun.cli.output import add_json_flag, as_typed
+from trtrun.cli.output import add_json_flag
 from trtrun.errors import InputError
 from trtrun.media.orientation import FLIPS
 from trtrun.media.video_files import CODECS
+from trtrun.support.terminal import as_typed
 from trtrun.vision.input.preprocessing import Preprocessing
 from trtrun.vision.zoo import networks
 

@@ -4,9 +4,8 @@ import argparse
 import json
 from typing import Any, Dict, List, NamedTuple, Sequence, TextIO
 
-from trtrun.cli.output import as_typed
 from trtrun.support.tables import format_table
-from trtrun.support.terminal import printable
+from trtrun.support.terminal import as_typed, printable
 from trtrun.vision import Detection, DetectNet, Prediction, Segmentation, SegNet
 from trtrun.vision.segmentation.result import count_pixels
 

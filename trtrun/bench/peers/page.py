@@ -1,8 +1,7 @@
 """A run's results as Markdown, and their place in a page of the docs."""
 
-import collections
 from pathlib import Path
-from typing import Dict, Iterator, List
+from typing import Dict, Iterator, List, Optional, Tuple
 
 from trtrun.bench.peers.heat import Result
 from trtrun.bench.peers.targets import DISPATCH, Claim, claims, good_way
@@ -143,7 +142,7 @@ def _splits(sections: Dict[str, Result], key: str, title: str) -> List[str]:
 
 def _ratios(sections: Dict[str, Result]) -> List[str]:
     """Claims that differ only in their section share a row."""
-    groups = collections.OrderedDict()  # type: ignore[var-annotated]
+    groups: Dict[Tuple[str, Optional[float]], List[Claim]] = {}
     for claim in claims(sections):
         groups.setdefault((claim.text, claim.bound), []).append(claim)
     rows = [_ratio_row(group) for group in groups.values()]
