@@ -20,7 +20,7 @@ def pytest_collection_modifyitems(items):
     items[:] = [
         item
         for item in items
-        if Path(str(item.fspath)).parent != Path(__file__).parent
+        if Path(__file__).parent not in Path(str(item.fspath)).parents
         or chosen_backend(item) not in OTHER_VERSIONS
         or any(part in item.nodeid for part in ON_EVERY_VERSION)
     ]

@@ -1,0 +1,1 @@
+from tests.media.conftest import publishers, server  # noqa: F401
