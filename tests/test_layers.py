@@ -27,8 +27,12 @@ HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 SOURCES = sorted(path.relative_to(ROOT / "trtrun") for path in (ROOT / "trtrun").rglob("*.py"))
 
 
-def imported_modules(path):
-    for node in ast.walk(ast.parse((ROOT / "trtrun" / path).read_bytes())):
+def parse(path):
+    return ast.parse((ROOT / "trtrun" / path).read_bytes())
+
+
+def imported_modules(nodes):
+    for node in nodes:
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -40,8 +44,16 @@ def test_imports_point_down(layer):
     for path in SOURCES:
         if path.with_suffix("").parts[0] != layer:
             continue
-        for package, *inner in imported_modules(path):
+        for package, *inner in imported_modules(ast.walk(parse(path))):
             assert package != "tests", path
             if package == "trtrun" and inner != ["__version__"]:
                 target = inner[0] if inner and inner[0] in HEIGHT else "__init__"
                 assert HEIGHT[target] <= HEIGHT[layer], f"{path} imports {target}"
+
+
+def test_the_runtime_imports_its_queue_only_on_first_use():
+    outside = [path for path in SOURCES if path.parts[0] == "runtime" and path.parts[1] != "queue"]
+    assert outside
+    for path in outside:
+        for module in imported_modules(parse(path).body):
+            assert module[:3] != ["trtrun", "runtime", "queue"], f"{path} imports the queue"
