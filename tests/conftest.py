@@ -9,15 +9,18 @@ from pathlib import Path
 import pytest
 
 from tests import standins
+from tests.standins.building import without_a_child
 from trtrun import cuda
 from trtrun.backends import selection
 from trtrun.backends.tensorrt import library
+from trtrun.building import recipe
+from trtrun.support import board
 
 pytest_plugins = ["tests.engine_fixtures", "tests.building.fixtures"]
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = Path(os.environ.get("TRTRUN_TEST_SHARED") or ROOT.parent / "shared").resolve()
-STANDINS = list(filter(None, os.environ.get("TRTRUN_TEST_STANDINS", "8.2,10.3").split(",")))
+STANDINS = list(filter(None, os.environ.get("TRTRUN_TEST_STANDINS", "8.2,10.3,8.5").split(",")))
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -26,6 +29,15 @@ def pytest_collection_modifyitems(items):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         if "gpu" in item.fixturenames or parameters.get("backend") == "gpu":
             item.add_marker("gpu")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """A worker for each core. More than five real builds hardly advance, and each takes GiBs."""
+    if os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS"):
+        return int(os.environ["PYTEST_XDIST_AUTO_NUM_WORKERS"])
+    most = 8 if why_no_gpu() else min(5, board.total_memory() // (6 << 30))
+    return max(1, min(most, len(os.sched_getaffinity(0))))
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -72,7 +84,10 @@ def forget_cuda_modules():
 
 @pytest.fixture(scope="session", autouse=True)
 def plan_cache(tmp_path_factory):
-    folder = os.environ.get("TRTRUN_TEST_CACHE") or str(tmp_path_factory.mktemp("cache"))
+    base = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        base = base.parent  # the workers share their plans
+    folder = os.environ.get("TRTRUN_TEST_CACHE") or str(base / "cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRTRUN_CACHE", folder)
         yield
@@ -119,6 +134,15 @@ def xavier(request, use_standin):
     if not trt.__version__.startswith("8.5."):
         pytest.skip("needs a GPU with TensorRT 8.5")
     return trt
+
+
+@pytest.fixture(autouse=True)
+def quick_standin_builds(request):
+    """A stand-in builds in this process, unless the test is marked `build_in_child`."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("build_in_child"):
+            patch.setattr(recipe, "build_in_child", without_a_child(recipe.build_in_child))
+        yield
 
 
 @pytest.fixture

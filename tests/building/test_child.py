@@ -18,6 +18,7 @@ from tests.conftest import ROOT
 from trtrun.building import parent, progress
 
 BUILD = "import sys, trtrun; trtrun.build(sys.argv[1], sys.argv[2], shapes=[(1, 1, 4, 6)])\n"
+pytestmark = pytest.mark.build_in_child
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import atexit
 import collections
+import contextlib
 import ctypes
 import importlib.machinery
 import json
@@ -142,13 +143,14 @@ class StandIn:
         self.options, self.version = options, options["version"]
         self.release = RELEASES[self.version]
         self.calls = collections.Counter()
-        self.plugins = set()  # the operators registered so far
+        self._plugins = set()
         self.libraries, self.modules = {}, {}
         self.installed = True
         self._folder, self._is_child, self._pid = folder, is_child, os.getpid()
         self._lock = threading.RLock()
         self._failures, self._violations, self._violations_read = [], [], 0
         self._objects = collections.Counter(contexts=0, engines=0)
+        self._builders = {}  # the plugins of each thread that acts as another process
         self._saved_modules, self._saved_environment = {}, {}
         self.gpu = Gpu(self)
         self.libcuda = self.libraries["libcuda.so"] = make_libcuda(self)
@@ -196,6 +198,15 @@ class StandIn:
         """[plan, profile, shapes] for each kernel that an EAGER TensorRT-RTX context compiled."""
         return self._read_log("compilations")
 
+    @contextlib.contextmanager
+    def as_another_process(self):
+        """Keep a build from counting as this process's calls, or registering plugins for it."""
+        self._builders[threading.get_ident()] = set()
+        try:
+            yield
+        finally:
+            del self._builders[threading.get_ident()]
+
     def device_array(self, array, stream=True):
         """A device copy of `array`, written only once the producer's stream is waited for.
 
@@ -228,6 +239,11 @@ class StandIn:
     # The rest is for the fake libraries.
 
     @property
+    def plugins(self):
+        """The operators registered so far."""
+        return self._builders.get(threading.get_ident(), self._plugins)
+
+    @property
     def device_name(self):
         names = {
             (5, 3): "NVIDIA Tegra X1",
@@ -247,7 +263,8 @@ class StandIn:
 
     def count(self, name):
         with self._lock:
-            self.calls[name] += 1
+            if threading.get_ident() not in self._builders:
+                self.calls[name] += 1
 
     def track(self, kind, change):
         with self._lock:
