@@ -19,6 +19,7 @@ from trtrun.building import progress
 from trtrun.support import processes
 
 BUILD = "import sys, trtrun; trtrun.build(sys.argv[1], sys.argv[2], shapes=[(1, 1, 4, 6)])\n"
+pytestmark = pytest.mark.build_in_child
 
 
 @pytest.fixture
