@@ -58,7 +58,9 @@ class CpuPlan(Plan):
         shape_inputs: Iterable[str],
         late_outputs: Iterable[str],
         profiles: Sequence[Profile],
+        sized_by_floats: bool = False,
     ) -> None:
+        self._sized_by_floats = sized_by_floats  # an input is a scale, which no probe can guess
         self._session = open_session(model)
         self.device = HostDevice()
         self.description = f"ONNX Runtime {_version()} on the {self.device.info.name}"
@@ -100,6 +102,8 @@ class CpuPlan(Plan):
                 return {
                     info.name: self._known_dims(info, results[info.name]) for info in self.outputs
                 }
+        if self._sized_by_floats and len(self.late_outputs) == len(self.outputs):
+            return {info.name: (-1,) * len(info.shape) for info in self.outputs}
         if self.late_outputs:
             reason += " (That was on made-up data, which may be what this model cannot take.)"
         raise ShapeError(reason)

@@ -34,6 +34,7 @@ def open_cpu_plan(model: Model, profiles: Sequence[Profile]) -> CpuPlan:
         model.shape_inputs,
         model.late_outputs,
         profiles,
+        sized_by_floats=bool(model.float_shape_inputs),
     )
 
 

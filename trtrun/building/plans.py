@@ -8,7 +8,6 @@ from typing import Optional, Sequence, Tuple
 from trtrun.backends.tensorrt import library, loading
 from trtrun.building import cache
 from trtrun.building.dims import check_output_dims
-from trtrun.building.misreads import refuse_misreads
 from trtrun.building.options import BuildOptions
 from trtrun.building.recipe import Recipe, platform
 from trtrun.cuda.device import Device
@@ -66,7 +65,6 @@ Obtained = Tuple[bytes, Optional[LoadedPlan]]
 
 def obtain_plan(recipe: Recipe) -> Obtained:
     """The plan's bytes and, where the recipe has a device, the plan loaded on it."""
-    refuse_misreads(recipe.model, recipe.profiles)  # first: the cache may hold a misread plan
     before = cache.stamp("plan", recipe.key)
     cached = _from_cache(recipe)
     if cached:

@@ -11,6 +11,7 @@ from typing import Any, Iterator, List, Optional, Sequence, Tuple
 
 from trtrun.backends.tensorrt import library
 from trtrun.backends.tensorrt.job import Built, Job, Node, RetryableError, may_need_libraries
+from trtrun.backends.tensorrt.operators import NEWEST_OPSET, release_of
 from trtrun.backends.tensorrt.precision import is_strongly_typed
 from trtrun.building import cache
 from trtrun.building.options import WITHOUT_LIBRARIES, BuildOptions
@@ -19,6 +20,8 @@ from trtrun.errors import BuildError, InputError
 from trtrun.onnx.edit import prepare_for_parser
 from trtrun.onnx.element_types import FLOAT16
 from trtrun.onnx.model import Model
+from trtrun.onnx.rewriting.findings import sentences
+from trtrun.onnx.rewriting.rewriter import Origin, rewrite
 from trtrun.profiles import Profile
 from trtrun.shapes import planning
 from trtrun.support import board, files
@@ -28,6 +31,8 @@ _log = logging.getLogger(__name__)
 
 # Raise this when the same model and options would now give a different plan.
 _RECIPE_VERSION = 1
+# Raise this when a rewrite would now give other nodes. Only rewritten models are built again.
+_REWRITES_VERSION = 1
 _SMALL_BOARD = 4 * GIB
 
 
@@ -53,6 +58,7 @@ class Recipe(contextlib.AbstractContextManager):
         self._distinct = profiles
         self.kept = _match_nodes(model, options.keep_fp32)
         _check_int8(model, options)
+        rewrites = _check_rewrites(model, profiles)
         self._samples = None
         if options.calibration is not None:
             from trtrun.building.calibration import CalibrationData
@@ -68,6 +74,7 @@ class Recipe(contextlib.AbstractContextManager):
         )
         ranges = [[dict(p.shapes), dict(p.values)] for p in self.profiles]
         parts = [_RECIPE_VERSION, model_digest, ranges, by_content, platform(device)]
+        parts += [_REWRITES_VERSION, rewrites] if rewrites else []
         self.key = json.dumps(parts, sort_keys=True)
         shapes = "; ".join(map(str, profiles))
         self.note = f"{model.label}, {options.precision}, {shapes}, {platform(device)}"
@@ -122,7 +129,16 @@ class Recipe(contextlib.AbstractContextManager):
         return stamps, self.model.digest(), plugins
 
     def _job(self) -> Job:
-        model, options = self.model, self.options
+        options = self.options
+        model, origins = _rewritten(self.model, self._distinct)
+        nodes = tuple(_job_nodes(model, origins))
+        wanted = set(self.kept)
+        kept = [
+            node.name
+            for node, origin in zip(nodes, origins)
+            if node.origin[0] in wanted
+            or (origin.needs_fp32 and options.precision != "fp32" and not node.makes_fp16)
+        ]
         default_workspace = min(GIB, max(16 * MIB, board.available_memory() // 4))
         # The fp16 converter needs the weights, and its own reader refuses linked files.
         converts = options.precision == "fp16" and is_strongly_typed(library.load())
@@ -132,10 +148,10 @@ class Recipe(contextlib.AbstractContextManager):
             path=str(model.path) if model.external_files and not converts else None,
             opset=model.opset,
             inputs=model.inputs,
-            nodes=tuple(_job_nodes(model)),
+            nodes=nodes,
             profiles=self.profiles,
             precision=options.precision,
-            keep_fp32=self.kept,
+            keep_fp32=tuple(sorted(kept)),
             tf32=options.tf32,
             calibration=self._samples.for_job if self._samples else None,
             workspace=options.workspace or default_workspace,
@@ -159,10 +175,39 @@ def platform(device: Optional[Device]) -> str:
     return f"{trt.name} {trt.version} on {gpu}"
 
 
-def _job_nodes(model: Model) -> Iterator[Node]:
-    for node in model.nodes:
+def _check_rewrites(model: Model, profiles: Sequence[Profile]) -> List[Tuple[str, str]]:
+    """Return the kinds of rewrite that this TensorRT needs, or refuse a model that has none."""
+    trt = library.load()
+    found = rewrite(model, profiles, release_of(trt))
+    if found.refusals:
+        heading = f"{trt.name} {trt.version} cannot run {model.label} (opset {model.opset})."
+        raise BuildError("\n  ".join([heading, *sentences(found.refusals)]))
+    return sorted({(finding.operator, finding.fault) for finding in found.rewrites})
+
+
+def _rewritten(model: Model, profiles: Sequence[Profile]) -> Tuple[Model, List[Origin]]:
+    """Return the model to parse, and the origin of each of its nodes."""
+    trt = library.load()
+    if model.opset > NEWEST_OPSET:
+        _log.warning(
+            "%s has opset %d, and trtrun knows the operators up to opset %d. Check the plan with "
+            "`trtrun verify`.",
+            *(model.label, model.opset, NEWEST_OPSET),
+        )
+    found = rewrite(model, profiles, release_of(trt))
+    if not found.rewrites:
+        return model, [Origin(node, False) for node in model.nodes]
+    heading = f"{model.label} is rewritten for {trt.name} {trt.version}."
+    _log.info("%s", "\n  ".join([heading, *sentences(found.rewrites)]))
+    return found.result()
+
+
+def _job_nodes(model: Model, origins: Sequence[Origin]) -> Iterator[Node]:
+    for node, (source, _) in zip(model.nodes, origins):
+        origin = (source or node).name, (source or node).op_type
         makes_fp16 = FLOAT16 in map(model.element_types.get, node.outputs)
-        yield Node(node.name, node.op_type, tuple(node.inputs), tuple(node.outputs), makes_fp16)
+        ends = tuple(node.inputs), tuple(node.outputs)
+        yield Node(node.name, node.op_type, *ends, makes_fp16, origin)
 
 
 def _match_nodes(model: Model, patterns: Sequence[str]) -> Tuple[str, ...]:

@@ -2,11 +2,14 @@
 
 import argparse
 import os
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
-from trtrun.cli import model_flags, output
+from trtrun.cli import model_flags, output, shape_flags
 from trtrun.cli.inspection import Description, Tensor, describe
-from trtrun.errors import Error
+from trtrun.cli.jetpack_report import JetPackReport, report_on
+from trtrun.errors import Error, InputError
+from trtrun.onnx.model import read_if_onnx
+from trtrun.shapes.planning import choose_profiles
 from trtrun.shapes.profile_file import encode_profile
 from trtrun.support.tables import format_table
 from trtrun.support.terminal import printable
@@ -21,19 +24,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dla-core", "--useDLACore", type=int, metavar="N", help="the DLA core to load a plan on"
     )
+    parser.add_argument(
+        "--jetpack",
+        metavar="VERSION",
+        help="say what this JetPack, such as 4.6.1, will rewrite in a model and what it cannot run",
+    )
     output.add_json_flag(parser)
+    shape_flags.add_shape_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     path = model_flags.source(args)
     found = describe(path, plugins=args.plugins, dla_core=args.dla_core)
+    board = _jetpack_report(args, path, found)
     if args.json:
-        output.print_json(_as_json(path, found))
+        output.print_json(
+            {**_as_json(path, found), **({"jetpack": board.as_json()} if board else {})}
+        )
     else:
-        print("\n".join(map(printable, _as_lines(path, found))))
+        lines = _as_lines(path, found) + (board.as_lines() if board else [])
+        print("\n".join(map(printable, lines)))
     if found.failure:
         raise Error(f"the plan's tensors and profiles cannot be read here: {found.failure}")
+    if board and board.obstacles:
+        raise Error(f"JetPack {board.jetpack} cannot run {path} as it is.")
     return 0
+
+
+def _jetpack_report(
+    args: argparse.Namespace, path: str, found: Description
+) -> Optional[JetPackReport]:
+    shapes = shape_flags.shape_options(args, path)
+    if args.jetpack is None:
+        if shapes:
+            raise InputError("shapes matter only to --jetpack. Add that, or leave them out.")
+        return None
+    model = read_if_onnx(path)
+    if model is None:
+        raise InputError(
+            f"--jetpack takes an ONNX model, but {path} is a plan, which runs only on the "
+            "TensorRT and GPU that built it."
+        )
+    profiles = choose_profiles(model, **shapes) if shapes else found.profiles
+    return report_on(model, profiles, args.jetpack)
 
 
 def _as_json(path: str, found: Description) -> Dict[str, Any]:

@@ -33,7 +33,7 @@ def prepare_for_parser(
         if field.number == schema.MODEL_GRAPH:
             graph = list(_rewrite_graph(model, field.block, profiles))
             if inline_weights and model.external_files:
-                inline = {"tensor": lambda tensor: _inline_tensor(model, tensor)}
+                inline = {"tensor": lambda tensor: inline_tensor(model, tensor)}
                 graph = [_edit(b"".join(graph), "graph", inline)]
             pieces += [block_header(field.number, sum(map(len, graph))), *graph]
         elif field.number not in (schema.MODEL_IR_VERSION, schema.MODEL_OPSET):
@@ -94,9 +94,9 @@ def _rewrite_graph(model: Model, graph: Bytes, profiles: Sequence[Profile]) -> I
         yield block_header(schema.GRAPH_NODE, sum(map(len, kept)))
         yield from kept
 
-    dims = _input_dims(model, profiles)
+    dims = input_dims(model, profiles)
     for info in model.inputs:
-        yield write_field(schema.GRAPH_INPUT, _declaration(info, dims.get(info.name)))
+        yield write_field(schema.GRAPH_INPUT, declaration(info, dims.get(info.name)))
     aliases = output_aliases(model)
     for name, alias in aliases.items():
         parts = {
@@ -107,7 +107,7 @@ def _rewrite_graph(model: Model, graph: Bytes, profiles: Sequence[Profile]) -> I
         yield write_field(schema.GRAPH_NODE, b"".join(write_field(*part) for part in parts.items()))
     for info in model.outputs:
         renamed = info._replace(name=aliases.get(info.name, info.name))
-        yield write_field(schema.GRAPH_OUTPUT, _declaration(renamed, None))
+        yield write_field(schema.GRAPH_OUTPUT, declaration(renamed, None))
 
 
 def _has_only_branches(node: Node) -> bool:
@@ -119,7 +119,7 @@ def _has_only_branches(node: Node) -> bool:
     return node.op_type == "If" and all(other.op_type == "If" for other in inner if other.graphs)
 
 
-def _input_dims(model: Model, profiles: Sequence[Profile]) -> Dict[str, List[Dim]]:
+def input_dims(model: Model, profiles: Sequence[Profile]) -> Dict[str, List[Dim]]:
     """Return the dims to declare for each input: a size where it is fixed, else a name.
 
     TensorRT takes one name on two dims as a promise that they are equal, so a name stays shared
@@ -151,7 +151,8 @@ def _input_dims(model: Model, profiles: Sequence[Profile]) -> Dict[str, List[Dim
     return dims
 
 
-def _declaration(info: TensorInfo, dims: Optional[Iterable[Dim]]) -> bytes:
+def declaration(info: TensorInfo, dims: Optional[Iterable[Dim]]) -> bytes:
+    """Encode the ValueInfoProto of an input or output. With `dims` None it declares no shape."""
     tensor_type = write_field(schema.TYPE_ELEMENT, ELEMENT_TYPES[info.dtype.name])
     if dims is not None:
         sizes = [
@@ -200,7 +201,8 @@ def _drop_shape(tensor_type: Bytes) -> bytes:
     return b"".join(f.encoded for f in read_fields(tensor_type) if f.number != schema.TYPE_SHAPE)
 
 
-def _inline_tensor(model: Model, tensor: Bytes) -> Bytes:
+def inline_tensor(model: Model, tensor: Bytes) -> Bytes:
+    """Return the TensorProto with its data inside, if that lies in a file of external weights."""
     external = read_tensor(tensor).external
     if external is None or model.path is None:
         return tensor

@@ -1,11 +1,11 @@
 """ONNX's element types, and the inference of each tensor's type where it is certain."""
 
-from typing import Dict
+from typing import Dict, List, Sequence
 
 import numpy as np
 
 from trtrun.onnx.flow import REDUCTIONS, op_types
-from trtrun.onnx.graph import Graph, Node
+from trtrun.onnx.graph import Graph
 
 # onnx.proto's number for each type that an input or output may have, by NumPy's name for it.
 ELEMENT_TYPES = {
@@ -13,7 +13,7 @@ ELEMENT_TYPES = {
     "bool": 9, "float16": 10, "float64": 11, "uint32": 12, "uint64": 13,
 }  # fmt: skip
 DTYPES = {number: np.dtype(name) for name, number in ELEMENT_TYPES.items()}
-UNKNOWN, FLOAT32, INT64, BOOL, FLOAT16, FLOAT64 = 0, 1, 7, 9, 10, 11
+UNKNOWN, FLOAT32, UINT8, INT32, INT64, BOOL, FLOAT16, FLOAT64 = 0, 1, 2, 6, 7, 9, 10, 11
 
 _GIVES_INT64 = op_types("Shape Size ArgMax ArgMin NonZero NonMaxSuppression")
 _GIVES_BOOL = op_types("Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor Not IsNaN IsInf")
@@ -46,24 +46,24 @@ def find_element_types(graph: Graph) -> Dict[str, int]:
     types = {value.name: value.element_type for value in graph.inputs}
     types.update((tensor.name, tensor.element_type) for tensor in graph.initializers)
     for node in graph.nodes:
-        first = UNKNOWN if node.domain else _first_output_type(node, types)
-        later = UNKNOWN if node.domain else _EXTRA_OUTPUT_TYPES.get(node.op_type, UNKNOWN)
-        for index, name in enumerate(node.outputs):
-            types[name] = later if index and node.op_type not in _OUTPUTS_SHARE_A_TYPE else first
+        given = node.tensors[0].element_type if node.tensors else node.integers.get("to", UNKNOWN)
+        operands = [types.get(name, UNKNOWN) for name in node.inputs]
+        is_opaque = node.domain or node.integers.get("output_dtype")
+        op_type = "" if is_opaque else node.op_type
+        types.update(zip(node.outputs, output_types(op_type, operands, given, len(node.outputs))))
+        types.pop("", None)
     return types
 
 
-def _first_output_type(node: Node, types: Dict[str, int]) -> int:
-    if node.op_type == "Cast":
-        return node.integers.get("to", UNKNOWN)
-    if node.op_type in ("Constant", "ConstantOfShape") and node.tensors:
-        return node.tensors[0].element_type
-    if node.op_type in _GIVES_BOOL:
-        return BOOL
-    if node.op_type in _GIVES_INT64:
-        return INT64
-    position = _TYPE_OPERAND.get(node.op_type, len(node.inputs))
-    operand = node.inputs[position] if position < len(node.inputs) else ""
-    if not operand or node.integers.get("output_dtype"):
-        return UNKNOWN
-    return types[operand]
+def output_types(op_type: str, operands: Sequence[int], given: int, count: int) -> List[int]:
+    """Return the types of a node's `count` outputs. `given` is its attribute 'to' or 'value'."""
+    position = _TYPE_OPERAND.get(op_type, len(operands))
+    first = operands[position] if position < len(operands) else UNKNOWN
+    if op_type in ("Cast", "Constant", "ConstantOfShape"):
+        first = given
+    elif op_type in _GIVES_BOOL:
+        first = BOOL
+    elif op_type in _GIVES_INT64:
+        first = INT64
+    later = first if op_type in _OUTPUTS_SHARE_A_TYPE else _EXTRA_OUTPUT_TYPES.get(op_type, UNKNOWN)
+    return [first, *[later] * count][:count]

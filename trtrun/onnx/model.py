@@ -32,6 +32,7 @@ class Model:
         dim_names: For each input and output, a name per axis; "" where it is fixed or unnamed.
         unranked: The inputs and outputs that declare no shape. Their shape reads (-1,).
         shape_inputs: The shape tensors: inputs whose values decide the shape of some tensor.
+        float_shape_inputs: The short lists of floats that do so, such as a Resize's scale.
         late_outputs: The outputs whose shape may depend on the data, as that of NonZero does.
         nodes: The main graph's nodes that the outputs need, in topological order and uniquely
             named. `prepare_for_parser` writes just these.
@@ -68,6 +69,11 @@ class Model:
         sources = find_shape_sources(self.graph)
         self.shape_inputs = frozenset(
             info.name for info in self.inputs if info.name in sources and _can_be_shape(info)
+        )
+        self.float_shape_inputs = frozenset(
+            name
+            for name, dtype, shape in self.inputs
+            if name in sources and dtype.kind == "f" and len(shape) <= 1 and -1 not in shape
         )
         data_inputs = {info.name for info in self.inputs} - self.shape_inputs
         late = find_late_tensors(self.graph, data_inputs)

@@ -55,7 +55,7 @@ class _Producers:
                 self._nodes[name].append(node)
 
     def of_inputs(self, node: Node) -> Iterator[Node]:
-        return filter(None, (self.find(name, node) for name in _reads(node)))
+        return filter(None, (self.find(name, node) for name in reads(node)))
 
     def find(self, name: str, reader: Optional[Node]) -> Optional[Node]:
         """Return the node that produces the tensor, or None for an input or a weight."""
@@ -83,10 +83,10 @@ def _given_names(graph: Graph) -> Set[str]:
     return {value.name for value in graph.inputs} | {tensor.name for tensor in graph.initializers}
 
 
-def _reads(node: Node) -> Iterator[str]:
+def reads(node: Node) -> Iterator[str]:
     """Yield the node's inputs, and the outer tensors that its loop or branch bodies read."""
     yield from filter(None, node.inputs)
     for body in node.graphs:
         own = _given_names(body).union(*(inner.outputs for inner in body.nodes))
-        used = [name for inner in body.nodes for name in _reads(inner)]
+        used = [name for inner in body.nodes for name in reads(inner)]
         yield from (name for name in used + [v.name for v in body.outputs] if name not in own)

@@ -4,6 +4,7 @@ import difflib
 from typing import AbstractSet, List, Optional, Sequence
 
 from trtrun.errors import ShapeError
+from trtrun.onnx.baked_sizes import find_baked_reshapes
 from trtrun.onnx.dim_constraints import InputAxis, find_constraints
 from trtrun.onnx.model import Model
 from trtrun.profiles import (
@@ -96,6 +97,13 @@ def check_constraints(model: Model, profiles: Sequence[Profile]) -> None:
                         f"{named(first)} and {named(second)} meet in node '{node}', so they must "
                         f"agree, but {where}they are {a} and {b}. Give both the same sizes."
                     )
+    for node, target, found, profile in find_baked_reshapes(model, profiles):
+        raise ShapeError(
+            f"node '{node}' (Reshape) has the sizes {format_shape(target)} baked in, but with "
+            f"{profile} it gets {format_shape(found)}. The model was exported for one shape and "
+            "only declared dynamic. Export it again with that axis dynamic (in PyTorch, "
+            "dynamic_shapes= or dynamic_axes=), or keep to the shape that it was exported for."
+        )
 
 
 def _shape_range(info: TensorInfo, given: Optional[Range]) -> Range:

@@ -24,6 +24,17 @@ IGNORED = [
     ("SpaceToDepth", "mode", EVERY),
     ("MeanVarianceNormalization", "epsilon", EVERY),
 ]
+# (operator, the input that must be an initializer or a Constant, the releases)
+WEIGHTS_ONLY = [
+    ("Conv", 2, "-8.2"),
+    ("InstanceNormalization", 1, "-8.5"),
+    ("InstanceNormalization", 2, "-8.5"),
+    ("TopK", 1, "-8.5"),
+    ("Squeeze", 1, "-8.6"),
+    ("Unsqueeze", 1, "-8.6"),
+    ("CumSum", 1, "-8.6"),
+    ("Slice", 3, "-8.6"),
+]
 TRANSFORMATIONS = {
     "half_pixel",
     "pytorch_half_pixel",
@@ -175,6 +186,7 @@ def _import_nodes(model, release):
         for node in [*inner, outer]:
             importer = _NodeImporter(model, release, opset, index, node)
             kind = "reduce" if node.op_type.startswith("Reduce") else node.op_type.lower()
+            importer.check_weights()
             getattr(importer, f"import_{kind}", lambda: None)()
             for operators, names, span in IGNORED:
                 if node.op_type in operators.split() and release.has(span):
@@ -221,6 +233,32 @@ class _NodeImporter:
     def invalid(self, reason):
         name = self.node.name or f"node_of_{self.node.output[0]}"
         self.fail(f"Invalid Node - {name}\n{reason}", "INVALID_NODE", "parseGraph")
+
+    def check_weights(self):
+        for operator, position, span in WEIGHTS_ONLY:
+            is_listed = operator == self.node.op_type and self.has(span) and self.operand(position)
+            if is_listed and self.weights(position) is None:
+                self.refuse(f"inputs.at({position}).is_weights()", "It must be an initializer!")
+
+    def import_constant(self):
+        """Integers are read from the attribute's floats, which are not set."""
+        for name, dims in (("value_int", []), ("value_ints", [0])):
+            if self.has("-8.6") and self.get(name) is not None:
+                zeros = helper.make_tensor("", TensorProto.INT64, dims, [] if dims else [0])
+                graphs.set_attribute(self.node, name)
+                graphs.set_attribute(self.node, "value", zeros)
+
+    def import_flatten(self):
+        is_usual = self.get("axis", 1) == 1
+        if self.has("-8.2") and not is_usual and len(self.shape(self.operand(0)) or "any") <= 2:
+            self.node.op_type = "Identity"
+            graphs.set_attribute(self.node, "axis")
+
+    def import_trilu(self):
+        if self.has("-8.6") and len(self.shape(self.operand(0)) or ()) > 3:
+            reason = "Trilu input must have 2 or 3 input dimensions!"
+            self.refuse("(nbDims == 2 || nbDims == 3)", reason, code="INVALID_NODE")
+        graphs.set_attribute(self.node, "upper", self.get("upper", 0))
 
     def import_reduce(self):
         operator = self.node.op_type
@@ -322,6 +360,8 @@ class _NodeImporter:
     def import_gridsample(self):
         if self.get("mode") in ("linear", "cubic"):  # only the names before opset 20 are known
             graphs.set_attribute(self.node, "mode", "nearest")
+        elif self.get("mode") in ("bilinear", "bicubic") and self.has(TEN_ON) and self.opset >= 20:
+            graphs.set_attribute(self.node, "mode", self.get("mode")[2:])  # for ONNX Runtime
 
     def import_roialign(self):
         graphs.set_attribute(self.node, "sampling_ratio", self.get("sampling_ratio", 1))

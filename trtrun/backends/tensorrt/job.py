@@ -19,7 +19,8 @@ class Node(NamedTuple):
     op_type: str
     inputs: Tuple[str, ...]
     outputs: Tuple[str, ...]
-    makes_fp16: bool = False
+    makes_fp16: bool
+    origin: Tuple[str, str]  # the name and operator of the user's node that it was rewritten from
 
 
 class Calibration(NamedTuple):
@@ -38,7 +39,7 @@ class Job(NamedTuple):
     nodes: Tuple[Node, ...]  # in the order that `onnx` has them
     profiles: Tuple[Profile, ...]
     precision: str
-    keep_fp32: Tuple[str, ...]  # node names
+    keep_fp32: Tuple[str, ...]  # names among `nodes`
     tf32: bool
     calibration: Optional[Calibration]
     workspace: int

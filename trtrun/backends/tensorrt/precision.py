@@ -37,7 +37,8 @@ def hold_types(library: Library, network: Any, config: Any, job: Job) -> None:
     trt = library.trt
     if any(node.op_type == "DequantizeLinear" for node in job.nodes):
         config.set_flag(trt.BuilderFlag.INT8)  # it lowers only what the model quantizes
-    kept = [node for node in job.nodes if node.name in job.keep_fp32]
+    names = set(job.keep_fp32)
+    kept = [node for node in job.nodes if node.name in names]
     if job.precision == "fp32" and any(node.makes_fp16 for node in job.nodes):
         # The model's fp16 layers need this flag, which alone would lower all the others too.
         config.set_flag(trt.BuilderFlag.FP16)
@@ -76,6 +77,7 @@ def _layers_of(nodes: List[Node], network: Any, job: Job) -> Iterator[Any]:
         for slot in range(layer.num_outputs)
     }
     named = {name for node in job.nodes for name in node.outputs}
+    without_layers = dict.fromkeys(node.origin[0] for node in nodes if job.keep_fp32)
     for node in nodes:
         found: List[int] = []
         pending = [makers[name] for name in node.outputs if name in makers]
@@ -87,6 +89,8 @@ def _layers_of(nodes: List[Node], network: Any, job: Job) -> Iterator[Any]:
                 sources = map(layers[index].get_input, range(layers[index].num_inputs))
                 names = {tensor.name for tensor in sources if tensor is not None}
                 pending += [makers[name] for name in names - named if name in makers]
-        if not found and job.keep_fp32:
-            _log.warning("keep_fp32 names node '%s', but TensorRT has no layer for it.", node.name)
+        if found:
+            without_layers.pop(node.origin[0], None)
         yield from (layers[index] for index in found)
+    for name in without_layers:
+        _log.warning("keep_fp32 names node '%s', but TensorRT has no layer for it.", name)
