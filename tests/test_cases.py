@@ -49,8 +49,6 @@ class Case:
         trt = library.load()
         if self.name == "nonzero" and (trt.is_rtx or not trt.has_name_api):
             return "NonZero"
-        if self.name == "uint8_image" and not hasattr(trt.trt, "uint8"):
-            return "(?is)(?=.*uint8)(?=.*image_tensor)"
         return None
 
 

@@ -190,8 +190,8 @@ def test_refusals_name_the_obstacle(use_standin, tmp_path):
     message = _refusal(models.nonzero(tmp_path), shapes=[(4,)])
     assert "NonZero (node 'NonZero_0') needs TensorRT 8.5" in message
     cast = [node("Cast", ["frame"], ["y"], to=1)]
-    model = save_model(tmp_path / "u.onnx", cast, {"frame": (np.uint8, [2])}, {"y": [2]})
-    assert "Input 'frame' has type uint8, which needs TensorRT 8.5" in _refusal(model)
+    model = save_model(tmp_path / "u.onnx", cast, {"frame": (np.uint16, [2])}, {"y": [2]})
+    assert "input 'frame', it lacks the type uint16" in _refusal(model)
     use_standin("rtx")
     message = _refusal(models.nonzero(tmp_path), shapes=[(4,)])
     assert "NonZero (node 'NonZero_0') is not in TensorRT-RTX" in message
@@ -201,11 +201,10 @@ def test_refusals_name_the_obstacle(use_standin, tmp_path):
 @pytest.mark.parametrize(
     "version, operator, opset, advice",
     [
-        ("8.0", "Round", 11, "8.2 or newer, which JetPack 4.6.1 has. Export the model without it"),
-        ("8.2", "HardSwish", 14, "8.4 or newer, which JetPack 5.0.2 has. Export .* with opset 13"),
-        ("8.2", "GridSample", 16, "8.5 or newer, which JetPack 5.1 has. Export the model without"),
-        ("8.5", "LayerNormalization", 18, "8.6 or newer, .* with opset 16"),
-        ("8.6", "Gelu", 20, "10.0 or newer, which JetPack 6.1 has. Export .* with opset 17"),
+        ("8.0", "Round", 11, "8.2 or newer, which JetPack 4.6.1 has. Use that, export"),
+        ("8.2", "GridSample", 16, "8.5 or newer, which JetPack 5.1 has"),
+        ("8.6", "Hardmax", 13, "10.0 or newer, which JetPack 6.1 has"),
+        ("8.6", "Mish", 11, "plugins="),  # before its opset, the name is a plugin's
         ("8.5", "Det", 18, "is not in TensorRT 8.5.2.2. Export the model without it"),
     ],
 )
@@ -220,9 +219,12 @@ def test_a_new_opset_is_blamed_only_where_the_parser_fails(use_standin, tmp_path
     use_standin("8.2")
     ends = {"x": [2]}, {"y": [2]}
     assert trtrun.build(save_model(tmp_path / "a.onnx", [node("Abs", "x", "y")], *ends, opset=18))
-    nodes, weights = [node("Reshape", ["x", "s"], ["y"])], {"s": np.int64([2])}
-    message = _refusal(save_model(tmp_path / "b.onnx", nodes, *ends, weights, opset=14))
-    assert "not found: allowzero" in message and "An export with opset 13 may avoid" in message
+    nodes = [node("Unsqueeze", ["x", "axes"], ["y"])]
+    path = save_model(
+        tmp_path / "b.onnx", nodes, {"x": [2], "axes": (np.int64, [1])}, ends[1], opset=14
+    )
+    message = _refusal(path, shapes=[{"axes": [0]}])
+    assert "must be an initializer" in message and "An export with opset 13 may avoid" in message
 
 
 def test_an_operator_that_fails_is_not_called_missing(use_standin, tmp_path, monkeypatch):

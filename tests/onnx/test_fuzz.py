@@ -8,11 +8,14 @@ import pytest
 
 from tests.onnx import graphs
 from tests.onnx.graphs import node, value
+from tests.onnx.rewriting.cases import CASES
+from tests.onnx.rewriting.test_rewrites import draw
 from tests.onnx.test_reader import FLOWS
 from tests.shapes import test_grammar_and_files, test_traffic
 from trtrun.errors import Error, ModelError
 from trtrun.onnx.edit import prepare_for_parser
 from trtrun.onnx.model import read_model
+from trtrun.onnx.rewriting.rewriter import rewrite
 from trtrun.onnx.wire import write_field
 from trtrun.profiles import Profile
 from trtrun.shapes.grammar import parse_spec
@@ -76,6 +79,16 @@ def test_mutated_models(tmp_path):
         model.digest()
         prepare_for_parser(model, [], inline_weights=True)
         prepare_for_parser(model, choose_profiles(model, max_batch=rng.choice([None, 2])))
+
+    fuzz(attempt)
+
+
+def test_mutated_models_that_need_rewrites():
+    originals = [draw(case).model(case.opset) for case in CASES]
+
+    def attempt(rng):
+        model = read_model(mutate_bytes(rng, rng.choice(originals)))
+        rewrite(model, [], rng.choice([(8, 0), (8, 5)])).result()
 
     fuzz(attempt)
 

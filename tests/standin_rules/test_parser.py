@@ -151,6 +151,18 @@ def test_reshape_demands_allowzero_before_8_5(trt):
     assert ("Attribute not found: allowzero" in error) == (release(trt) < (8, 5))
 
 
+def test_a_constant_loses_its_listed_integers_before_10(trt):
+    nodes = [node("Constant", [], ["c"], value_ints=[1, 0]), node("Gather", ["x", "c"], ["y"])]
+    parsed = Parsed(trt, model(nodes, {"x": (FLOAT, [4, 3])}))
+    assert (parsed.dims == [(2, 3)]) == (release(trt) >= TEN)
+
+
+def test_top_k_takes_a_computed_k_from_8_6(trt):
+    nodes = [node("Identity", ["two"], ["k"]), node("TopK", ["x", "k"], ["y", "places"])]
+    parsed = Parsed(trt, model(nodes, {"x": (FLOAT, [3, 4])}, weights={"two": np.int64([2])}))
+    assert bool(parsed.error) == (release(trt) < (8, 6))
+
+
 def test_recurrent_layers_ignore_their_layout(trt):
     weights = np.ones((1, 5, 4), np.float32), np.ones((1, 5, 5), np.float32)
     parsed = parse_node(trt, "RNN", [2, 3, 4], *weights, opset=14, hidden_size=5, layout=1)

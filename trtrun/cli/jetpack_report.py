@@ -36,7 +36,10 @@ class JetPackReport(NamedTuple):
         ):
             if findings:
                 lines += [f"{title} {name}", *(f"  {line}" for line in sentences(findings))]
-        return lines or [f"{name} needs no rewrite, and has every operator"]
+        lines = lines or [f"{name} needs no rewrite, and has every operator"]
+        if self.tensorrt == "8.0":
+            lines.append("From JetPack 4.6.1 on it is TensorRT 8.2: pass --jetpack 4.6.1.")
+        return lines
 
 
 def report_on(model: Model, profiles: Sequence[Profile], jetpack: str) -> JetPackReport:
@@ -54,7 +57,7 @@ def report_on(model: Model, profiles: Sequence[Profile], jetpack: str) -> JetPac
 
 
 def _release_in(jetpack: str) -> Release:
-    """Return a JetPack's TensorRT. A later patch, such as 5.1.3, has that of the last one listed."""
+    """Return a JetPack's TensorRT. A later patch, such as 5.1.3, keeps that of 5.1."""
     if re.fullmatch(r"\d{1,2}\.\d{1,2}(\.\d{1,2})?", jetpack):
         wanted = _numbers(jetpack)
         known = [name for name in JETPACKS if wanted[:2] <= _numbers(name) <= wanted]

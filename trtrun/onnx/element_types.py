@@ -27,7 +27,8 @@ _KEEPS_TYPE = REDUCTIONS | op_types(
     "LayerNormalization LeakyRelu Log LogSoftmax LpNormalization MatMul Max MaxPool Mean Min Mish "
     "Mod Mul Neg PRelu Pad Pow RNN Range Reciprocal Relu Reshape Resize RoiAlign Round "
     "ScatterElements ScatterND Selu Sigmoid Sign Sin Slice Softmax Softplus Softsign SpaceToDepth "
-    "Split Sqrt Squeeze Sub Sum Tan Tanh Tile TopK Transpose Trilu Unique Unsqueeze Upsample"
+    "Split Sqrt Squeeze Sub Sum Tan Tanh Tile TopK Transpose Trilu Unique Unsqueeze Upsample "
+    "BitwiseAnd BitwiseOr BitwiseXor"
 )
 _OUTPUTS_SHARE_A_TYPE = op_types("Split GRU LSTM RNN")
 # The position of the input whose type the first output has.

@@ -141,9 +141,14 @@ def split_by_slices(at: Site) -> List[str]:
     x, axis, parts = at.operand(0), at.get("axis", 0), at.get("num_outputs")
     if parts != len(at.op.outputs):
         raise NotRewritableError
-    size = at.add("Slice", at.add("Shape", x), ints(axis), ints(axis + 1 or _END), ints(0))
-    chunk = at.add("Div", at.add("Add", size, ints(parts - 1)), ints(parts))
-    cuts: List[Operand] = [at.add("Mul", chunk, ints(part)) for part in range(1, parts)]
+    dims = at.fact().dims
+    cuts: List[Operand]
+    if dims and isinstance(dims[axis], int):
+        cuts = [ints(-(-dims[axis] // parts) * part) for part in range(1, parts)]
+    else:
+        size = at.add("Slice", at.add("Shape", x), ints(axis), ints(axis + 1 or _END), ints(0))
+        chunk = at.add("Div", at.add("Add", size, ints(parts - 1)), ints(parts))
+        cuts = [at.add("Mul", chunk, ints(part)) for part in range(1, parts)]
     pairs = zip([ints(0), *cuts], [*cuts, ints(_END)])
     return [at.add("Slice", x, start, end, ints(axis)) for start, end in pairs]
 

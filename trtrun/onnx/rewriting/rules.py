@@ -14,6 +14,7 @@ from trtrun.backends.tensorrt.operators import (
     has_operator,
     name_with_jetpack,
 )
+from trtrun.onnx.element_types import FLOAT32
 from trtrun.onnx.flow import REDUCTIONS
 from trtrun.onnx.rewriting import forms, lowerings, resampling
 from trtrun.onnx.rewriting.site import Site
@@ -119,6 +120,11 @@ RULES = (
          lambda at: at.operand(3) and at.get("keep_aspect_ratio_policy", "stretch") != "stretch",
          "ignores the attribute 'keep_aspect_ratio_policy'", None, (10, 0),
          "Give the node the exact sizes instead."),
+    Rule("Resize",
+         lambda at: at.get("coordinate_transformation_mode")
+         in ("tf_crop_and_resize", "half_pixel_symmetric"),
+         "refuses this 'coordinate_transformation_mode'", None, (10, 0),
+         "Export the model with half_pixel, asymmetric or align_corners."),
     Rule("Resize", resampling.antialiases_a_downscale,
          "ignores or refuses the attribute 'antialias'", resampling.resize_by_matrices,
          advice="Build for one shape, export the model with antialias=False, or resize before it."),
@@ -131,6 +137,10 @@ RULES = (
     Rule("Pad", lambda at: len(at.op.inputs) > 3 and (at.operand(3) or forms.pads_with_a_value(at)),
          "ignores or refuses the input 'axes', and 'constant_value' beside it", forms.pad_all_axes,
          (10, 0), _OPSET_17),
+    Rule("Pad",
+         lambda at: at.listed(2) and forms.pads_with_a_value(at) and at.element_type(2) == FLOAT32,
+         "refuses a 'constant_value' other than 0", None, (8, 2),
+         f"Use {name_with_jetpack((8, 2))}."),
     Rule("Pad", forms.pad_value_is_no_float32,
          "reads the input 'constant_value' as float32, whatever its type",
          forms.pad_by_zeros, (8, 4)),
@@ -174,8 +184,9 @@ RULES = (
     Rule("ScatterND ScatterElements", lambda at: at.get("reduction", "none") != "none",
          "ignores the attribute 'reduction', and overwrites the elements", None, (10, 0),
          "Compute it another way, such as a product with a one-hot matrix."),
-    Rule("LpPool", lambda at: max(at.get("dilations", (1,))) > 1,
-         "ignores the attribute 'dilations'", None, (10, 0), "Export the model without them."),
+    Rule("LpPool MaxPool AveragePool", lambda at: max(at.get("dilations", (1,))) > 1,
+         "ignores or refuses the attribute 'dilations'", None, (10, 0),
+         "Export the model without them."),
     Rule("LpPool", lambda at: at.get("ceil_mode") and max(at.get("strides", (1,))) > 1,
          "ignores the attribute 'ceil_mode'", None, (10, 0), "Pad before the node instead."),
     Rule("BatchNormalization", lambda at: at.get("training_mode"),
