@@ -14,8 +14,8 @@ from trtrun.runtime.core import Core, lanes_of
 from trtrun.runtime.no_copy import NoCopy
 from trtrun.runtime.options import RunOptions
 from trtrun.runtime.queue.scheduler import Scheduler
-from trtrun.runtime.signals import this_thread
 from trtrun.runtime.stats import Stats, gather
+from trtrun.support.signals import this_thread
 
 Result = TypeVar("Result")
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from trtrun.cuda.libcuda import Graph
 from trtrun.cuda.usage import own_device_bytes
+from trtrun.support.signals import defers_close, this_thread
 
 ALIGNMENT = 512  # the strictest that TensorRT asks of a tensor or a scratch block
 
@@ -50,6 +51,7 @@ class Memory:
         with self._lock:
             self._holders += 1
 
+    @defers_close
     def release(self) -> None:
         with self._lock:
             self._holders -= 1
@@ -145,12 +147,15 @@ class Device(ABC):
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        depth = self.depth
+        depth, was_busy = self.depth, this_thread.is_busy
         try:  # both are inside, since Ctrl-C may come just before or after either
+            this_thread.is_busy = True
             self.push()
             yield
             self.pop()
+            this_thread.is_busy = was_busy
         except BaseException:
+            this_thread.is_busy = was_busy
             self.pop_to(depth)
             raise
 

@@ -12,7 +12,6 @@ from trtrun.backends.output_dims import over_profiles, unknown
 from trtrun.building.source import Source
 from trtrun.errors import DeviceError, Error, InputError
 from trtrun.profiles import Profile, Shape, TensorInfo
-from trtrun.runtime import signals
 from trtrun.runtime.context import Context, Setup
 from trtrun.runtime.dispatch import Dispatcher
 from trtrun.runtime.inventory import Inventory, Limits
@@ -23,6 +22,7 @@ from trtrun.runtime.pool import Pool, closed_error
 from trtrun.runtime.preparation import Preparation
 from trtrun.runtime.signature import Key, Signature
 from trtrun.shapes.grammar import format_spec
+from trtrun.support.signals import defers_close, this_thread
 
 _log = logging.getLogger(__name__)
 
@@ -150,10 +150,14 @@ class Core:
         if self._pid != os.getpid():
             return
         is_helper = isinstance(threading.current_thread(), Preparation)
-        if is_helper or signals.this_thread.is_worker or signals.is_on_top_of_a_call():
+        if is_helper or this_thread.is_busy or (self.scheduler and self.scheduler.may_be_blocked()):
             # A signal handler, a callback or the collector, on top of work that close waits for.
             threading.Thread(target=self.close, name="trtrun-close", daemon=False).start()
-            return
+        else:
+            self._close()
+
+    @defers_close
+    def _close(self) -> None:
         if self.scheduler:
             self.scheduler.finish()
         with self._closing:

@@ -6,7 +6,7 @@ from typing import Any, Callable, Optional, Set, TypeVar
 from trtrun.cuda.device import Device, Memory
 from trtrun.cuda.libcuda import Event
 from trtrun.errors import ClosedError, DeviceError, Error
-from trtrun.runtime.signals import release_if_held
+from trtrun.support.signals import release_if_held, this_thread
 
 Result = TypeVar("Result")
 
@@ -32,8 +32,9 @@ class Lane:
         me = threading.get_ident()
         if self.holder == me:
             raise Error("this thread is already inside a call on this Engine's stream.")
-        depth = self.device.depth
+        depth, was_busy = self.device.depth, this_thread.is_busy
         try:  # the way out is inside too, so that Ctrl-C at any line leaves the lane free
+            this_thread.is_busy = True
             with self._gate:
                 self._lock.acquire()
             self.holder = me
@@ -42,6 +43,7 @@ class Lane:
             self.device.pop()
             self.holder = None
             self._lock.release()
+            this_thread.is_busy = was_busy
             return result
         except BaseException:
             try:
@@ -55,6 +57,7 @@ class Lane:
                     self.holder = None
                 release_if_held(self._gate)
                 release_if_held(self._lock)
+                this_thread.is_busy = was_busy
             raise
 
     def settle(self) -> None:

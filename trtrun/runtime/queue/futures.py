@@ -1,14 +1,26 @@
 """What a queued call's caller waits on."""
 
 import functools
+import inspect
 import threading
-from concurrent.futures import Future
+import traceback
+from concurrent.futures import Future, wait
 from typing import Any, Callable
 
 from trtrun.runtime.queue.batching import Outputs
-from trtrun.runtime.signals import release_if_held
+from trtrun.support.signals import release_if_held
 
 _NOTIFIED = "CANCELLED_AND_NOTIFIED"  # only wait() shows this state, and Ctrl-C can wedge wait()
+
+
+def may_hold_a_future() -> bool:
+    """Whether a signal handler has interrupted `concurrent.futures`, which may hold a lock.
+
+    `wait()` and `as_completed()` lock our futures from outside, where no marker can be set.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    frames = traceback.walk_stack(inspect.currentframe())
+    return is_main and any(frame.f_globals is wait.__globals__ for frame, _ in frames)
 
 
 def _guarded(method: Callable[..., Any]) -> Any:

@@ -8,20 +8,21 @@ from time import perf_counter, sleep
 from typing import Any, Callable, Deque, Dict, List, Optional, Sequence, Set
 
 from trtrun.errors import DeviceError
-from trtrun.runtime import signals
 from trtrun.runtime.core import Core
 from trtrun.runtime.options import RunOptions
 from trtrun.runtime.pool import closed_error
 from trtrun.runtime.queue.answering import Answerer, Request
 from trtrun.runtime.queue.batching import Batcher, Outputs
-from trtrun.runtime.queue.futures import CallFuture, Waiter
+from trtrun.runtime.queue.futures import CallFuture, Waiter, may_hold_a_future
 from trtrun.runtime.queue.staging import Staged, Staging
+from trtrun.runtime.queue.wakeup import Wakeup
 from trtrun.runtime.signature import Array, Key
+from trtrun.support import signals
 
 _log = logging.getLogger(__name__)
 
 _BACKLOG = 10  # queues' worth of waiting calls at which the user is told
-_LOOK_FOR_ROOM = 0.1  # seconds, in case Ctrl-C took the caller that the bell woke
+_LOOK_FOR_ROOM = 0.1  # seconds, in case Ctrl-C took the caller that was woken
 
 
 class Scheduler:
@@ -34,9 +35,9 @@ class Scheduler:
         self._batcher = None if options.batch_wait is None else Batcher(core, options.queue_size)
         self.answerer = Answerer(core, self._staging, self._batcher)
         self._queue: Deque[Request] = deque()
-        # Whoever a bell wakes rings it again, if there is work or room for another.
-        self._has_work = signals.Bell()
-        self._has_room = signals.Bell()
+        # A thread that is woken wakes the next, if there is work or room for that one too.
+        self._has_work = Wakeup()
+        self._has_room = Wakeup()
         self._workers: List[threading.Thread] = []
         self._leaders: Set[int] = set()  # callers that are running a batch
         self._watchers = 0  # waiting workers that will wake in time for any call that comes now
@@ -44,11 +45,13 @@ class Scheduler:
         core.scheduler = self
         core.on_close.append(self._staging.close)
 
+    @signals.defers_close
     def submit(self, key: Key, arrays: Sequence[Array]) -> "Future[Outputs]":
         future = CallFuture()
         self._enqueue(key, arrays, future)
         return future
 
+    @signals.defers_close
     def infer(self, key: Key, arrays: Sequence[Array]) -> Outputs:
         waiter = Waiter()
         batch = self._enqueue(key, arrays, waiter)
@@ -59,6 +62,10 @@ class Scheduler:
                 self._leaders.remove(threading.get_ident())
         return waiter.result()
 
+    def may_be_blocked(self) -> bool:
+        """Whether a worker may need a lock that this thread holds, so that `finish` would hang."""
+        return bool(self._workers) and may_hold_a_future()
+
     def finish(self) -> None:
         """Refuse new calls, and wait for those that were accepted."""
         try:
@@ -66,8 +73,8 @@ class Scheduler:
                 self._closed = True
         finally:
             signals.release_if_held(self._lock)
-        self._has_work.ring()
-        self._has_room.ring()
+        self._has_work.notify()
+        self._has_room.notify()
         for worker in self._workers:
             worker.join()
         while self._leaders:
@@ -93,8 +100,8 @@ class Scheduler:
             return batch
         except BaseException:
             signals.release_if_held(self._lock)
-            self._has_work.ring()
-            self._has_room.ring()
+            self._has_work.notify()
+            self._has_room.notify()
             if staged:
                 self._staging.give_back(staged)
             for other in dropped:
@@ -115,7 +122,7 @@ class Scheduler:
         if is_a_drop:
             place = self._first_place(lambda queued: isinstance(queued, CallFuture))
         if place is None:
-            self._has_work.ring()
+            self._has_work.notify()
             if len(self._queue) >= _BACKLOG * self._options.queue_size:
                 self._warn_of_backlog()
             return signals.this_thread.is_worker
@@ -141,13 +148,13 @@ class Scheduler:
     def _add(self, request: Request) -> List[Request]:
         self._queue.append(request)
         if len(self._queue) < self._options.queue_size:
-            self._has_room.ring()
+            self._has_room.notify()
         places_left = self._batch_size(request.key) - len(self._queue)
         if not places_left and self._caller_may_lead(request.key):
             self._leaders.add(threading.get_ident())
             return self._take_ready()
         if places_left <= 0 or not self._watchers:
-            self._has_work.ring()
+            self._has_work.notify()
         return []
 
     def _batch_size(self, key: Key) -> int:
@@ -169,10 +176,10 @@ class Scheduler:
             self._workers.append(worker)
 
     def _serve(self) -> None:
-        signals.this_thread.is_worker = True
+        signals.this_thread.is_worker = signals.this_thread.is_busy = True
         while self._serve_one():
             pass
-        self._has_work.ring()
+        self._has_work.notify()
 
     def _serve_one(self) -> bool:
         """A function of its own, so that an idle worker keeps no future or result alive."""
@@ -206,9 +213,9 @@ class Scheduler:
         for index in reversed(places):
             del self._queue[index]
         if requests:
-            self._has_room.ring()
+            self._has_room.notify()
             if self._queue:
-                self._has_work.ring()
+                self._has_work.notify()
         return requests
 
     def _ready(self) -> List[int]:

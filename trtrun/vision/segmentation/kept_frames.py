@@ -12,6 +12,7 @@ import numpy as np
 from trtrun.cuda.copying import copy_into
 from trtrun.errors import DeviceError
 from trtrun.media import opencv
+from trtrun.support.signals import defers_close
 from trtrun.vision import drawing
 from trtrun.vision.gpu.pipeline import KernelPath, Workspace, pixel_fields
 from trtrun.vision.input.frames import Order, to_rgb
@@ -42,6 +43,7 @@ class FrameOnGpu(KeptFrame):
         self._engine = weakref.ref(engine)
         workspace.banks[0].readers.add(self)
 
+    @defers_close
     def move_to_host(self) -> None:
         with self._path.side_lock:
             if self._array is None:
@@ -50,6 +52,7 @@ class FrameOnGpu(KeptFrame):
                 with self._path.device.active():
                     self._array = self._pixels.download(self._path.side_stream)
 
+    @defers_close
     def blend(self, classes: np.ndarray, palette: np.ndarray) -> np.ndarray:
         engine = self._engine()  # held, or its finalizer could free the frame in mid-blend
         with self._path.side_lock:
