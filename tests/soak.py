@@ -214,9 +214,7 @@ def room_for(contexts, cases, **options):
         for _ in range(50):
             engine.infer(x)
         engine.warmup()
-        plan = source_of(engine).plan
-        while_compiling = plan.scratch_bytes() if plan.compiles_kernels else 0
-        return before + while_compiling + contexts * (engine.stats().device_bytes - before)
+        return before + contexts * (engine.stats().device_bytes - before)
 
 
 def churn(cases, threads, options, memory_limit=None, **length):

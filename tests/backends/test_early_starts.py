@@ -9,8 +9,8 @@ import trtrun
 from tests.runtime.common import RANGE, A, B, C, D, row, serve
 from trtrun.backends.tensorrt import rtx
 from trtrun.engine import run_bound, source_of
-from trtrun.runtime import graphs
 from trtrun.runtime.context import Context
+from trtrun.runtime.graphs import OutputCheck
 from trtrun.vision.zoo import resnet_graph
 
 FRAME = (1, 3, 256, 512)
@@ -101,9 +101,9 @@ def test_a_graph_outlives_a_wrong_first_run(gpu, fcn, fresh, monkeypatch):
         answers = [engine.infer(x)[resnet_graph.OUTPUT] for x in frames]
         if not source_of(engine).plan.has_racy_kernels:
             pytest.skip("needs TensorRT-RTX on compute capability 9.0 or newer")
-    read, errors = graphs._read, [1]
+    read, errors = OutputCheck.read, [1]
     monkeypatch.setattr(
-        graphs, "_read", lambda *given: [read(*given)[0] + (errors.pop() if errors else 0)]
+        OutputCheck, "read", lambda *given: [read(*given)[0] + (errors.pop() if errors else 0)]
     )
     with trtrun.Engine(fcn, shapes=[FRAME]) as engine:
         for x, answer in zip(frames, answers):

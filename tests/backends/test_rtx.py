@@ -1,36 +1,23 @@
 """What TensorRT-RTX needs beyond the name API: compiling, and used contexts."""
 
-import gc
-import threading
-
 import pytest
 
 import trtrun
-from tests.models import assert_matches
 from tests.runtime.common import RANGE, A, B, C, D, bound, row, serve
 from trtrun.backends.tensorrt import library
 from trtrun.cuda.device import Device
 from trtrun.engine import source_of
-from trtrun.runtime.preparation import Preparation
 from trtrun.support.units import MIB
 
 
-def test_calls_go_on_while_a_context_compiles(use_standin, conv, fresh, monkeypatch):
+def test_a_promoted_shape_is_bound_by_the_call_that_promotes_it(use_standin, conv, fresh):
     standin = use_standin("rtx")
-    may_compile, compile_now = threading.Event(), Preparation.run
-    monkeypatch.setattr(Preparation, "run", lambda self: may_compile.wait(60) and compile_now(self))
     with trtrun.Engine(conv, shapes=[A, B], profiles=[RANGE]) as engine:
-        engine.warmup()
+        serve(engine, conv, fresh, [C] * 3)
+        assert bound(engine) == {C} and row(engine, C).graph
         compiled = len(standin.compilations)
-        for shape in [C, A] * 5:
-            x = fresh(shape)
-            assert_matches(engine.infer(x), conv, x)
-        assert (bound(engine), len(standin.compilations)) == ({A, B}, compiled)
-        may_compile.set()
-        engine.warmup()
-        x = fresh(C)
-        assert_matches(engine.infer(x), conv, x)
-        assert engine.stats().last_call.hit and row(engine, C).graph
+        serve(engine, conv, fresh, [C])
+        assert engine.stats().last_call.hit and len(standin.compilations) == compiled
     assert not any(standin.live().values())
 
 
@@ -86,6 +73,22 @@ def test_a_spare_is_renewed_after_many_rebinds(use_standin, conv, fresh):
         assert (creations.remaining, standin.live()["contexts"]) == (10 - 3, 1)
 
 
+@pytest.mark.parametrize("share_scratch", [True, False])
+@pytest.mark.parametrize("creation_fails", [False, True])
+def test_a_renewed_spare_keeps_its_kernels_in_order(
+    use_standin, conv, fresh, share_scratch, creation_fails
+):
+    standin = use_standin("rtx", early_starts_fail=True)
+    options = {"max_contexts": 2, "share_scratch": share_scratch}
+    with trtrun.Engine(conv, shapes=[C], profiles=[RANGE], **options) as engine:
+        source_of(engine).plan.most_rebinds = 2
+        serve(engine, conv, fresh, [A, B])
+        creation = standin.fail("create_context", nth=1 if creation_fails else 100)
+        serve(engine, conv, fresh, [A, B, D] * 3)
+        assert creation.fired if creation_fails else creation.remaining == 100 - 5
+    assert not any(standin.live().values())
+
+
 @pytest.mark.parametrize("point", ["graph_launch", "synchronize"])
 def test_a_context_that_failed_is_not_reused(use_standin, conv, fresh, point):
     standin = use_standin("rtx")
@@ -122,21 +125,3 @@ def test_a_neighbours_memory_is_not_held_against_later_engines(use_standin, conv
     monkeypatch.setattr(Device, "used_memory", with_a_neighbour)
     with trtrun.Engine(trtrun.build(conv, shapes=[A]), memory_limit=100 * MIB) as engine:
         assert neighbour and bound(engine) == {A}
-
-
-def test_an_engine_collected_on_its_compiling_thread_closes(use_standin, conv, fresh, monkeypatch):
-    standin = use_standin("rtx")
-    is_dropped, is_closed, run = threading.Event(), threading.Event(), Preparation.run
-    monkeypatch.setattr(
-        Preparation, "run", lambda self: (is_dropped.wait(60), gc.collect(), run(self))
-    )
-    engine = trtrun.Engine(conv, profiles=[RANGE])
-    engine.cycle, core = engine, engine._core
-    core.on_close.append(is_closed.set)
-    for _ in range(3):
-        engine.infer(fresh(A))
-    del engine
-    is_dropped.set()
-    assert is_closed.wait(30)
-    core.close()  # waits for the rest
-    assert not any(standin.live().values())

@@ -12,12 +12,10 @@ RANGE = trtrun.Profile({"x": ((1, 1, 4, 4), (1, 1, 32, 32), (4, 1, 64, 64))})
 
 
 def serve(engine, model, fresh, shapes):
-    """Check each shape on new data, and wait for any context being bound in the background."""
+    """Check each shape on new data."""
     for shape in shapes:
         x = fresh(shape)
         assert_matches(engine.infer(x), model, x)
-        for pool in engine._core.pools:
-            pool.lane.call(pool.finish_binding)
 
 
 @contextlib.contextmanager

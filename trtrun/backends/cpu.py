@@ -139,7 +139,7 @@ class _CpuContext(ExecutionContext):
                 raw = bytes_at(addresses[name], volume(shape) * dtype.itemsize)
                 self._arrays[name] = raw.view(dtype).reshape(shape)
 
-    def enqueue(self, stream: Stream, for_graph: bool = False) -> None:
+    def enqueue(self, stream: Stream) -> None:
         try:
             results = self._plan.run({i.name: self._arrays[i.name] for i in self._plan.inputs})
         except Exception as error:

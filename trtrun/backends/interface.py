@@ -3,8 +3,26 @@
 from abc import ABC, abstractmethod
 from typing import Dict, FrozenSet, List, Mapping, Optional, Tuple
 
+import numpy as np
+
 from trtrun.cuda.device import Device, Memory, Stream
+from trtrun.cuda.libcuda import Graph
 from trtrun.profiles import Profile, Shape, TensorInfo
+
+
+class GraphCheck(ABC):
+    """Gives `ExecutionContext.capture` the outputs, so that it can prove its graph."""
+
+    @abstractmethod
+    def read(self) -> List[np.ndarray]:
+        """Wait for the run that is queued, and return copies of its outputs."""
+
+    @abstractmethod
+    def replay(self, graph: Graph) -> List[np.ndarray]:
+        """Overwrite the outputs with NaN, launch `graph`, and read them."""
+
+    @abstractmethod
+    def agree(self, replayed: List[np.ndarray], expected: List[np.ndarray]) -> bool: ...
 
 
 class ExecutionContext(ABC):
@@ -37,8 +55,15 @@ class ExecutionContext(ABC):
         """Take the device address of every tensor but the late outputs."""
 
     @abstractmethod
-    def enqueue(self, stream: Stream, for_graph: bool = False) -> None:
-        """`for_graph`: a capture, or the run before one. Its answer must reach no caller."""
+    def enqueue(self, stream: Stream) -> None:
+        """Queue one run of the network, without a graph."""
+
+    def capture(self, stream: Stream, check: GraphCheck) -> Tuple[Optional[Graph], str]:
+        """Return a CUDA graph that has passed `check`, or None and the reason.
+
+        Either way the network has run, as after `enqueue`. It needs a plan that `can_capture`.
+        """
+        raise NotImplementedError
 
     def late_output(self, name: str) -> Tuple[int, Shape]:
         """Where the last enqueue put a late output, and the shape that it turned out to have."""
@@ -51,10 +76,6 @@ class ExecutionContext(ABC):
     def layer_times(self, stream: Stream) -> List[Tuple[str, float]]:
         """Run once, timing each layer in milliseconds. The context stays slow afterwards."""
         return []
-
-    def recycle(self) -> None:
-        """Close a sound context whose place another is about to take. The plan may reuse it."""
-        self.close()
 
     @abstractmethod
     def close(self) -> None: ...
@@ -74,8 +95,6 @@ class Plan(ABC):
     shares_profiles = True  # whether several live contexts can use one profile
     compiles_kernels = False  # whether a context's first run at a shape may take seconds
     can_capture = False
-    has_racy_kernels = False  # whether they may start early, and then answer wrongly
-    most_rebinds: Optional[int] = None  # after which a context is made anew, to free its memory
 
     def scratch_bytes(self) -> int:
         """The size of a scratch block that serves every profile."""
@@ -97,6 +116,12 @@ class Plan(ABC):
     def kernel_cache(self) -> Optional[bytes]:
         """The kernels compiled so far, to hand to the next load of this plan."""
         return None
+
+    def flush(self) -> None:  # noqa: B027
+        """Store whatever would speed up the next load of this plan."""
+
+    def trim(self) -> None:  # noqa: B027
+        """Free whatever closed contexts have left for new ones to reuse."""
 
     @abstractmethod
     def close(self) -> None:

@@ -41,8 +41,9 @@ def build(
     with Recipe(onnx, chosen, streams, settings, _device()) as recipe:
         data, loaded = obtain_plan(recipe)
     if loaded:
-        loaded.save_kernels()
-        loaded.close()
+        with loaded.device.active():
+            loaded.flush()
+            loaded.close()
     if output is not None:
         files.write_atomically(output, data)
     return data

@@ -5,63 +5,50 @@ import hashlib
 import logging
 from typing import Optional, Sequence, Tuple
 
+from trtrun.backends.interface import Plan
 from trtrun.backends.tensorrt import library, loading
 from trtrun.building import cache
 from trtrun.building.dims import check_output_dims
 from trtrun.building.options import BuildOptions
 from trtrun.building.recipe import Recipe, platform
 from trtrun.cuda.device import Device
-from trtrun.errors import Error, PlanError
+from trtrun.errors import PlanError
 from trtrun.onnx.misreads import refuse_misreads
 from trtrun.profiles import Profile
 
 _log = logging.getLogger(__name__)
 
 
-class LoadedPlan:
-    """A plan on the GPU, with the kernels that earlier runs of it compiled."""
-
-    def __init__(
-        self,
-        data: bytes,
-        device: Device,
-        label: str,
-        options: BuildOptions,
-        built_for: Sequence[Profile] = (),
-    ) -> None:
-        self._note = f"{label}, {platform(device)}"
-        self._key = ""
-        self._saved: Optional[bytes] = None
-        if library.load().compiles_kernels:  # hashing a plan takes time
-            self._key = f"{hashlib.sha256(data).hexdigest()} {platform(device)}"
-            self._saved = cache.read("kernels", self._key)
-        self.plan = loading.load_plan(
-            data,
-            device,
-            label=label,
-            plugins=options.plugins,
-            dla_core=options.dla_core,
-            kernel_cache=self._saved,
-            profiles=built_for,
-        )
-
-    def save_kernels(self) -> None:
-        try:
-            with self.plan.device.active():
-                kernels = self.plan.kernel_cache()
-        except Error as error:
-            _log.warning("The compiled kernels are not cached: %s", error)
-            return
-        if kernels and kernels != self._saved:
-            self._saved = kernels
-            cache.write("kernels", self._key, kernels, self._note)
-
-    def close(self) -> None:
-        with self.plan.device.active():
-            self.plan.close()
+Obtained = Tuple[bytes, Optional[Plan]]
 
 
-Obtained = Tuple[bytes, Optional[LoadedPlan]]
+def load_plan(
+    data: bytes,
+    device: Device,
+    label: str,
+    options: BuildOptions,
+    built_for: Sequence[Profile] = (),
+) -> Plan:
+    """Load a plan on the GPU, with any kernels that earlier runs of it compiled and cached."""
+    key, kernels, note = "", None, f"{label}, {platform(device)}"
+    if library.load().compiles_kernels:  # hashing a plan takes time
+        key = f"{hashlib.sha256(data).hexdigest()} {platform(device)}"
+        kernels = cache.read("kernels", key)
+    return loading.load_plan(
+        data,
+        device,
+        label=label,
+        plugins=options.plugins,
+        dla_core=options.dla_core,
+        kernel_cache=kernels,
+        save_kernels=lambda compiled: cache.write("kernels", key, compiled, note),
+        profiles=built_for,
+    )
+
+
+def close_plan(plan: Plan) -> None:
+    with plan.device.active():
+        plan.close()
 
 
 def obtain_plan(recipe: Recipe) -> Obtained:
@@ -90,19 +77,18 @@ def _from_cache(recipe: Recipe) -> Optional[Obtained]:
 
 def _from_builder(recipe: Recipe) -> Obtained:
     built = recipe.build()
-    loaded = _load(recipe, built.plan)
+    plan = _load(recipe, built.plan)
     with contextlib.ExitStack() as on_failure:
-        if loaded:
-            on_failure.callback(loaded.close)
-        plan = loaded.plan if loaded else None
+        if plan:
+            on_failure.callback(close_plan, plan)
         check_output_dims(recipe.model, recipe.profiles, built.output_dims, plan)
         cache.write("plan", recipe.key, built.plan, recipe.note)
         on_failure.pop_all()
-    return built.plan, loaded
+    return built.plan, plan
 
 
-def _load(recipe: Recipe, data: bytes) -> Optional[LoadedPlan]:
+def _load(recipe: Recipe, data: bytes) -> Optional[Plan]:
     if recipe.device is None:
         return None
     label = f"the plan of {recipe.model.label}"
-    return LoadedPlan(data, recipe.device, label, recipe.options, recipe.profiles)
+    return load_plan(data, recipe.device, label, recipe.options, recipe.profiles)

@@ -3,14 +3,14 @@
 import contextlib
 import logging
 import os
-from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from trtrun.backends.interface import Plan
 from trtrun.backends.selection import choose_device
 from trtrun.backends.tensorrt import loading
 from trtrun.building import dims
 from trtrun.building.options import given_options, read_build_options, read_options
-from trtrun.building.plans import LoadedPlan, obtain_plan
+from trtrun.building.plans import close_plan, load_plan, obtain_plan
 from trtrun.building.recipe import Recipe
 from trtrun.errors import DeviceError, InputError, ModelError, PlanError, ShapeError
 from trtrun.onnx.edit import output_aliases
@@ -34,7 +34,6 @@ class Source(NamedTuple):
     metadata: Dict[str, Any]
     model: Optional[Model]
     precision: Optional[str]
-    save_kernels: Callable[[], None]
     keep_fp32: Tuple[str, ...] = ()  # node names
 
 
@@ -66,13 +65,13 @@ def open_source(
         if unmet:
             _log.warning("The CPU back end runs the model as it is, without %s", ", ".join(unmet))
         on_cpu = dims.open_cpu_plan(model, chosen)
-        return _describe(model, chosen, on_cpu, dims.cpu_outputs(on_cpu), "fp32", lambda: None)
+        return _describe(model, chosen, on_cpu, dims.cpu_outputs(on_cpu), "fp32")
     with Recipe(model, chosen, streams, options, device) as recipe:
         _, loaded = obtain_plan(recipe)
     assert loaded
-    return _describe(
-        model, chosen, loaded.plan, loaded.plan.outputs, options.precision, loaded.save_kernels
-    )._replace(keep_fp32=recipe.kept)
+    return _describe(model, chosen, loaded, loaded.outputs, options.precision)._replace(
+        keep_fp32=recipe.kept
+    )
 
 
 def read_plan(source: Any) -> Tuple[str, Optional[bytes]]:
@@ -110,7 +109,6 @@ def _describe(
     plan: Plan,
     bound: Tuple[TensorInfo, ...],
     precision: str,
-    save_kernels: Callable[[], None],
 ) -> Source:
     aliases = output_aliases(model)
     shapes = {info.name: info.shape for info in bound}
@@ -124,7 +122,6 @@ def _describe(
         metadata=dict(model.metadata),
         model=model.without_data(),
         precision=precision,
-        save_kernels=save_kernels,
     )
 
 
@@ -151,17 +148,14 @@ def _open_plan(
         raise DeviceError(f"{label} is a TensorRT plan, and {error} {way_out}") from None
     assert device
     metadata, data = loading.split_prefix(data)
-    loaded = LoadedPlan(data, device, label, options)
-    plan = loaded.plan
+    plan = load_plan(data, device, label, options)
     with contextlib.ExitStack() as on_failure:
-        on_failure.callback(loaded.close)
+        on_failure.callback(close_plan, plan)
         declared = [_served_entry(label, plan, entry) for entry in planning.list_entries(shapes)]
         on_failure.pop_all()
     exact = [profile for profile in plan.profiles if profile.is_exact]
     common = tuple(dict.fromkeys(declared + exact))
-    return Source(
-        plan, label, plan.inputs, plan.outputs, common, metadata, None, None, loaded.save_kernels
-    )
+    return Source(plan, label, plan.inputs, plan.outputs, common, metadata, None, None)
 
 
 def _served_entry(label: str, plan: Plan, entry: Any) -> Profile:

@@ -132,7 +132,7 @@ class Device(ABC):
         own = own_device_bytes() if self.is_gpu else None
         return own or self.info.total_memory - self.free_memory()
 
-    def capture(self, stream: Stream, enqueue: Callable[[], None], in_order: bool) -> Graph:
+    def capture(self, stream: Stream, enqueue: Callable[[], None], in_order: bool = False) -> Graph:
         """A graph of what `enqueue` puts on `stream`. `in_order`: no kernel may start early."""
         raise NotImplementedError
 

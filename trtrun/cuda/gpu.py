@@ -40,7 +40,7 @@ class Gpu(Device):
     def allocate_host(self, nbytes: int) -> Memory:
         return self._own(self._allocate_host, nbytes, "pinned")
 
-    def capture(self, stream: Stream, enqueue: Callable[[], None], in_order: bool) -> Graph:
+    def capture(self, stream: Stream, enqueue: Callable[[], None], in_order: bool = False) -> Graph:
         with self.quiet:
             collecting = gc.isenabled()
             gc.disable()  # a finalizer that frees memory on this thread would break the capture

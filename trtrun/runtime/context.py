@@ -14,7 +14,7 @@ from trtrun.errors import ShapeError
 from trtrun.profiles import Shape, TensorInfo, volume
 from trtrun.runtime.buffers import Buffers, Layout
 from trtrun.runtime.dispatch import Dispatcher
-from trtrun.runtime.graphs import proven_graph
+from trtrun.runtime.graphs import OutputCheck
 from trtrun.runtime.overheads import Overheads
 from trtrun.runtime.signature import Array, Key, Signature
 
@@ -62,7 +62,6 @@ class Context:
         self.input_buffers = Buffers(setup.plan.device, setup.mapped)
         self.output_buffers = Buffers(setup.plan.device, setup.mapped)
         self._setup = setup
-        self._rebinds = 0
         self._results: List[Tuple[str, str, np.dtype, Optional[np.ndarray]]] = []
         if not setup.plan.can_capture:
             self.why_no_graph = "the CPU has none"
@@ -81,11 +80,6 @@ class Context:
     def nbytes(self) -> int:
         buffers = self.input_buffers.nbytes + self.output_buffers.nbytes
         return buffers + self.overhead + self._execution.held_bytes()
-
-    @property
-    def is_worn(self) -> bool:
-        most = self._setup.plan.most_rebinds
-        return most is not None and self._rebinds >= most
 
     @property
     def bytes_on_device(self) -> int:
@@ -120,7 +114,6 @@ class Context:
     def reshape(self, key: Key) -> Dict[str, Shape]:
         """Set the input shapes and return the outputs'. It cannot run until `bind`."""
         self.key = None
-        self._rebinds += 1
         try:
             shapes = self._execution.set_shapes(*self._setup.signature.split(key))
         except ShapeError as error:
@@ -162,7 +155,7 @@ class Context:
         self.input_buffers.close()
         self.output_buffers.close()
 
-    def prime(self, capture: bool = True) -> None:
+    def prime(self) -> None:
         """Run once on made-up data, so that no real call pays for a first run."""
         assert self.key is not None
         values = self._setup.signature.split(self.key)[1]
@@ -172,7 +165,7 @@ class Context:
             array[...] = np.resize(np.array(pattern, array.dtype), array.size).reshape(array.shape)
         if self._setup.plan.device.is_gpu:
             self.upload()
-            self.launch() if capture else self._enqueue(for_graph=not self.why_no_graph)
+            self.launch()
             self.stream.synchronize()
 
     def infer(self, arrays: Sequence[Array]) -> Dict[str, np.ndarray]:
@@ -222,14 +215,18 @@ class Context:
     def launch(self) -> None:
         if self.graph is not None:
             self.graph.launch()
-        elif self.why_no_graph:
-            self._enqueue(for_graph=False)
-        else:
-            self.graph, self.why_no_graph = proven_graph(
-                self._setup.plan, self.stream, self._enqueue, self.output_buffers
-            )
-            if self.graph is None:
-                _log.info("Running without a CUDA graph: %s", self.why_no_graph)
+            return
+        try:
+            if self.why_no_graph:
+                self._execution.enqueue(self.stream)
+                return
+            check = OutputCheck(self.output_buffers, self.stream)
+            self.graph, self.why_no_graph = self._execution.capture(self.stream, check)
+        except ShapeError as error:
+            assert self.key is not None
+            raise self._cannot_run(self.key, error) from None
+        if self.graph is None:
+            _log.info("Running without a CUDA graph: %s", self.why_no_graph)
 
     def download(self) -> None:
         self.output_buffers.download(self.stream)
@@ -251,20 +248,13 @@ class Context:
         """One run's milliseconds per layer. Use an Engine that is opened for this alone."""
         return self._execution.layer_times(self.stream)
 
-    def close(self, recycle: bool = False) -> None:
+    def close(self) -> None:
         self.key = None
         try:
             self._drop_graph()
         finally:
-            self._execution.recycle() if recycle else self._execution.close()
+            self._execution.close()
             self.drop_buffers()
-
-    def _enqueue(self, for_graph: bool) -> None:
-        try:
-            self._execution.enqueue(self.stream, for_graph)
-        except ShapeError as error:
-            assert self.key is not None
-            raise self._cannot_run(self.key, error) from None
 
     def _fetch_late(self, name: str) -> np.ndarray:
         address, shape = self._execution.late_output(name)

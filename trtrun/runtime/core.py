@@ -19,7 +19,6 @@ from trtrun.runtime.lane import Lane
 from trtrun.runtime.options import RunOptions
 from trtrun.runtime.overheads import Overheads
 from trtrun.runtime.pool import Pool, closed_error
-from trtrun.runtime.preparation import Preparation
 from trtrun.runtime.signature import Key, Signature
 from trtrun.shapes.grammar import format_spec
 from trtrun.support.signals import defers_close, this_thread
@@ -144,13 +143,12 @@ class Core:
         self.check_open()
         for pool in self.pools:
             pool.lane.call(pool.warm_up)
-        self.pools[0].lane.call(self._save_kernels)
+        self.pools[0].lane.call(self._flush)
 
     def close(self) -> None:
         if self._pid != os.getpid():
             return
-        is_helper = isinstance(threading.current_thread(), Preparation)
-        if is_helper or this_thread.is_busy or (self.scheduler and self.scheduler.may_be_blocked()):
+        if this_thread.is_busy or (self.scheduler and self.scheduler.may_be_blocked()):
             # A signal handler, a callback or the collector, on top of work that close waits for.
             threading.Thread(target=self.close, name="trtrun-close", daemon=False).start()
         else:
@@ -170,14 +168,14 @@ class Core:
                 try:
                     while self.on_close:
                         self.on_close.pop()()
-                    self.source.save_kernels()
+                    self.source.plan.flush()
                 finally:
                     self.source.plan.close()
                     self._is_freed = True  # until here, an interrupted close can be repeated
 
-    def _save_kernels(self) -> None:
+    def _flush(self) -> None:
         if not self.closed:
-            self.source.save_kernels()
+            self.source.plan.flush()
 
     def _usable_streams(self, wanted: int) -> int:
         if self.source.plan.shares_profiles:

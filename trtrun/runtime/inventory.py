@@ -39,7 +39,6 @@ class Inventory:
         # This plan's need: another Engine on the lane may make the block larger.
         self.scratch_bytes = setup.plan.scratch_bytes() if setup.share_scratch else 0
         self._numbers = numbers
-        self._reserved: List[int] = []  # bytes for a context that is being made in the background
         self._setup = setup
         self._lane = lane
         self._copies = copies
@@ -51,11 +50,11 @@ class Inventory:
         )
 
     def __len__(self) -> int:
-        return len(self.bound) + len(self.spares) + len(self.away) + len(self._reserved)
+        return len(self.bound) + len(self.spares) + len(self.away)
 
     @property
     def nbytes(self) -> int:
-        return sum(context.nbytes for context in self) + sum(self._reserved) + self.scratch_bytes
+        return sum(context.nbytes for context in self) + self.scratch_bytes
 
     def earned(self) -> List[Context]:
         """The contexts that may be evicted, longest idle first."""
@@ -87,9 +86,6 @@ class Inventory:
         served = {context.key for context in self if context.number is not None}
         unbound = [key for key in self.declared if key not in served]
         return len(unbound) + ranges - len(self.spares)
-
-    def reserve(self, nbytes: Optional[int], profile: int) -> None:
-        self._reserved = [] if nbytes is None else [nbytes + self.overhead(profile)]
 
     def has_room(self, contexts: int, nbytes: int, leaving: Sequence[Context] = ()) -> bool:
         if len(self) - len(leaving) + contexts > self.limits.contexts:
@@ -131,25 +127,34 @@ class Inventory:
         return [s for s in spares if s.is_oversized and record.displaces(s.last_filled)]
 
     def displace(self, leaving: Sequence[Context]) -> None:
-        """Evict these for one new context, which may be made from one of them."""
         for context in leaving:
-            self.evict(context, recycle=True)
+            self._note_eviction(context)
+            self.close(context)
 
-    def evict(self, context: Context, recycle: bool = False) -> None:
+    def evict(self, context: Context) -> None:
+        self._note_eviction(context)
+        self.discard(context)
+
+    def _note_eviction(self, context: Context) -> None:
         record = self.history.get(context.key) if context.number is not None else None
         if record:
             record.back_off()
         self.evictions += 1
-        self.discard(context, recycle)
 
-    def discard(self, context: Context, recycle: bool = False) -> None:
+    def discard(self, context: Context) -> None:
+        self._lane.settle()
+        with self._lane.device.quiet:
+            self.close(context)
+            self._setup.plan.trim()
+
+    def close(self, context: Context) -> None:
         self._lane.settle()
         for table in (self.bound, self.spares):
             for key in [key for key, held in table.items() if held is context]:
                 del table[key]  # type: ignore[arg-type]
         if context in self.away:
             self.away.remove(context)
-        context.close(recycle)
+        context.close()
 
     def create(self, seat: Seat, key: Key, one_shape: bool = True) -> Context:
         """A context that is bound to `key`, has run once, and is within the limits."""
@@ -191,12 +196,6 @@ class Inventory:
 
     def overhead(self, profile: int) -> int:
         return self._setup.overheads.of(self._copies[profile][0])
-
-    def enrol(self, context: Context) -> None:
-        """Take in a context that was made in the background."""
-        context.stream_index = self._lane.index
-        context.number = next(self._numbers)
-        context.overhead = self.overhead(context.seat.profile)
 
     def _bytes_without(self, leaving: Sequence[Context]) -> int:
         return self.nbytes - sum(context.nbytes for context in leaving)

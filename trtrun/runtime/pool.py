@@ -10,7 +10,6 @@ from trtrun.runtime.context import Context, Seat, Setup
 from trtrun.runtime.history import Record
 from trtrun.runtime.inventory import Inventory
 from trtrun.runtime.lane import Lane
-from trtrun.runtime.preparation import Preparation
 from trtrun.runtime.signature import Key
 from trtrun.shapes.traffic import Traffic
 
@@ -42,7 +41,6 @@ class Pool:
         self._records = inventory.history.records
         self._clock = 0
         self._slowest = 0.0
-        self._preparation: Optional[Preparation] = None
 
     def open(self) -> None:
         self.traffic.shared_bytes = nbytes = self.inventory.scratch_bytes
@@ -83,10 +81,9 @@ class Pool:
             wanted = not profile.is_exact and index not in self.inventory.spares
             if wanted and self._setup.plan.device.is_gpu and self.inventory.has_room(1, 0):
                 self._warm_spare(index, self._setup.signature.key_of(profile))
-        self.finish_binding()
         for key, record in list(self._records.items()):
             if key not in self._bound and record.has_earned(0):
-                self._promote(key, record, wait=True)
+                self._promote(key, record)
 
     def output_shapes(self, key: Key) -> Dict[str, Shape]:
         self._get_ready()
@@ -95,7 +92,7 @@ class Pool:
             context = self._retrying(self._bind_declared, key)
         if context is None:
             spare = self.inventory.spares.get(self._spare_seat(key).profile)
-            if spare and not spare.is_worn:
+            if spare:
                 return spare.reshape(key)
             context = self._retrying(self._spare, key)
         return {name: info.shape for name, info in context.outputs.items()}
@@ -103,7 +100,6 @@ class Pool:
     def lend(self, key: Key) -> Context:
         """Take the shape's context out of the pool, until `take_back`."""
         self._get_ready()
-        self.finish_binding()
         context = self._bound.get(key) or self._retrying(self._bind_now, key)
         if context is None:
             raise InputError(
@@ -126,7 +122,7 @@ class Pool:
         # Later calls would change a view that the user has kept, or be changed through it.
         is_seen = context.input_buffers.is_shared or context.output_buffers.is_shared
         if is_seen or context.key is None or context.key in self._bound:
-            self.inventory.discard(context, recycle=context.key not in self._bound)
+            self.inventory.close(context)
         else:
             self.inventory.away.remove(context)
             self._admit(context)
@@ -139,10 +135,6 @@ class Pool:
 
     def close(self) -> None:
         self.closed = True
-        if self._preparation:
-            self._preparation.close()
-        self._preparation = None
-        self.inventory.reserve(None, 0)
         for context in self.inventory:
             self.inventory.discard(context)
         self.lane.leave(self)
@@ -159,14 +151,12 @@ class Pool:
     def _miss(self, key: Key) -> Context:
         self._get_ready()
         self._setup.dispatcher.rank(key)
-        if self._preparation and not self._preparation.is_alive():
-            self.finish_binding()
         context = self._bound.get(key)
         if context is None and key in self.inventory.declared:
             context = self._bind_declared(key)
         record = self._records.get(key)
         if context is None and record and record.has_earned(1):
-            context = self._promote(key, record, wait=not self._setup.plan.compiles_kernels)
+            context = self._promote(key, record)
         return context or self._spare(key)
 
     def _note_miss(self, key: Key, context: Context) -> Record:
@@ -198,23 +188,15 @@ class Pool:
                 return context
         return None
 
-    def _promote(self, key: Key, record: Record, wait: bool) -> Optional[Context]:
+    def _promote(self, key: Key, record: Record) -> Optional[Context]:
         """Give a recurring shape a context, if there is room or it has outlived others."""
-        if self._preparation:
-            return None
-        background_bytes = 0 if wait else self._setup.plan.scratch_bytes()
-        nbytes = record.buffer_bytes + background_bytes
+        nbytes = record.buffer_bytes
         place = self._find_place(key, record, nbytes) or self._shrink_for(key, record, nbytes)
         if place is None:
             return None
         seat, leaving = place
         self.inventory.displace(leaving)
         record.misses.clear()
-        if not wait:
-            self._preparation = Preparation(self._setup, seat, key)
-            self.inventory.reserve(nbytes, seat.profile)
-            self._preparation.begin()
-            return None
         try:
             return self.inventory.create(seat, key)
         except OutOfMemoryError as error:  # the spare has served it so far, and still can
@@ -253,27 +235,6 @@ class Pool:
         seats = (self.inventory.seat(p, leaving=leaving) for p in self._setup.dispatcher.rank(key))
         return next(filter(None, seats), None)
 
-    def finish_binding(self) -> None:
-        """Wait for the context that is being bound in the background, and take it in."""
-        preparation = self._preparation
-        if preparation is None:
-            return
-        preparation.wait()
-        self._preparation = None
-        self.inventory.reserve(None, 0)
-        context = preparation.context
-        try:
-            scratch = self.lane.scratch if self._setup.share_scratch else None
-            if preparation.failure or context is None or preparation.key in self._bound:
-                _log.info("A context was not bound: %s", preparation.failure or "no longer needed")
-                self.inventory.history.touch(preparation.key, self._bound).back_off()
-            elif context.move(self.lane.stream, scratch):
-                preparation.context = None
-                self.inventory.enrol(context)
-                self._admit(context)
-        finally:
-            preparation.close()
-
     def _admit(self, context: Context) -> None:
         assert context.key is not None
         self.inventory.history.touch(context.key, self._bound)
@@ -287,9 +248,6 @@ class Pool:
     def _spare(self, key: Key) -> Context:
         seat = self._spare_seat(key)
         spare = self.inventory.spares.get(seat.profile)
-        if spare is not None and spare.is_worn:
-            self.inventory.discard(spare)
-            spare = None
         if spare is None:
             return self.inventory.create(seat, key, one_shape=False)
         if spare.key != key:
@@ -321,9 +279,7 @@ class Pool:
             try:
                 return step(key)
             except OutOfMemoryError as error:
-                if self._preparation:
-                    self.finish_binding()
-                elif isinstance(error, OverLimitError) or not self.inventory.evict_one():
+                if isinstance(error, OverLimitError) or not self.inventory.evict_one():
                     shapes = self._setup.dispatcher.describe(key)
                     raise OutOfMemoryError(f"{shapes} cannot be served: {error}") from None
 
@@ -338,7 +294,7 @@ class Pool:
         if self.closed:
             raise closed_error()
         while self.inventory.abandoned:
-            self.inventory.discard(self.inventory.abandoned.pop(), recycle=True)
+            self.inventory.close(self.inventory.abandoned.pop())
 
 
 def _choices(idle: List[Context]) -> Iterator[List[Context]]:

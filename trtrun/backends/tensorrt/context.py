@@ -5,10 +5,13 @@ import re
 from abc import abstractmethod
 from typing import Any, Callable, Dict, List, Mapping, Optional, Tuple
 
-from trtrun.backends.interface import ExecutionContext
+import numpy as np
+
+from trtrun.backends.interface import ExecutionContext, GraphCheck
 from trtrun.backends.tensorrt.plan import TensorRTPlan, device_error, read_dims
 from trtrun.cuda.device import Memory, Stream
-from trtrun.errors import ShapeError
+from trtrun.cuda.libcuda import Graph
+from trtrun.errors import Error, ShapeError
 from trtrun.profiles import Shape
 
 
@@ -18,9 +21,6 @@ class TensorRTContext(ExecutionContext):
         self._context = context
         self.needs_scratch = needs_scratch
         self._has_run = False
-        self._wants_graph = False
-        self._is_profiled = False
-        self.hand_back: Optional[Callable[[Any], None]] = None  # takes a recycled context
 
     @abstractmethod
     def _set_input(self, name: str, shape: Shape, values: Optional[Shape]) -> bool: ...
@@ -67,49 +67,66 @@ class TensorRTContext(ExecutionContext):
             outputs[name] = shape
         return outputs
 
-    def enqueue(self, stream: Stream, for_graph: bool = False) -> None:
-        self._wants_graph |= for_graph
-        if self._plan.has_racy_kernels and not for_graph and not self._is_profiled:
-            # A profiler puts an event between each two kernels, so none can start early.
-            if self._context.profiler is None:  # else it was recycled with one
-                self._attach_profiler(lambda *_: None)
-            self._context.enqueue_emits_profile = False
-            self._is_profiled = True
+    def enqueue(self, stream: Stream) -> None:
+        self._run(stream)
+
+    def capture(self, stream: Stream, check: GraphCheck) -> Tuple[Optional[Graph], str]:
+        self._run(stream)  # TensorRT's first run at a shape does work that cannot be captured
+        expected = check.read()
+        graph = None
+        try:
+            graph = self._record(stream)
+            if self._is_right(check.replay(graph), expected, stream, check):
+                proven, graph = graph, None
+                return proven, ""
+            reason = "its replay differed from a plain run"
+        except Error as error:
+            reason = f"capture failed: {error}"
+        finally:
+            if graph is not None:
+                try:
+                    stream.synchronize()
+                finally:
+                    graph.close()
+        self.enqueue(stream)
+        return None, reason
+
+    def layer_times(self, stream: Stream) -> List[Tuple[str, float]]:
+        times: List[Tuple[str, float]] = []
+        self._attach_profiler(lambda _, layer, ms: times.append((layer, ms)))
+        self.enqueue(stream)
+        stream.synchronize()
+        return list(times)
+
+    def close(self) -> None:
+        with self._plan.device.quiet:
+            self._context = None
+
+    def _run(self, stream: Stream) -> None:
         if self._execute(stream.handle):
             self._has_run = True
             return
-        self.hand_back = None
         reason = self._plan.library.take_errors()
         # Some clashes between shapes come to light only at the first run.
         if not self._has_run and re.search("shape|dimension", reason, re.IGNORECASE):
             raise ShapeError(reason)
         raise device_error("run the network", reason)
 
-    def layer_times(self, stream: Stream) -> List[Tuple[str, float]]:
-        self.hand_back = None
-        times: List[Tuple[str, float]] = []
-        self._attach_profiler(lambda _, layer, ms: times.append((layer, ms)))
-        if self._plan.has_racy_kernels:
-            self._context.enqueue_emits_profile = True
-        self.enqueue(stream)
-        stream.synchronize()
-        return list(times)
+    def _record(self, stream: Stream) -> Graph:
+        return self._plan.device.capture(stream, lambda: self._run(stream))
 
-    def recycle(self) -> None:
-        # A profiler cannot be taken off again, and its events would slow the next graph.
-        if self.hand_back and self._has_run and not (self._wants_graph and self._is_profiled):
-            self.hand_back(self._context)
-        self.close()
-
-    def close(self) -> None:
-        self.hand_back = None
-        with self._plan.device.quiet:
-            self._context = None
+    def _is_right(
+        self,
+        replayed: List[np.ndarray],
+        expected: List[np.ndarray],
+        stream: Stream,
+        check: GraphCheck,
+    ) -> bool:
+        return check.agree(replayed, expected)
 
     def _attach_profiler(self, report: Callable[[Any, str, float], None]) -> None:
         base = self._plan.library.trt.IProfiler
         self._context.profiler = type("Profiler", (base,), {"report_layer_time": report})()
-        self._is_profiled = True
 
 
 def _capsule(address: int) -> Any:

@@ -2,7 +2,7 @@
 
 import json
 import struct
-from typing import Any, Dict, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Optional, Sequence, Tuple
 
 from trtrun.backends.interface import Plan
 from trtrun.backends.tensorrt import library as tensorrt_library
@@ -55,9 +55,15 @@ def load_plan(
     plugins: Sequence[Any] = (),
     dla_core: Optional[int] = None,
     kernel_cache: Optional[bytes] = None,
+    save_kernels: Callable[[bytes], None] = lambda kernels: None,
     profiles: Sequence[Profile] = (),
 ) -> Plan:
-    """`profiles`, where known, are those that it was built for: TensorRT 8 cannot tell them all."""
+    """Deserialize a plan on `device`. `label` names it in messages.
+
+    TensorRT-RTX starts from the kernels in `kernel_cache`, and `Plan.flush` passes newer ones to
+    `save_kernels`. Give `profiles`, those that the plan was built for, where they are known:
+    TensorRT 8 cannot report them in full.
+    """
     library = tensorrt_library.load()
     data = split_prefix(data)[1]
     if len(data) < _HEADER_BYTES:
@@ -75,7 +81,7 @@ def load_plan(
                 kind = BindingPlan if library.has_binding_api else NamePlan
                 return kind(library, device, runtime, engine, profiles)
             plan = RtxPlan(library, device, runtime, engine, profiles)
-            plan.prepare_kernels(kernel_cache)
+            plan.prepare_kernels(kernel_cache, save_kernels)
             return plan
         except Error as error:
             # Its traceback would keep the engine, and so its device memory, alive.

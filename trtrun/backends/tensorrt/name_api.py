@@ -82,7 +82,6 @@ class NameContext(TensorRTContext):
             if late:
                 outputs[name] = tuple(-1 if i in late else dim for i, dim in enumerate(shape))
             if late and name not in self._late:
-                self.hand_back = None  # it would keep the allocator
                 self._late[name] = LateOutput(self._plan.library.trt, self._plan.device)
                 if not self._context.set_output_allocator(name, self._late[name].allocator):
                     raise self._plan.failure(f"take an allocator for output '{name}'")
@@ -93,11 +92,11 @@ class NameContext(TensorRTContext):
             if name not in self._on_host and not self._context.set_tensor_address(name, address):
                 raise self._plan.failure(f"take the address of '{name}'")
 
-    def enqueue(self, stream: Stream, for_graph: bool = False) -> None:
+    def enqueue(self, stream: Stream) -> None:
         for output in self._late.values():
             output.reset()
         try:
-            super().enqueue(stream, for_graph)
+            super().enqueue(stream)
         finally:
             for output in self._late.values():
                 output.raise_failure()

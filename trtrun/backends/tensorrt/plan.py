@@ -88,13 +88,19 @@ class TensorRTPlan(Plan):
         self, profile: int, stream: Stream, share_scratch: bool, one_shape: bool
     ) -> ExecutionContext:
         needs_scratch = share_scratch and self._can_attach
+        context = self.create_raw_context(profile, stream, needs_scratch, one_shape)
+        return self._wrap(context, profile, needs_scratch)
+
+    def create_raw_context(
+        self, profile: int, stream: Stream, needs_scratch: bool, one_shape: bool
+    ) -> Any:
+        """Create TensorRT's own IExecutionContext, on `profile`."""
         self.library.take_errors()
         if self.library.shares_profiles:
-            context = self._create_on_profile(profile, stream, needs_scratch, one_shape)
-        else:  # a new context may hold profile 0 for a moment, when another thread wants it
-            with self._choosing_profile:
-                context = self._create_on_profile(profile, stream, needs_scratch, one_shape)
-        return self._wrap(context, profile, needs_scratch)
+            return self._create_on_profile(profile, stream, needs_scratch, one_shape)
+        # A new context may hold profile 0 for a moment, when another thread wants it.
+        with self._choosing_profile:
+            return self._create_on_profile(profile, stream, needs_scratch, one_shape)
 
     def stop_attaching(self, reason: str) -> None:
         self._can_attach = False
