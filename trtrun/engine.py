@@ -1,21 +1,23 @@
 """`Engine`: one model, at many shapes."""
 
 import weakref
-from concurrent.futures import Future
-from typing import Any, Callable, Dict, Mapping, Optional, Tuple, TypeVar, Union
+from typing import TYPE_CHECKING, Any, Callable, Dict, Mapping, Optional, Tuple, TypeVar, Union
 
 import numpy as np
 
-from trtrun.building.source import Source, open_source
 from trtrun.errors import InputError
 from trtrun.profiles import Profile, Shape, TensorInfo
 from trtrun.runtime.context import Context
-from trtrun.runtime.core import Core, lanes_of
+from trtrun.runtime.model import LoadedModel, load_model
 from trtrun.runtime.no_copy import NoCopy
 from trtrun.runtime.options import RunOptions
-from trtrun.runtime.queue.scheduler import Scheduler
+from trtrun.runtime.runtime import Runtime
 from trtrun.runtime.stats import Stats, gather
+from trtrun.shapes.traffic import Traffic
 from trtrun.support.signals import this_thread
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 Result = TypeVar("Result")
 
@@ -61,8 +63,10 @@ class Engine:
         ).checked()
         if share_with is not None and not isinstance(share_with, Engine):
             raise InputError(f"share_with is {share_with!r:.100}, but it takes another Engine.")
-        lanes = lanes_of(share_with._core if share_with else None, streams)
-        self._source = open_source(
+        shared = share_with._runtime if share_with else None
+        if shared:
+            shared.check_can_share(streams)
+        self._source = load_model(
             source,
             shapes=shapes,
             profiles=profiles,
@@ -72,30 +76,24 @@ class Engine:
             build_options=build_options,
             other_options=(*RunOptions._fields, "backend", "share_with"),
         )
-        self._core: Core = Core(self._source)
-        self._finalizer = weakref.finalize(self, self._core.close)  # also at exit
-        try:
-            self._core.open(options, lanes)
-            self._scheduler = Scheduler(self._core, options)
-        except BaseException:
-            self.close()
-            raise
-        self._signature = self._core.setup.signature
+        self._runtime: Runtime = Runtime(self._source, options, shared)
+        self._finalizer = weakref.finalize(self, self._runtime.close)  # also at exit
+        self._signature = self._source.signature
         self._batches = batch_wait is not None
 
     @property
     def inputs(self) -> Tuple[TensorInfo, ...]:
-        return tuple(self._source.inputs)
+        return self._source.inputs
 
     @property
     def outputs(self) -> Tuple[TensorInfo, ...]:
         shown = self._signature.shown
-        return tuple(info._replace(name=shown[info.name]) for info in self._core.outputs())
+        return tuple(info._replace(name=shown[info.name]) for info in self._runtime.outputs())
 
     @property
     def profiles(self) -> Tuple[Profile, ...]:
         """The plan's profiles, without repeats."""
-        return self._core.setup.dispatcher.profiles
+        return self._source.dispatcher.profiles
 
     @property
     def backend(self) -> str:
@@ -124,39 +122,43 @@ class Engine:
         """
         key, arrays = self._signature.read(inputs)
         if device_outputs and self._source.plan.device.is_gpu:
-            return self._core.run(key, Context.infer_to_device, arrays)
+            return self._runtime.run(key, Context.infer_to_device, arrays)
         if self._batches and not this_thread.is_worker:
-            return self._scheduler.infer(key, arrays)
-        return self._core.run(key, Context.infer, arrays)
+            return self._runtime.queue().infer(key, arrays)
+        return self._runtime.run(key, Context.infer, arrays)
 
     def submit(self, inputs: Any) -> "Future[Dict[str, np.ndarray]]":
         """Queue a call. The arrays are free again on return; a wrong one raises here."""
         key, arrays = self._signature.read(inputs)
-        return self._scheduler.submit(key, arrays)
+        return self._runtime.queue().submit(key, arrays)
 
     def no_copy(self, shapes: Any, *, device: bool = False) -> NoCopy:
         """Borrow a shape's own buffers: as NumPy views, or with `device` as device arrays."""
-        return NoCopy(self, self._core, self._signature.read_shapes(shapes), device)
+        return NoCopy(self, self._runtime, self._signature.read_shapes(shapes), device)
 
     def output_shapes(self, shapes: Any) -> Dict[str, Shape]:
         """The output shapes for one entry like those of `shapes=`; -1 where the data decides."""
-        return self._signature.show(self._core.output_shapes(self._signature.read_shapes(shapes)))
+        return self._signature.show(
+            self._runtime.output_shapes(self._signature.read_shapes(shapes))
+        )
 
     def warmup(self) -> None:
         """Bind the declared shapes, the spares, and shapes that have earned a context, now."""
-        self._core.warm_up()
+        self._runtime.warm_up()
 
     def stats(self) -> Stats:
-        return gather(self._core, self._scheduler.dropped)
+        return gather(self._runtime)
 
     def save_traffic(self, path: Any) -> None:
         """Write the count of the shapes served so far, for `trtrun tune`."""
-        served = (pool.traffic for pool in self._core.pools)
-        self._scheduler.answerer.batched_traffic.merged(served).save(path)
+        queue, signature = self._runtime.queue_if_used, self._signature
+        parts = [queue.answerer.batched_traffic] if queue else []
+        parts += [pool.traffic for pool in self._runtime.pools]
+        Traffic(signature.names, signature.shape_inputs).merged(parts).save(path)
 
     def close(self) -> None:
         """Finish the calls that are running or queued, and free everything."""
-        self._core.close()
+        self._runtime.close()
         self._finalizer.detach()
 
     def __enter__(self) -> "Engine":
@@ -172,16 +174,16 @@ class Engine:
 # For trtrun's own upper layers, which put kernels and timers around the network.
 
 
-def source_of(engine: Engine) -> Source:
+def source_of(engine: Engine) -> LoadedModel:
     return engine._source
 
 
 def run_bound(engine: Engine, shapes: Any, work: Callable[[Context], Result]) -> Result:
     """Call `work` with the context for `shapes`, its stream held and the device active."""
     key = engine._signature.read_shapes(shapes)
-    return engine._core.run(key, lambda context, _: work(context), None)
+    return engine._runtime.run(key, lambda context, _: work(context), None)
 
 
 def on_close(engine: Engine, callback: Callable[[], None]) -> None:
     """Have `callback` run at close, with the device active. It must not refer to `engine`."""
-    engine._core.on_close.append(callback)
+    engine._runtime.on_close.append(callback)

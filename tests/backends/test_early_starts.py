@@ -17,7 +17,7 @@ FRAME = (1, 3, 256, 512)
 
 
 def profiled(engine):
-    contexts = engine._core.pools[0].inventory
+    contexts = [account.context for account in engine._runtime.pools[0].accounts]
     return {context.key[0] for context in contexts if context._execution._context.profiler}
 
 

@@ -12,6 +12,7 @@ import trtrun
 from tests.conftest import ROOT
 from tests.models import reference
 from tests.runtime.common import ODD, RANGE, A, B, C, bound, serve
+from trtrun.onnx.model import read_model
 from trtrun.support import board
 
 
@@ -139,6 +140,28 @@ def test_importing_needs_numpy_alone_and_prints_nothing():
     program = f"import sys, trtrun; sys.exit(len({heavy} & set(sys.modules)))"
     command = [sys.executable, "-c", program]
     assert subprocess.check_output(command, cwd=str(ROOT), stderr=subprocess.STDOUT) == b""
+
+
+def test_the_queue_is_loaded_by_the_first_submit(conv):
+    program = f"""
+import sys, numpy, trtrun
+engine, x = trtrun.Engine({str(conv)!r}, shapes=[{A}], backend="cpu"), numpy.ones({A}, "float32")
+engine.infer(x), engine.stats()
+assert "trtrun.runtime.queue" not in sys.modules
+engine.submit(x).result()
+assert "trtrun.runtime.queue" in sys.modules
+"""
+    subprocess.check_call([sys.executable, "-c", program], cwd=str(ROOT))
+
+
+def test_a_parsed_model_is_not_read_again(open_engine, conv, fresh, tmp_path):
+    path = tmp_path / "gone.onnx"
+    path.write_bytes(conv.read_bytes())
+    model = read_model(path)
+    path.unlink()
+    engine = open_engine(model, profiles=[RANGE])
+    serve(engine, conv, fresh, [A])
+    assert "gone.onnx" in repr(engine)
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy", "pycuda.autoinit"])

@@ -90,7 +90,7 @@ def test_a_view_can_be_read_at_exit(conv):
         "atexit.register(lambda: print(memory.array.size > 0))\n"
         "engine = trtrun.Engine(sys.argv[1], shapes=[(1, 1, 8, 8)], backend='cpu')\n"
         "handle = engine.no_copy((1, 1, 8, 8))\n"
-        "view, memory = handle.inputs['x'], handle._context.input_buffers.on_host\n"
+        "view, memory = handle.inputs['x'], handle._lent.context.input_buffers.on_host\n"
     )
     output = subprocess.check_output([sys.executable, "-c", program, str(conv)], cwd=str(ROOT))
     assert output.split() == [b"True"]

@@ -15,7 +15,7 @@ from tests.runtime.common import FOUR, ONE, worker_held
 from tests.vision.helpers import RAW, brightest, stripes
 from trtrun.cuda import device, gpu, open_gpu
 from trtrun.engine import on_close
-from trtrun.runtime import core, lane
+from trtrun.runtime import lane, runtime
 from trtrun.runtime.queue import answering, futures, scheduler, staging, wakeup
 from trtrun.support import signals
 from trtrun.vision import SegNet
@@ -170,7 +170,7 @@ def test_a_handler_that_cut_into_any_call_closes_on_another_thread(conv, fresh):
     """Closing in place would wait for a worker, which may need a lock that the call holds."""
     x, closed_on = fresh(ONE), set()
     with trtrun.Engine(conv, shapes=[ONE], backend="cpu") as engine:
-        held = engine._core.pools[0].lane
+        held = engine._runtime.pools[0].lane
 
         def close_another():
             other = trtrun.Engine(conv, shapes=[ONE], backend="cpu")
@@ -209,7 +209,7 @@ def test_a_handler_may_close_during_close(use_standin, conv, fresh):
     for nth in itertools.count():
         engine = trtrun.Engine(conv, shapes=[ONE])
         engine.submit(fresh(ONE)).result()
-        with at_line(nth, (*QUEUE, core, lane), engine.close) as ran:
+        with at_line(nth, (*QUEUE, runtime, lane), engine.close) as ran:
             engine.close()
         wait_for_closers()
         assert not any(standin.live().values())

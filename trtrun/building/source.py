@@ -1,15 +1,15 @@
-"""What an Engine is made from: an ONNX model or a ready plan, told apart by content."""
+"""Turning what a user passes, an ONNX model or a ready plan, into a loaded `Plan`."""
 
 import contextlib
 import logging
 import os
-from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Dict, List, Mapping, Optional, Tuple
 
 from trtrun.backends.interface import Plan
 from trtrun.backends.selection import choose_device
 from trtrun.backends.tensorrt import loading
 from trtrun.building import dims
-from trtrun.building.options import given_options, read_build_options, read_options
+from trtrun.building.options import BuildOptions, read_build_options, read_options
 from trtrun.building.plans import close_plan, load_plan, obtain_plan
 from trtrun.building.recipe import Recipe
 from trtrun.errors import DeviceError, InputError, ModelError, PlanError, ShapeError
@@ -21,61 +21,16 @@ from trtrun.shapes import limits, planning
 
 _log = logging.getLogger(__name__)
 
+Tensors = Tuple[TensorInfo, ...]
+
 _OPTIONS_FOR_LOADING = ("plugins", "dla_core")
 _PLAN_SUFFIXES = (".engine", ".plan", ".trt")
 
 
-class Source(NamedTuple):
-    plan: Plan
-    label: str
-    inputs: Tuple[TensorInfo, ...]  # as the user sees them; the plan may lack an unused one
-    outputs: Tuple[TensorInfo, ...]
-    common: Tuple[Profile, ...]
-    metadata: Dict[str, Any]
-    model: Optional[Model]
-    precision: Optional[str]
-    keep_fp32: Tuple[str, ...] = ()  # node names
-
-
-def open_source(
-    source: Any,
-    *,
-    shapes: Any = None,
-    profiles: Any = None,
-    max_batch: Any = None,
-    backend: str = "auto",
-    streams: int = 1,
-    build_options: Optional[Mapping[str, Any]] = None,
-    other_options: Sequence[str] = (),
-) -> Source:
-    given = given_options(build_options or {}, other_options)
-    label, plan = read_plan(source)
-    if plan is not None:
-        _refuse_build_options(label, {"profiles": profiles, "max_batch": max_batch, **given})
-        return _open_plan(label, plan, shapes, backend, given)
-
-    options = read_build_options(given)
-    model = read_model(source)
-    chosen = planning.choose_profiles(model, shapes, profiles, max_batch)
-    limits.check_memory(model.inputs, chosen)
-    device = choose_device(backend)
-    if device is None:
-        unmet = [f"{name}=" for name in given if name != "precision"]
-        unmet += [f"precision='{options.precision}'"] if options.precision != "fp32" else []
-        if unmet:
-            _log.warning("The CPU back end runs the model as it is, without %s", ", ".join(unmet))
-        on_cpu = dims.open_cpu_plan(model, chosen)
-        return _describe(model, chosen, on_cpu, dims.cpu_outputs(on_cpu), "fp32")
-    with Recipe(model, chosen, streams, options, device) as recipe:
-        _, loaded = obtain_plan(recipe)
-    assert loaded
-    return _describe(model, chosen, loaded, loaded.outputs, options.precision)._replace(
-        keep_fp32=recipe.kept
-    )
-
-
 def read_plan(source: Any) -> Tuple[str, Optional[bytes]]:
-    """A name for `source` in messages, and its bytes if it is a plan. None if it is ONNX."""
+    """Return a name for `source` in messages, and its bytes if it is a plan; None if ONNX."""
+    if isinstance(source, Model):
+        return source.label, None
     if isinstance(source, (bytes, bytearray, memoryview)):
         data = bytes(source)
         if is_onnx(data):
@@ -103,29 +58,55 @@ def read_plan(source: Any) -> Tuple[str, Optional[bytes]]:
     return label, read_file(label) if isinstance(source, (str, os.PathLike)) else data
 
 
-def _describe(
+def read_onnx(
+    source: Any, shapes: Any, profiles: Any, max_batch: Any, given: Mapping[str, Any]
+) -> Tuple[Model, List[Profile], BuildOptions]:
+    """Return the model, the profiles to build, and the build options, all checked."""
+    options = read_build_options(given)
+    model = source if isinstance(source, Model) else read_model(source)
+    chosen = planning.choose_profiles(model, shapes, profiles, max_batch)
+    limits.check_memory(model.inputs, chosen)
+    return model, chosen, options
+
+
+def open_onnx(
     model: Model,
     profiles: List[Profile],
-    plan: Plan,
-    bound: Tuple[TensorInfo, ...],
-    precision: str,
-) -> Source:
+    streams: int,
+    backend: str,
+    options: BuildOptions,
+    given: Mapping[str, Any],
+) -> Tuple[Plan, Tensors, str, Tuple[str, ...]]:
+    """Return the model's plan, its outputs, its precision, and the nodes that were kept in fp32."""
+    device = choose_device(backend)
+    if device is None:
+        unmet = [f"{name}=" for name in given if name != "precision"]
+        unmet += [f"precision='{options.precision}'"] if options.precision != "fp32" else []
+        if unmet:
+            _log.warning("The CPU back end runs the model as it is, without %s", ", ".join(unmet))
+        unbuilt = dims.open_cpu_plan(model, profiles)
+        return unbuilt, dims.cpu_outputs(unbuilt), "fp32", ()
+    with Recipe(model, profiles, streams, options, device) as recipe:
+        _, plan = obtain_plan(recipe)
+    assert plan
+    return plan, plan.outputs, options.precision, recipe.kept
+
+
+def served_tensors(
+    model: Model, profiles: List[Profile], outputs: Tensors
+) -> Tuple[Tensors, Tensors]:
+    """Return the model's inputs and outputs in its own order and types, with the plan's shapes.
+
+    A plan may lack an unused input, narrow a type, or put its `outputs` in another order.
+    """
     aliases = output_aliases(model)
-    shapes = {info.name: info.shape for info in bound}
+    shapes = {info.name: info.shape for info in outputs}
     names = [aliases.get(info.name, info.name) for info in model.outputs]
-    return Source(
-        plan=plan,
-        label=model.label,
-        inputs=planning.served_inputs(model.inputs, profiles),
-        outputs=tuple(TensorInfo(n, o.dtype, shapes[n]) for n, o in zip(names, model.outputs)),
-        common=tuple(profile for profile in profiles if profile.is_exact),
-        metadata=dict(model.metadata),
-        model=model.without_data(),
-        precision=precision,
-    )
+    served = tuple(TensorInfo(n, o.dtype, shapes[n]) for n, o in zip(names, model.outputs))
+    return planning.served_inputs(model.inputs, profiles), served
 
 
-def _refuse_build_options(label: str, options: Mapping[str, Any]) -> None:
+def refuse_build_options(label: str, options: Mapping[str, Any]) -> None:
     names = [n for n, v in options.items() if v is not None and n not in _OPTIONS_FOR_LOADING]
     if names:
         raise InputError(
@@ -135,9 +116,10 @@ def _refuse_build_options(label: str, options: Mapping[str, Any]) -> None:
         )
 
 
-def _open_plan(
+def open_plan(
     label: str, data: bytes, shapes: Any, backend: str, given: Mapping[str, Any]
-) -> Source:
+) -> Tuple[Plan, Tuple[Profile, ...], Dict[str, Any]]:
+    """Load a ready plan. Returns it, its declared shapes, and any metadata before it."""
     options = read_options(given)
     way_out = "Only the ONNX model that it was built from can run on the CPU."
     if backend == "cpu":
@@ -154,8 +136,7 @@ def _open_plan(
         declared = [_served_entry(label, plan, entry) for entry in planning.list_entries(shapes)]
         on_failure.pop_all()
     exact = [profile for profile in plan.profiles if profile.is_exact]
-    common = tuple(dict.fromkeys(declared + exact))
-    return Source(plan, label, plan.inputs, plan.outputs, common, metadata, None, None)
+    return plan, tuple(dict.fromkeys(declared + exact)), metadata
 
 
 def _served_entry(label: str, plan: Plan, entry: Any) -> Profile:

@@ -7,11 +7,11 @@ import numpy as np
 
 from trtrun.backends.output_dims import ask_new_context, over_profiles
 from trtrun.backends.tensorrt.loading import looks_like_plan, split_prefix
-from trtrun.building.source import open_source
 from trtrun.errors import Error, ShapeError
 from trtrun.onnx.model import Model, read_file, read_if_onnx
 from trtrun.onnx.sniff import HEAD_BYTES
 from trtrun.profiles import Profile, Shape, TensorInfo
+from trtrun.runtime.model import load_model
 from trtrun.shapes.planning import choose_profiles
 
 _VERSION_BYTES = slice(24, 28)
@@ -72,7 +72,7 @@ def _describe_plan(path: str, load_options: Dict[str, Any]) -> Description:
     metadata, header = split_prefix(head)
     found = Description("plan", size, {"built_by": _builder_of(header)}, metadata)
     try:
-        source = open_source(path, build_options=load_options)
+        source = load_model(path, build_options=load_options)
     except Error as error:
         if not looks_like_plan(head):
             raise

@@ -1,1 +1,1 @@
-"""What is behind `Engine`: the pool of contexts, dispatch, streams and the queue."""
+"""What runs behind `Engine`. Read runtime.py, then pool.py, policy.py and context.py."""

@@ -1,92 +1,75 @@
-"""An execution context with its buffers and its graph."""
+"""`Context`: a TensorRT execution context, with its buffers and its CUDA graph."""
 
 import logging
-from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Callable, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from trtrun.backends.interface import Plan
 from trtrun.cuda.arrays import DeviceArray, DeviceView, wait_for_producer
 from trtrun.cuda.copying import LARGE_BYTES, Upload, copy_into
-from trtrun.cuda.device import Memory, Stream
+from trtrun.cuda.device import Memory
 from trtrun.cuda.libcuda import Graph
 from trtrun.errors import ShapeError
 from trtrun.profiles import Shape, TensorInfo, volume
 from trtrun.runtime.buffers import Buffers, Layout
-from trtrun.runtime.dispatch import Dispatcher
 from trtrun.runtime.graphs import OutputCheck
-from trtrun.runtime.overheads import Overheads
-from trtrun.runtime.signature import Array, Key, Signature
+from trtrun.runtime.lane import Lane
+from trtrun.runtime.model import LoadedModel
+from trtrun.runtime.options import RunOptions
+from trtrun.runtime.signature import Array, Key
 
 _log = logging.getLogger(__name__)
 
 
-class Setup(NamedTuple):
-    """What all of an Engine's contexts are made from."""
-
-    plan: Plan
-    signature: Signature
-    dispatcher: Dispatcher
-    overheads: Overheads
-    graphs: bool
-    share_scratch: bool
-    mapped: bool
-
-
-class Seat(NamedTuple):
-    """A profile for one context: its number in `Engine.profiles`, and in the plan."""
-
-    profile: int
-    copy: int
-
-
 class Context:
-    """Bound once if `one_shape`; otherwise a spare, which is rebound as calls come."""
+    """Serves one shape, or as a spare is rebound from shape to shape.
+
+    Its Pool owns it, and lends it for one call or to a `no_copy` handle. It borrows its lane's
+    stream and scratch block. `profile` is an index into the plan's profiles.
+    """
 
     def __init__(
-        self, setup: Setup, seat: Seat, stream: Stream, scratch: Optional[Memory], one_shape: bool
+        self, model: LoadedModel, options: RunOptions, lane: Lane, profile: int, is_spare: bool
     ) -> None:
-        self.seat = seat
-        self.stream = stream
-        self.stream_index = 0
-        self.key: Optional[Key] = None
-        self.number: Optional[int] = None
-        self.last_used = 0
-        self.last_filled = 0  # when a call last needed nearly all of a spare's buffers
-        self.overhead = 0
+        plan, device = model.plan, lane.device
+        self.stream, self.stream_index = lane.stream, lane.index
+        self.key: Optional[Key] = None  # what it is bound to, if it can run
         self.inputs: Dict[str, TensorInfo] = {}
         self.outputs: Dict[str, TensorInfo] = {}
         self.addresses: Dict[str, int] = {}
         self.graph: Optional[Graph] = None
-        self.why_no_graph = "" if one_shape else "a spare context has none"
-        self.input_buffers = Buffers(setup.plan.device, setup.mapped)
-        self.output_buffers = Buffers(setup.plan.device, setup.mapped)
-        self._setup = setup
-        self._results: List[Tuple[str, str, np.dtype, Optional[np.ndarray]]] = []
-        if not setup.plan.can_capture:
+        self.why_no_graph = "a spare context has none" if is_spare else ""
+        if not plan.can_capture:
             self.why_no_graph = "the CPU has none"
-        elif not setup.graphs:
+        elif not options.graphs:
             self.why_no_graph = "graphs=False"
-        self._execution = setup.plan.create_context(seat.copy, stream, bool(scratch), one_shape)
+        # A GPU with memory of its own would read mapped memory over PCIe.
+        mapped = options.memory == "mapped" or not device.is_gpu
+        mapped = mapped or (options.memory == "auto" and device.info.integrated)
+        self.input_buffers, self.output_buffers = Buffers(device, mapped), Buffers(device, mapped)
+        self._model = model
+        # For each output: its public name, its name in the plan, its public type, and its buffer.
+        self._results: List[Tuple[str, str, np.dtype, Optional[np.ndarray]]] = []
+        scratch = lane.scratch if options.share_scratch else None
+        self._execution = plan.create_context(profile, self.stream, bool(scratch), not is_spare)
         try:
-            if not self.move(stream, scratch):
+            if not self.attach_scratch(scratch):
                 self._execution.close()
-                self._execution = setup.plan.create_context(seat.copy, stream, False, one_shape)
+                self._execution = plan.create_context(profile, self.stream, False, not is_spare)
         except BaseException:
             self._execution.close()
             raise
 
     @property
     def nbytes(self) -> int:
-        buffers = self.input_buffers.nbytes + self.output_buffers.nbytes
-        return buffers + self.overhead + self._execution.held_bytes()
+        return self.input_buffers.nbytes + self.output_buffers.nbytes + self._execution.held_bytes()
 
     @property
     def bytes_on_device(self) -> int:
         """The part of the buffers that the device counts as its own: on a Jetson, pinned too."""
         sides = self.input_buffers.nbytes + self.output_buffers.nbytes
-        if not self._setup.plan.device.info.integrated:
-            sides = 0 if self._setup.mapped else sides // 2
+        if not self._model.plan.device.info.integrated:
+            sides = 0 if self.input_buffers.mapped else sides // 2
         return sides + self._execution.held_bytes()
 
     @property
@@ -103,10 +86,9 @@ class Context:
     def is_oversized(self) -> bool:
         return self.excess_bytes > self.bytes_for_shape // 10
 
-    def move(self, stream: Stream, scratch: Optional[Memory]) -> bool:
-        """Run on another stream or scratch block from now on. A graph cannot follow."""
-        self._drop_graph()
-        self.stream = stream
+    def attach_scratch(self, scratch: Optional[Memory]) -> bool:
+        """Use this scratch block from now on, or return False if TensorRT refuses it."""
+        self._drop_graph()  # it holds the old block's address
         if scratch is None or not self._execution.needs_scratch:
             return True
         return self._execution.attach_scratch(scratch)
@@ -115,15 +97,15 @@ class Context:
         """Set the input shapes and return the outputs'. It cannot run until `bind`."""
         self.key = None
         try:
-            shapes = self._execution.set_shapes(*self._setup.signature.split(key))
+            shapes = self._execution.set_shapes(*self._model.signature.split(key))
         except ShapeError as error:
             raise self._cannot_run(key, error) from None
-        return {info.name: shapes[info.name] for info in self._setup.signature.outputs}
+        return {info.name: shapes[info.name] for info in self._model.signature.outputs}
 
-    def bind(self, key: Key, make_room: Callable[["Context", int], None]) -> None:
+    def bind(self, key: Key, make_room: Callable[[int], None]) -> None:
         """`make_room` is told how many more bytes the buffers are about to take."""
         shapes = self.reshape(key)
-        plan, signature = self._setup.plan, self._setup.signature
+        plan, signature = self._model.plan, self._model.signature
         dtypes = {info.name: info.dtype for info in plan.outputs}
         inputs = signature.bound_inputs(key)
         outputs = [TensorInfo(name, dtypes[name], shape) for name, shape in shapes.items()]
@@ -131,7 +113,7 @@ class Context:
             (self.input_buffers, Layout(inputs)),
             (self.output_buffers, Layout([info for info in outputs if -1 not in info.shape])),
         ]
-        make_room(self, sum(max(side.cost(layout) - side.nbytes, 0) for side, layout in sides))
+        make_room(sum(max(side.cost(layout) - side.nbytes, 0) for side, layout in sides))
         for side, layout in sides:
             side.lay_out(layout)
         self.inputs = {info.name: info for info in inputs}
@@ -158,12 +140,12 @@ class Context:
     def prime(self) -> None:
         """Run once on made-up data, so that no real call pays for a first run."""
         assert self.key is not None
-        values = self._setup.signature.split(self.key)[1]
+        values = self._model.signature.split(self.key)[1]
         noise = np.random.RandomState(0).rand(4099)
         for name, array in zip(self.inputs, self.input_buffers.arrays):
             pattern = values.get(name, noise if array.dtype.kind == "f" else [0] * len(noise))
             array[...] = np.resize(np.array(pattern, array.dtype), array.size).reshape(array.shape)
-        if self._setup.plan.device.is_gpu:
+        if self._model.plan.device.is_gpu:
             self.upload()
             self.launch()
             self.stream.synchronize()
@@ -180,13 +162,13 @@ class Context:
         results = {}
         for name, (_, dtype, _) in self.outputs.items():
             address, shape = self.locate(name)
-            memory = self._setup.plan.device.allocate(volume(shape) * dtype.itemsize)
+            memory = self._model.plan.device.allocate(volume(shape) * dtype.itemsize)
             results[name] = DeviceArray(memory, 0, shape, dtype)
             memory.release()
             if memory.nbytes:
                 self.stream.copy(memory.address, address, memory.nbytes)
         self.stream.synchronize()
-        return self._setup.signature.show(results)
+        return self._model.signature.show(results)
 
     def feed(self, arrays: Sequence[Array]) -> None:
         buffers = self.input_buffers
@@ -271,7 +253,7 @@ class Context:
 
     def _cannot_run(self, key: Key, error: ShapeError) -> ShapeError:
         return ShapeError(
-            f"the model cannot run {self._setup.dispatcher.describe(key)}, although a profile "
+            f"the model cannot run {self._model.dispatcher.describe(key)}, although a profile "
             "holds it. Inputs may have to agree with each other, or sizes be multiples of a "
             f"stride such as 32. The reason given: {error}"
         )

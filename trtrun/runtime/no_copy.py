@@ -8,8 +8,8 @@ from trtrun.cuda import libcuda
 from trtrun.cuda.arrays import DeviceArray, lend_host_bytes
 from trtrun.errors import ClosedError, InputError
 from trtrun.runtime.buffers import Buffers
-from trtrun.runtime.context import Context
-from trtrun.runtime.core import Core
+from trtrun.runtime.policy import Account
+from trtrun.runtime.runtime import Runtime
 from trtrun.runtime.signature import Key
 
 
@@ -19,26 +19,26 @@ class NoCopy:
     The shape's context is this handle's alone until `close()`. One thread uses it at a time.
     """
 
-    def __init__(self, engine: object, core: Core, key: Key, device: bool) -> None:
+    def __init__(self, engine: object, runtime: Runtime, key: Key, device: bool) -> None:
         self._engine = engine  # an Engine closes when it is no longer referred to
-        self._core = core
+        self._runtime = runtime
         self._key = key
-        self._on_device = device and core.setup.plan.device.is_gpu
-        self._context: Optional[Context] = None
+        self._on_device = device and runtime.model.plan.device.is_gpu
+        self._lent: Optional[Account] = None
         self._inputs: Mapping[str, Any] = {}
         self._outputs: Mapping[str, Any] = {}
-        self._pool = core.least_lent_pool()
+        self._pool = runtime.least_lent_pool()
         self._pool.lane.call(self._open)
 
     @property
     def inputs(self) -> Mapping[str, Any]:
-        if self._context is None:
+        if self._lent is None:
             raise _closed_error()
         return self._inputs
 
     @property
     def outputs(self) -> Mapping[str, Any]:
-        if self._context is None:
+        if self._lent is None:
             raise _closed_error()
         return self._outputs
 
@@ -53,22 +53,22 @@ class NoCopy:
                 f"stream is {stream!r:.100}, but it takes a stream's handle, as an int: torch's "
                 "stream.cuda_stream, CuPy's stream.ptr or pycuda's stream.handle."
             )
-        self._core.check_process()
+        self._runtime.check_process()
         self._pool.lane.call(self._run, stream, perf_counter())
         return self._outputs
 
     def close(self) -> None:
         """Give the context back. If a view is still held, it keeps the buffers to itself."""
-        context, self._context = self._context, None
-        if context:
+        lent, self._lent = self._lent, None
+        if lent:
             self._inputs = self._outputs = {}
-            self._core.check_process()
-            self._pool.lane.call(self._pool.take_back, context)
+            self._runtime.check_process()
+            self._pool.lane.call(self._pool.take_back, self._key, lent)
 
     def __del__(self) -> None:
         # Views may outlive the handle, so its buffers must not serve other calls.
-        if self._context:
-            self._pool.inventory.abandoned.append(self._context)
+        if self._lent:
+            self._lent.is_abandoned = True
 
     def __enter__(self) -> "NoCopy":
         return self
@@ -77,21 +77,22 @@ class NoCopy:
         self.close()
 
     def _open(self) -> None:
-        context = self._pool.lend(self._key)
+        lent = self._pool.lend(self._key)
+        context = lent.context
         late = [name for name, info in context.outputs.items() if -1 in info.shape]
         if late:
-            self._pool.take_back(context)
+            self._pool.take_back(self._key, lent)
             raise InputError(
                 f"the shape of output '{late[0]}' depends on the data, so it has no buffer to "
                 "lend. Use infer() for this model."
             )
         inputs = self._views(context.input_buffers)
-        signature = self._core.setup.signature
+        signature = self._runtime.model.signature
         for name in signature.shape_inputs:
             del inputs[name]  # their values are part of the shape that was asked for
         self._inputs = MappingProxyType(inputs)
         self._outputs = MappingProxyType(signature.show(self._views(context.output_buffers)))
-        self._context = context
+        self._lent = lent
 
     def _views(self, buffers: Buffers) -> Dict[str, Any]:
         layout = buffers.layout
@@ -103,10 +104,10 @@ class NoCopy:
         return dict(zip(buffers.addresses, layout.views(lend_host_bytes(buffers.on_host))))
 
     def _run(self, producer: Optional[int], began: float) -> None:
-        context = self._context
-        if context is None or context.key is None:
+        lent = self._lent
+        if lent is None or lent.context.key is None:
             raise _closed_error()
-        admitted = perf_counter()
+        context, admitted = lent.context, perf_counter()
         if self._on_device:
             self._pool.lane.wait_for(producer or libcuda.LEGACY_STREAM)
             context.launch()
@@ -115,7 +116,7 @@ class NoCopy:
             context.launch()
             context.download()
         context.stream.synchronize()
-        self._pool.count_lent(context, began, admitted)
+        self._pool.count_lent(self._key, lent, began, admitted)
 
 
 def _closed_error() -> ClosedError:

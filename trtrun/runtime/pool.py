@@ -1,145 +1,388 @@
-"""One stream's pool of contexts: which one serves a call, and which shapes get their own."""
+"""`Pool`: one Engine's contexts on one lane. It alone creates, lends and closes them.
 
+A hit finds its shape's own context. A miss binds a context to the shape if it is declared or the
+policy promotes it, and otherwise rebinds the spare context of the profile that suits it best.
+"""
+
+import functools
+import itertools
 import logging
+from collections import deque
 from time import perf_counter
-from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple, TypeVar
+from typing import Any, Callable, Deque, Dict, List, Optional, Tuple, TypeVar
 
 from trtrun.errors import ClosedError, DeviceError, InputError, OutOfMemoryError, OverLimitError
 from trtrun.profiles import Shape
-from trtrun.runtime.context import Context, Seat, Setup
-from trtrun.runtime.history import Record
-from trtrun.runtime.inventory import Inventory
+from trtrun.runtime.context import Context
 from trtrun.runtime.lane import Lane
-from trtrun.runtime.signature import Key
-from trtrun.shapes.traffic import Traffic
+from trtrun.runtime.model import LoadedModel
+from trtrun.runtime.options import RunOptions
+from trtrun.runtime.policy import Account, Placement, Policy, ProfileSlot, ShapeRecord
+from trtrun.shapes.traffic import Key, Traffic
 
 _log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-# The key, the context's seat and number, whether it was a hit, and the times at which the call
-# began, had the stream, had its context, and ended.
-Call = Tuple[Key, Seat, Optional[int], bool, float, float, float, float]
-Place = Tuple[Seat, List[Context]]  # for a new context, and those that must leave for it
+# The key, the context's slot and number, whether it was a hit, and the times at which the call
+# began, had the lane, had its context, and ended.
+Call = Tuple[Key, ProfileSlot, Optional[int], bool, float, float, float, float]
+
+_READINGS_KEPT = 7
+
+
+class Shared:
+    """What the pools of one Engine have in common."""
+
+    def __init__(self) -> None:
+        self.numbers = itertools.count()
+        self.overheads: Dict[int, Deque[int]] = {}  # the latest readings, by a profile's first copy
+        self.has_warned = False
 
 
 class Pool:
-    """Every method runs inside `lane.call`."""
+    """Every method but `has_lent` and `lent_count` must run inside `lane.call`."""
 
     def __init__(
-        self, setup: Setup, lane: Lane, inventory: Inventory, too_few_profiles: Callable[[], None]
+        self, model: LoadedModel, options: RunOptions, lane: Lane, policy: Policy, shared: Shared
     ) -> None:
         self.lane = lane
-        self.inventory = inventory
-        self.traffic = Traffic(setup.signature.names, setup.signature.shape_inputs)
-        self.hits = self.misses = 0
+        self.policy = policy
+        self.accounts: List[Account] = []  # of all its contexts; other threads read a copy
+        self.traffic = Traffic(model.signature.names, model.signature.shape_inputs)
+        self.traffic.shared_bytes = policy.scratch_bytes
+        self.hits = self.misses = self.evictions = 0
         self.last_call: Optional[Call] = None
         self.slowest_call: Optional[Call] = None
         self.closed = False
-        self._setup = setup
-        self._too_few_profiles = too_few_profiles
-        self._bound = inventory.bound
-        self._records = inventory.history.records
+        self._model = model
+        self._options = options
+        self._shared = shared
+        self._bound: Dict[Key, Account] = {}  # the contexts that have one shape and are not lent
+        self._spares: Dict[int, Account] = {}  # by profile
         self._clock = 0
         self._slowest = 0.0
-
-    def open(self) -> None:
-        self.traffic.shared_bytes = nbytes = self.inventory.scratch_bytes
-        self.lane.join(self, nbytes if self._setup.share_scratch else None)
 
     def run(
         self, key: Key, work: Callable[[Context, Any], Result], argument: Any, began: float
     ) -> Result:
+        """Call `work(context, argument)` with a context that is bound to `key`, and count it."""
         admitted = perf_counter()
-        context = self._bound.get(key)
-        hit = context is not None
-        if context is None:
-            context = self._retrying(self._miss, key)
+        account = self._bound.get(key)
+        hit = account is not None
+        if account is None:
+            account = self._evicting(self._miss, key)
         ready = perf_counter()
         try:
-            result = work(context, argument)
+            result = work(account.context, argument)
         except DeviceError as error:
-            if not self._recover(context, error):
-                raise
-            return self.run(key, work, argument, began)
+            if isinstance(error, OutOfMemoryError) and self.evict_one(keep=account):
+                return self.run(key, work, argument, began)
+            self._destroy(account)  # after a failed run it is not to be trusted
+            raise
         ended = perf_counter()
 
-        context.last_used = self._clock = self._clock + 1
-        record = self._records[key] if hit else self._note_miss(key, context)
-        self._count(record, (key, context.seat, context.number, hit, began, admitted, ready, ended))
+        account.last_used = self._clock = self._clock + 1
+        record = self.policy.records[key] if hit else self._count_miss(key, account)
+        self._count(record, (key, account.slot, account.number, hit, began, admitted, ready, ended))
         return result
 
-    def try_out(self, key: Key, work: Callable[[Context], Result]) -> Result:
-        """Like `run`, but it counts as no call."""
-        return work(self._bound.get(key) or self._retrying(self._miss, key))
+    def run_uncounted(self, key: Key, work: Callable[[Context], Result]) -> Result:
+        return work((self._bound.get(key) or self._evicting(self._miss, key)).context)
 
     def warm_up(self) -> None:
-        self._get_ready()
-        for key in self.inventory.declared:
-            if key not in self._bound and not self.inventory.lacks(key):
-                self._retrying(self._bind_declared, key)
-        for index, profile in enumerate(self._setup.dispatcher.profiles):
-            wanted = not profile.is_exact and index not in self.inventory.spares
-            if wanted and self._setup.plan.device.is_gpu and self.inventory.has_room(1, 0):
-                self._warm_spare(index, self._setup.signature.key_of(profile))
-        for key, record in list(self._records.items()):
-            if key not in self._bound and record.has_earned(0):
+        """Bind the declared shapes, the spares, and the shapes that are due for promotion."""
+        self._begin()
+        for key in self.policy.declared:
+            if key not in self._bound and not self.has_lent(key):
+                self._evicting(self._bind_declared, key)
+        for index, profile in enumerate(self._model.dispatcher.profiles):
+            wanted = not profile.is_exact and index not in self._spares
+            if wanted and self.lane.device.is_gpu and self.policy.has_room(self.accounts, 1, 0):
+                try:
+                    self._create(
+                        self._spare_slot(index), self._model.signature.key_of(profile), True
+                    )
+                except OutOfMemoryError as error:  # smaller shapes than opt may still fit
+                    _log.info("The spare context of profile %d is left for later: %s", index, error)
+        for key, record in list(self.policy.records.items()):
+            if key not in self._bound and record.is_due(0):
                 self._promote(key, record)
 
     def output_shapes(self, key: Key) -> Dict[str, Shape]:
-        self._get_ready()
-        context = next((c for c in self.inventory if c.key == key), None)
-        if context is None and key in self.inventory.declared:
-            context = self._retrying(self._bind_declared, key)
-        if context is None:
-            spare = self.inventory.spares.get(self._spare_seat(key).profile)
-            if spare:
-                return spare.reshape(key)
-            context = self._retrying(self._spare, key)
-        return {name: info.shape for name, info in context.outputs.items()}
+        self._begin()
+        account = next((a for a in self.accounts if a.context.key == key), None)
+        if account is None and key in self.policy.declared:
+            account = self._evicting(self._bind_declared, key)
+        if account is None:
+            spare = self._spares.get(self._best_range(key))
+            if spare:  # no buffers are needed for this
+                return spare.context.reshape(key)
+            account = self._evicting(self._bind_spare, key)
+        return {name: info.shape for name, info in account.context.outputs.items()}
 
-    def lend(self, key: Key) -> Context:
-        """Take the shape's context out of the pool, until `take_back`."""
-        self._get_ready()
-        context = self._bound.get(key) or self._retrying(self._bind_now, key)
-        if context is None:
+    def lend(self, key: Key) -> Account:
+        """Take a shape's context out of service, for `no_copy`, until `take_back`."""
+        self._begin()
+        account = self._bound.get(key) or self._evicting(self._bind, key)
+        if account is None:
             raise InputError(
-                f"no profile is free to give {self._setup.dispatcher.describe(key)} a context of "
+                f"no profile is free to give {self._model.dispatcher.describe(key)} a context of "
                 "its own, as this TensorRT cannot share one. Close the other no_copy() handle, "
                 "or declare the shape in shapes=."
             )
-        self.inventory.away.append(self._bound.pop(key))
-        return context
+        account.is_lent = True
+        return self._bound.pop(key)
 
-    def count_lent(self, context: Context, began: float, admitted: float) -> None:
-        key = context.key
-        assert key is not None
-        call = (key, context.seat, context.number, True, began, admitted, admitted, perf_counter())
-        self._count(self.inventory.history.touch(key, self._bound), call)
+    def has_lent(self, key: Key) -> bool:
+        """Whether the only context for `key` is with a live `no_copy` handle."""
+        return key not in self._bound and any(
+            a.is_lent and a.key == key and not a.is_abandoned for a in self.accounts[:]
+        )
 
-    def take_back(self, context: Context) -> None:
-        if context not in self.inventory.away:
+    def lent_count(self) -> int:
+        return sum(a.is_lent and not a.is_abandoned for a in self.accounts[:])
+
+    def count_lent(self, key: Key, account: Account, began: float, admitted: float) -> None:
+        call = (key, account.slot, account.number, True, began, admitted, admitted, perf_counter())
+        self._count(self.policy.record(key, self._bound), call)
+
+    def take_back(self, key: Key, account: Account) -> None:
+        if account not in self.accounts:
             return
         # Later calls would change a view that the user has kept, or be changed through it.
-        is_seen = context.input_buffers.is_shared or context.output_buffers.is_shared
-        if is_seen or context.key is None or context.key in self._bound:
-            self.inventory.close(context)
-        else:
-            self.inventory.away.remove(context)
-            self._admit(context)
+        context = account.context
+        if (
+            context.input_buffers.is_shared
+            or context.output_buffers.is_shared
+            or key in self._bound
+        ):
+            self._close(account)
+            return
+        self.policy.record(key, self._bound)
+        self._bound[key] = account
+        account.is_lent, account.last_used = False, self._clock
+        try:
+            self._make_room(account, 0)
+        except OverLimitError:
+            self._evict(account, self._destroy)
+
+    def evict_one(self, keep: Optional[Account] = None) -> bool:
+        """Free the context that is least needed. Returns whether there was one."""
+        order = self.policy.eviction_order(self.accounts, keep)
+        if order:
+            self._evict(order[0], self._destroy)
+        return bool(order)
 
     def follow_scratch(self) -> None:
-        if self._setup.share_scratch:
-            for context in self.inventory:
-                if not context.move(self.lane.stream, self.lane.scratch):
-                    self.inventory.discard(context)
+        """Move every context to the lane's new scratch block."""
+        for account in self.accounts[:] if self._options.share_scratch else ():
+            if not account.context.attach_scratch(self.lane.scratch):
+                self._destroy(account)
 
     def close(self) -> None:
         self.closed = True
-        for context in self.inventory:
-            self.inventory.discard(context)
+        for account in self.accounts[:]:
+            self._destroy(account)
         self.lane.leave(self)
 
-    def _count(self, record: Record, call: Call) -> None:
+    # A miss.
+
+    def _miss(self, key: Key) -> Account:
+        self._begin()
+        self._model.dispatcher.rank(key)  # raises if no profile holds the shape
+        account = self._bind_declared(key) if key in self.policy.declared else None
+        record = self.policy.records.get(key)
+        if account is None and record and record.is_due(1):
+            account = self._promote(key, record)
+        return account or self._bind_spare(key)
+
+    def _bind_declared(self, key: Key) -> Optional[Account]:
+        account = self._bind(key)
+        if account is None and not any(other.is_lent for other in self.accounts):
+            self._warn_of_too_few_profiles()
+        return account
+
+    def _bind(self, key: Key) -> Optional[Account]:
+        """Give a shape a context now, unless no copy of a profile can be had for it."""
+        placement = self.policy.place(self.accounts, self._model.dispatcher.rank(key))
+        if placement is None:
+            return None
+        self._make_way(placement)
+        account = self._create(placement.slot, key, is_spare=False)
+        self.traffic.context_bytes[key] = account.nbytes
+        return account
+
+    def _promote(self, key: Key, record: ShapeRecord) -> Optional[Account]:
+        """Give a recurring shape a context, if the policy finds room for one."""
+        profiles = self._model.dispatcher.rank(key)
+        placement = self.policy.promote(self.accounts, profiles, record, self._overhead)
+        if placement is None:
+            if not any(self.policy.slots(profiles)):
+                self._warn_of_too_few_profiles()
+            return None
+        self._make_way(placement)
+        record.misses.clear()
+        try:
+            return self._create(placement.slot, key, is_spare=False)
+        except OutOfMemoryError as error:  # the spare has served it so far, and still can
+            _log.info("%s gets no context: %s", self._model.dispatcher.describe(key), error)
+            record.back_off()
+            return None
+
+    def _bind_spare(self, key: Key) -> Account:
+        profile = self._best_range(key)
+        spare = self._spares.get(profile)
+        if spare is None:
+            return self._create(self._spare_slot(profile), key, is_spare=True)
+        if spare.context.key != key:
+            make_room = functools.partial(self._make_room, spare)
+            try:
+                spare.context.bind(key, make_room)
+            except OverLimitError:  # buffers that earlier shapes enlarged may be the excess
+                spare.context.drop_buffers()
+                spare.context.bind(key, make_room)
+        return spare
+
+    def _best_range(self, key: Key) -> int:
+        for profile in self._model.dispatcher.rank(key):
+            if self.policy.is_range[profile]:
+                return profile
+        raise InputError(
+            f"the one context for {self._model.dispatcher.describe(key)} is held by no_copy(). "
+            "Call run() on that handle, or close it first."
+        )
+
+    def _spare_slot(self, profile: int) -> ProfileSlot:
+        return ProfileSlot(profile, self.policy.copies[profile][0])
+
+    def _evicting(self, step: Callable[[Key], Result], key: Key) -> Result:
+        """Run `step`, and evict a context each time that the device runs out of memory."""
+        while True:
+            try:
+                return step(key)
+            except OutOfMemoryError as error:
+                if isinstance(error, OverLimitError) or not self.evict_one():
+                    shapes = self._model.dispatcher.describe(key)
+                    raise OutOfMemoryError(f"{shapes} cannot be served: {error}") from None
+
+    def _begin(self) -> None:
+        """Refuse to go on once closed, and close the contexts of abandoned handles."""
+        if self.closed:
+            raise closed_error()
+        for account in [account for account in self.accounts if account.is_abandoned]:
+            self._close(account)
+
+    # Creating and closing contexts.
+
+    def _create(self, slot: ProfileSlot, key: Key, is_spare: bool) -> Account:
+        """Make a context that is bound to `key`, has run once, and is within the limits."""
+        first_copy = self.policy.copies[slot.profile][0]
+        readings = self._shared.overheads.setdefault(first_copy, deque(maxlen=_READINGS_KEPT))
+        was_measured = bool(readings)
+        try:
+            return self._create_once(slot, key, is_spare, readings)
+        except OutOfMemoryError:
+            if was_measured or not readings:
+                raise
+        # The one reading so far may have counted another program's memory.
+        return self._create_once(slot, key, is_spare, readings)
+
+    def _create_once(
+        self, slot: ProfileSlot, key: Key, is_spare: bool, readings: Deque[int]
+    ) -> Account:
+        device = self.lane.device
+        self._make_room(None, 0)
+        used_before = device.used_memory() if device.is_gpu else 0
+        context = Context(self._model, self._options, self.lane, slot.copy, is_spare)
+        account = Account(context, slot, None if is_spare else key)
+        try:
+            self.accounts.append(account)
+            if is_spare:
+                self._spares[slot.profile] = account
+            else:
+                self.policy.record(key, self._bound).profile = slot.profile
+                self._bound[key] = account
+                account.number = next(self._shared.numbers)
+            evictions = self.evictions
+            context.bind(key, functools.partial(self._make_room, account))
+            context.prime()
+            if device.is_gpu and evictions == self.evictions:
+                readings.append(
+                    max(device.used_memory() - used_before - context.bytes_on_device, 0)
+                )
+            account.overhead = self._overhead(slot)
+            self._make_room(account, 0)
+        except BaseException:
+            self._destroy(account)
+            raise
+        return account
+
+    def _overhead(self, slot: ProfileSlot) -> int:
+        """Estimate what TensorRT and CUDA take for a context beyond its buffers.
+
+        A reading on a Jetson also counts what other programs did meanwhile, hence the median.
+        """
+        first_copy = self.policy.copies[slot.profile][0]
+        readings = sorted(self._shared.overheads.get(first_copy) or [0])
+        median = readings[(len(readings) - 1) // 2]
+        return max(median, self._model.plan.least_context_bytes(first_copy))
+
+    def _make_way(self, placement: Placement) -> None:
+        if placement.shrink:
+            self.lane.settle()
+        for spare in placement.shrink:
+            spare.context.drop_buffers()
+        for account in placement.evict:
+            self._evict(account, self._close)
+
+    def _make_room(self, growing: Optional[Account], nbytes: int) -> None:
+        for account in self.policy.make_room(self.accounts, growing, nbytes):
+            self._evict(account, self._destroy)
+
+    def _evict(self, account: Account, close: Callable[[Account], None]) -> None:
+        if account.key is not None and account.key in self.policy.records:
+            self.policy.records[account.key].back_off()
+        self.evictions += 1
+        close(account)
+
+    def _close(self, account: Account) -> None:
+        """Close a sound context. The plan may keep parts of it for the next."""
+        self._remove(account)
+        account.context.close()
+
+    def _destroy(self, account: Account) -> None:
+        """Close a context that has failed or whose memory is wanted, and keep nothing of it."""
+        self._remove(account)
+        with self.lane.device.quiet:  # so that no other pool reuses it in between
+            try:
+                account.context.close()
+            finally:
+                self._model.plan.trim()
+
+    def _remove(self, account: Account) -> None:
+        self.lane.settle()
+        if account.key is None:
+            self._spares.pop(account.slot.profile, None)
+        elif self._bound.get(account.key) is account:
+            del self._bound[account.key]
+        if account in self.accounts:
+            self.accounts.remove(account)
+
+    # Counting.
+
+    def _count_miss(self, key: Key, account: Account) -> ShapeRecord:
+        self.misses += 1
+        record, nbytes = self.policy.record(key, self._bound), account.context.bytes_for_shape
+        record.profile = account.slot.profile
+        self.traffic.context_bytes[key] = nbytes + account.overhead
+        if account.is_spare:
+            record.misses.append(self._clock)
+            record.buffer_bytes = nbytes
+            if not account.context.is_oversized:
+                account.last_filled = self._clock
+        return record
+
+    def _count(self, record: ShapeRecord, call: Call) -> None:
         key, _, _, hit, began, _, _, ended = self.last_call = call
         record.calls += 1
         record.latencies.append(ended - began)
@@ -148,162 +391,14 @@ class Pool:
         if ended - began > self._slowest:
             self._slowest, self.slowest_call = ended - began, call
 
-    def _miss(self, key: Key) -> Context:
-        self._get_ready()
-        self._setup.dispatcher.rank(key)
-        context = self._bound.get(key)
-        if context is None and key in self.inventory.declared:
-            context = self._bind_declared(key)
-        record = self._records.get(key)
-        if context is None and record and record.has_earned(1):
-            context = self._promote(key, record)
-        return context or self._spare(key)
-
-    def _note_miss(self, key: Key, context: Context) -> Record:
-        self.misses += 1
-        record = self.inventory.history.touch(key, self._bound)
-        record.profile = context.seat.profile
-        self.traffic.context_bytes[key] = context.bytes_for_shape + context.overhead
-        if context.number is None:
-            record.misses.append(self._clock)
-            record.buffer_bytes = context.bytes_for_shape
-            if not context.is_oversized:
-                context.last_filled = self._clock
-        return record
-
-    def _bind_declared(self, key: Key) -> Optional[Context]:
-        context = self._bind_now(key)
-        if context is None and not self.inventory.away:
-            self._too_few_profiles()
-        return context
-
-    def _bind_now(self, key: Key) -> Optional[Context]:
-        inventory = self.inventory
-        for leaving in _choices(inventory.earned()):
-            seat = self._free_seat(key, leaving)
-            if seat:
-                inventory.displace(leaving)
-                context = inventory.create(seat, key)
-                self.traffic.context_bytes[key] = context.nbytes
-                return context
-        return None
-
-    def _promote(self, key: Key, record: Record) -> Optional[Context]:
-        """Give a recurring shape a context, if there is room or it has outlived others."""
-        nbytes = record.buffer_bytes
-        place = self._find_place(key, record, nbytes) or self._shrink_for(key, record, nbytes)
-        if place is None:
-            return None
-        seat, leaving = place
-        self.inventory.displace(leaving)
-        record.misses.clear()
-        try:
-            return self.inventory.create(seat, key)
-        except OutOfMemoryError as error:  # the spare has served it so far, and still can
-            _log.info("%s gets no context: %s", self._setup.dispatcher.describe(key), error)
-            record.back_off()
-            return None
-
-    def _shrink_for(self, key: Key, record: Record, nbytes: int) -> Optional[Place]:
-        """Take back the spares' excess, if that is all that stands in the way."""
-        spares = self.inventory.stale_spares(record) if self.inventory.limits.memory else []
-        if not spares:
-            return None
-        place = self._find_place(key, record, nbytes - sum(spare.excess_bytes for spare in spares))
-        if place:
-            self.lane.settle()
-            for spare in spares:
-                spare.drop_buffers()
-        return place
-
-    def _find_place(self, key: Key, record: Record, nbytes: int) -> Optional[Place]:
-        inventory = self.inventory
-        earned = inventory.earned()
-        idle = [context for context in earned if record.displaces(context.last_used)]
-        for leaving in _choices(idle):
-            seat = self._free_seat(key, leaving)
-            if seat is None:
-                continue
-            cost = nbytes + inventory.overhead(seat.profile)
-            if inventory.has_room(1 + inventory.places_promised(), cost, leaving):
-                return seat, leaving
-        if not any(map(inventory.can_bind, self._setup.dispatcher.rank(key))):
-            self._too_few_profiles()
-        return None
-
-    def _free_seat(self, key: Key, leaving: List[Context]) -> Optional[Seat]:
-        seats = (self.inventory.seat(p, leaving=leaving) for p in self._setup.dispatcher.rank(key))
-        return next(filter(None, seats), None)
-
-    def _admit(self, context: Context) -> None:
-        assert context.key is not None
-        self.inventory.history.touch(context.key, self._bound)
-        self._bound[context.key] = context
-        context.last_used = self._clock
-        try:
-            self.inventory.make_room(context, 0)
-        except OutOfMemoryError:
-            self.inventory.evict(context)
-
-    def _spare(self, key: Key) -> Context:
-        seat = self._spare_seat(key)
-        spare = self.inventory.spares.get(seat.profile)
-        if spare is None:
-            return self.inventory.create(seat, key, one_shape=False)
-        if spare.key != key:
-            try:
-                spare.bind(key, self.inventory.make_room)
-            except OverLimitError:  # what earlier shapes left it may be the excess
-                spare.drop_buffers()
-                spare.bind(key, self.inventory.make_room)
-        return spare
-
-    def _spare_seat(self, key: Key) -> Seat:
-        dispatcher = self._setup.dispatcher
-        for profile in dispatcher.rank(key):
-            if not dispatcher.profiles[profile].is_exact:
-                return self.inventory.spare_seat(profile)
-        raise InputError(
-            f"the one context for {dispatcher.describe(key)} is held by no_copy(). "
-            "Call run() on that handle, or close it first."
-        )
-
-    def _warm_spare(self, profile: int, key: Key) -> None:
-        try:
-            self.inventory.create(self.inventory.spare_seat(profile), key, one_shape=False)
-        except OutOfMemoryError as error:  # smaller shapes than opt may still fit
-            _log.info("The spare context of profile %d is left for later: %s", profile, error)
-
-    def _retrying(self, step: Callable[[Key], Result], key: Key) -> Result:
-        while True:
-            try:
-                return step(key)
-            except OutOfMemoryError as error:
-                if isinstance(error, OverLimitError) or not self.inventory.evict_one():
-                    shapes = self._setup.dispatcher.describe(key)
-                    raise OutOfMemoryError(f"{shapes} cannot be served: {error}") from None
-
-    def _recover(self, context: Context, error: DeviceError) -> bool:
-        """After a failed run the context is not to be trusted. Whether to try again."""
-        retry = isinstance(error, OutOfMemoryError) and self.inventory.evict_one(keep=context)
-        if not retry:
-            self.inventory.discard(context)
-        return retry
-
-    def _get_ready(self) -> None:
-        if self.closed:
-            raise closed_error()
-        while self.inventory.abandoned:
-            self.inventory.close(self.inventory.abandoned.pop())
-
-
-def _choices(idle: List[Context]) -> Iterator[List[Context]]:
-    """Whom to evict, fewest first."""
-    yield []
-    for context in idle:
-        yield [context]
-    for count in range(2, len(idle) + 1):
-        yield idle[:count]
+    def _warn_of_too_few_profiles(self) -> None:
+        if not self._shared.has_warned:
+            self._shared.has_warned = True
+            _log.warning(
+                "%s has too few profiles to give common shapes their own contexts on this "
+                "TensorRT, so each change of shape rebinds, which is slow. Rebuild it: %s",
+                *(self._model.label, self._model.build_command()),
+            )
 
 
 def closed_error() -> ClosedError:

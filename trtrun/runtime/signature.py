@@ -1,35 +1,34 @@
 """From what a caller passes to arrays of the plan's types, and the key that names their shapes."""
 
 from collections import abc
-from typing import Any, Dict, List, Mapping, Sequence, Tuple, TypeVar, Union
+from typing import Any, Dict, List, Mapping, Tuple, TypeVar
 
 import numpy as np
 
-from trtrun.building.source import Source
-from trtrun.cuda.arrays import DeviceView, read_interface
+from trtrun.backends.interface import Plan
+from trtrun.cuda.conversion import Array, convert_input
 from trtrun.errors import InputError
 from trtrun.profiles import Profile, Shape, TensorInfo
 from trtrun.shapes.planning import complete_entry
 from trtrun.shapes.traffic import Key
 
-Array = Union[np.ndarray, DeviceView]
+Tensors = Tuple[TensorInfo, ...]
 Value = TypeVar("Value")
 
 
 class Signature:
-    def __init__(self, source: Source) -> None:
-        plan = source.plan
+    """The inputs and outputs as the caller sees them. `shown` has the outputs' public names."""
+
+    def __init__(self, plan: Plan, inputs: Tensors, outputs: Tensors, shown: Tensors) -> None:
         dtypes = {info.name: info.dtype for info in plan.inputs}
-        self.inputs: Sequence[TensorInfo] = source.inputs
-        self.outputs: Sequence[TensorInfo] = source.outputs
+        self.inputs, self.outputs = inputs, outputs
         # An output that is also an input has another name in the plan than in the file.
-        shown = source.model.outputs if source.model else source.outputs
-        self.shown = {bound.name: info.name for bound, info in zip(source.outputs, shown)}
+        self.shown = {bound.name: info.name for bound, info in zip(outputs, shown)}
         self.names = [info.name for info in self.inputs]
         self.shape_inputs = [name for name in self.names if name in plan.shape_inputs]
         self.dtypes = [dtypes.get(info.name, info.dtype) for info in self.inputs]
         self._is_simple = len(self.names) == 1 and not self.shape_inputs
-        self._on_gpu = plan.device.is_gpu
+        self._device = plan.device
 
     def read(self, given: Any) -> Tuple[Key, List[Array]]:
         if self._is_simple and type(given) is np.ndarray and given.dtype == self.dtypes[0]:
@@ -37,7 +36,7 @@ class Signature:
         arrays = [
             value
             if type(value) is np.ndarray and value.dtype == dtype
-            else self._convert(value, info, dtype)
+            else convert_input(value, info, dtype, self._device)
             for value, info, dtype in zip(self._in_order(given), self.inputs, self.dtypes)
         ]
         key = [array.shape for array in arrays]
@@ -88,75 +87,3 @@ class Signature:
 
     def _example(self) -> str:
         return "{" + ", ".join(f"{name!r}: ..." for name in self.names) + "}"
-
-    def _convert(self, value: Any, info: TensorInfo, dtype: np.dtype) -> Array:
-        if _is_on_device(value):
-            if self._on_gpu:
-                return _device_array(value, info.name, dtype)
-            if not hasattr(value, "__array_interface__"):
-                raise InputError(
-                    f"input '{info.name}' is in GPU memory, but this Engine runs on the CPU. "
-                    "Copy it to a NumPy array first."
-                )
-        return _host_array(value, info, dtype)
-
-
-def _is_on_device(value: Any) -> bool:
-    try:
-        return hasattr(value, "__cuda_array_interface__")
-    except (RuntimeError, TypeError):  # there, but refused; reading it gives the reason
-        return True
-
-
-def _device_array(value: Any, name: str, dtype: np.dtype) -> DeviceView:
-    view = read_interface(value, name)
-    if view.dtype != dtype:
-        raise InputError(
-            f"input '{name}' is {view.dtype} on the GPU, but the plan takes {dtype}. "
-            "Device arrays are not converted: cast it first."
-        )
-    if view.strides is not None:
-        raise InputError(
-            f"input '{name}' is not contiguous on the GPU. "
-            "Pass x.contiguous(), or cupy.ascontiguousarray(x)."
-        )
-    return view
-
-
-def _host_array(value: Any, info: TensorInfo, dtype: np.dtype) -> np.ndarray:
-    name = info.name
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"input '{name}' cannot be read as an array: {error}") from None
-    if array.dtype.kind not in "biufc" or np.ma.is_masked(value):
-        came = type(value).__name__ + (f" of {array.dtype}" if array.ndim else "")
-        raise InputError(f"input '{name}' is of type {came}, but takes a plain {info.dtype} array.")
-    kinds = {"f": "f", "b": "b"}.get(dtype.kind, "iu")
-    if dtype.kind == "f" and not hasattr(value, "dtype") and isinstance(value, (int, list, tuple)):
-        kinds += "iu"  # 2 is a fine way to write 2.0, but raw pixels are usually a mistake
-    if array.dtype.kind not in kinds:
-        raise InputError(
-            f"input '{name}' is {array.dtype}, but the model takes {info.dtype}. If the values "
-            f"are already what it expects, pass x.astype('{info.dtype}')."
-        )
-    with np.errstate(over="ignore"):
-        converted = array.astype(dtype, copy=False)
-    if not np.can_cast(array.dtype, dtype):
-        _refuse_overflow(array, converted, info)
-    return converted
-
-
-def _refuse_overflow(array: np.ndarray, converted: np.ndarray, info: TensorInfo) -> None:
-    if converted.dtype.kind == "f":
-        lost = np.isinf(converted)
-        if lost.any():
-            lost = lost & np.isfinite(array)
-    else:
-        lost = converted != array
-    if lost.any():
-        narrowed = "" if converted.dtype == info.dtype else f" This TensorRT has no {info.dtype}."
-        raise InputError(
-            f"input '{info.name}' holds {array[lost].flat[0]}, which does not fit the plan's "
-            f"{converted.dtype}.{narrowed}"
-        )

@@ -5,8 +5,8 @@ from typing import Dict, List, NamedTuple, Optional, Sequence
 import numpy as np
 
 from trtrun.profiles import Shape, format_shape
-from trtrun.runtime.core import Core
 from trtrun.runtime.pool import Call
+from trtrun.runtime.runtime import Runtime
 from trtrun.runtime.signature import Key
 from trtrun.support.units import format_bytes
 
@@ -75,50 +75,50 @@ class Stats(NamedTuple):
         return "\n".join(lines)
 
 
-def gather(core: Core, dropped: int) -> Stats:
+def gather(runtime: Runtime) -> Stats:
     """It takes no lock, so that looking never waits for a call."""
-    pools = core.pools
-    keys = {key for pool in pools for key in pool.inventory.history.records.copy()}
-    rows = sorted((_row(core, key) for key in sorted(keys)), key=lambda row: -row.calls)
+    pools, queue = runtime.pools, runtime.queue_if_used
+    keys = {key for pool in pools for key in pool.policy.records.copy()}
+    rows = sorted((_row(runtime, key) for key in sorted(keys)), key=lambda row: -row.calls)
     last = [pool.last_call for pool in pools if pool.last_call]
     slowest = [pool.slowest_call for pool in pools if pool.slowest_call]
     return Stats(
-        contexts=sum(len(pool.inventory) for pool in pools),
+        contexts=sum(len(pool.accounts) for pool in pools),
         hits=sum(pool.hits for pool in pools),
         misses=sum(pool.misses for pool in pools),
-        evictions=sum(pool.inventory.evictions for pool in pools),
-        device_bytes=sum(pool.inventory.nbytes for pool in pools if not pool.closed),
-        dropped=dropped,
+        evictions=sum(pool.evictions for pool in pools),
+        device_bytes=sum(pool.policy.nbytes(pool.accounts[:]) for pool in pools if not pool.closed),
+        dropped=queue.dropped if queue else 0,
         shapes=rows,
-        last_call=_call(core, max(last, key=lambda call: call[-1])) if last else None,
-        slowest_call=_call(core, max(slowest, key=lambda c: c[-1] - c[4])) if slowest else None,
+        last_call=_call(runtime, max(last, key=lambda call: call[-1])) if last else None,
+        slowest_call=_call(runtime, max(slowest, key=lambda c: c[-1] - c[4])) if slowest else None,
     )
 
 
-def _row(core: Core, key: Key) -> ShapeStats:
-    records = list(filter(None, (pool.inventory.history.get(key) for pool in core.pools)))
-    contexts = [
-        c for pool in core.pools for c in pool.inventory if c.key == key and c.number is not None
+def _row(runtime: Runtime, key: Key) -> ShapeStats:
+    records = list(filter(None, (pool.policy.records.get(key) for pool in runtime.pools)))
+    accounts = [
+        a for pool in runtime.pools for a in pool.accounts[:] if a.key == a.context.key == key
     ]
     latencies = [seconds for record in records for seconds in record.latencies.copy()]
     percentiles: Sequence[Optional[float]] = [None] * 3
     if latencies:
         percentiles = (1000 * np.percentile(latencies, [50, 90, 99])).tolist()
-    first = contexts[0] if contexts else None
+    first = accounts[0] if accounts else None
     return ShapeStats(
-        _named(core, key),
+        _named(runtime, key),
         sum(record.calls for record in records),
-        first.seat.profile if first else max((record.profile for record in records), default=0),
+        first.slot.profile if first else max((record.profile for record in records), default=0),
         first.number if first else None,
-        bool(first and first.graph),
-        first.why_no_graph if first else "it has no context of its own",
-        sum(context.nbytes for context in contexts),
+        bool(first and first.context.graph),
+        first.context.why_no_graph if first else "it has no context of its own",
+        sum(account.nbytes for account in accounts),
         *percentiles,
     )
 
 
-def _call(core: Core, call: Call) -> CallStats:
-    key, seat, context, hit, began, admitted, ready, ended = call
+def _call(runtime: Runtime, call: Call) -> CallStats:
+    key, slot, context, hit, began, admitted, ready, ended = call
     waits = {
         "the queue, or other calls on its stream": admitted - began,
         "rebinding the spare context" if context is None else "binding its context": ready
@@ -126,11 +126,13 @@ def _call(core: Core, call: Call) -> CallStats:
         "the copies and the network": ended - ready,
     }
     longest = max(waits, key=waits.__getitem__)
-    return CallStats(_named(core, key), seat.profile, context, hit, 1000 * (ended - began), longest)
+    return CallStats(
+        _named(runtime, key), slot.profile, context, hit, 1000 * (ended - began), longest
+    )
 
 
-def _named(core: Core, key: Key) -> Dict[str, Shape]:
-    shapes, values = core.setup.signature.split(key)
+def _named(runtime: Runtime, key: Key) -> Dict[str, Shape]:
+    shapes, values = runtime.model.signature.split(key)
     return {**shapes, **values}
 
 

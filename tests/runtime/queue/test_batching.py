@@ -13,7 +13,7 @@ from tests import models
 from tests.models import assert_matches
 from tests.runtime.common import FOUR, ONE, RANGE, A, B, serve, worker_held
 from trtrun.runtime.context import Context
-from trtrun.runtime.core import Core
+from trtrun.runtime.runtime import Runtime
 
 
 @pytest.mark.parametrize("memory", ["mapped", "device"])
@@ -40,7 +40,7 @@ def test_infer_joins_a_batch_too(open_engine, conv, fresh):
 
 def test_the_caller_that_fills_a_batch_runs_it_and_close_waits(conv, fresh, monkeypatch):
     engine = trtrun.Engine(conv, shapes=[ONE, FOUR], batch_wait=1, backend="cpu")
-    frames, run, runners = [fresh(ONE) for _ in range(4)], Core.run, queue.Queue()
+    frames, run, runners = [fresh(ONE) for _ in range(4)], Runtime.run, queue.Queue()
     release = threading.Event()
 
     def held_run(*arguments):
@@ -48,7 +48,7 @@ def test_the_caller_that_fills_a_batch_runs_it_and_close_waits(conv, fresh, monk
         release.wait(120)
         return run(*arguments)
 
-    monkeypatch.setattr(Core, "run", held_run)
+    monkeypatch.setattr(Runtime, "run", held_run)
     with concurrent.futures.ThreadPoolExecutor(5, "camera") as threads:
         answers = threads.map(engine.infer, frames)
         runner = runners.get(timeout=120)

@@ -12,7 +12,7 @@ import pytest
 import trtrun
 from tests.models import assert_matches
 from tests.runtime.common import FOUR, LARGE, ODD, ONE, RANGE, A, B, serve, worker_held
-from trtrun.runtime.core import Core
+from trtrun.runtime.runtime import Runtime
 
 
 @pytest.mark.parametrize("memory", ["mapped", "device"])
@@ -111,7 +111,7 @@ def test_callbacks_that_outrun_an_engine_are_named_once(conv, fresh, caplog, cal
 
 def test_a_callback_that_closes_waits_for_the_other_stream(conv, fresh, monkeypatch):
     engine, x = trtrun.Engine(conv, shapes=[A], streams=2, backend="cpu"), fresh(A)
-    run, gates = Core.run, queue.Queue()
+    run, gates = Runtime.run, queue.Queue()
 
     def gated_run(*arguments):
         gate = threading.Event()
@@ -119,7 +119,7 @@ def test_a_callback_that_closes_waits_for_the_other_stream(conv, fresh, monkeypa
         gate.wait(120)
         return run(*arguments)
 
-    monkeypatch.setattr(Core, "run", gated_run)
+    monkeypatch.setattr(Runtime, "run", gated_run)
     closed = threading.Event()
     engine.submit(x).add_done_callback(lambda _: (engine.close(), closed.set()))
     first_gate = gates.get(timeout=120)

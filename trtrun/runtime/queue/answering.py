@@ -5,9 +5,9 @@ import threading
 from typing import Any, Callable, List, NamedTuple, Optional, Sequence
 
 from trtrun.runtime.context import Context
-from trtrun.runtime.core import Core
 from trtrun.runtime.queue.batching import Batcher, Outputs
 from trtrun.runtime.queue.staging import Staged, Staging
+from trtrun.runtime.runtime import Runtime
 from trtrun.runtime.signature import Key
 from trtrun.shapes.traffic import Traffic
 
@@ -22,11 +22,11 @@ class Request(NamedTuple):
 
 
 class Answerer:
-    def __init__(self, core: Core, staging: Staging, batcher: Optional[Batcher]) -> None:
-        signature = core.setup.signature
+    def __init__(self, runtime: Runtime, staging: Staging, batcher: Optional[Batcher]) -> None:
+        signature = runtime.model.signature
         # The callers' own shapes: the pools see only the batches, but `tune` must serve both.
         self.batched_traffic = Traffic(signature.names, signature.shape_inputs)
-        self._core = core
+        self._runtime = runtime
         self._staging = staging
         self._batcher = batcher
         self._lock = threading.RLock()
@@ -62,11 +62,11 @@ class Answerer:
     def _run(self, requests: Sequence[Request]) -> List[Outputs]:
         key, _, _, arrived = requests[0]
         if len(requests) == 1 or self._batcher is None:
-            return [self._core.run(key, _run_staged, requests, arrived)]
+            return [self._runtime.run(key, _run_staged, requests, arrived)]
         batch = self._batcher.key_for(key, len(requests))
         # Spare rows are filled too, since what an earlier batch left there may be what failed it.
         padding = [requests[0]] * (batch[0][0] // key[0][0] - len(requests))
-        outputs = self._core.run(batch, _run_staged, [*requests, *padding], arrived)
+        outputs = self._runtime.run(batch, _run_staged, [*requests, *padding], arrived)
         with self._lock:
             self.batched_traffic.count(key)
         return self._batcher.split(outputs, key, batch, len(requests))

@@ -9,8 +9,8 @@ import numpy as np
 from trtrun.errors import Error, InputError, ShapeError
 from trtrun.profiles import Shape, format_shape, volume
 from trtrun.runtime.context import Context
-from trtrun.runtime.core import Core
 from trtrun.runtime.graphs import agree
+from trtrun.runtime.runtime import Runtime
 from trtrun.runtime.signature import Key
 from trtrun.shapes.planning import batch_axis
 from trtrun.verification.report import compare
@@ -25,18 +25,18 @@ _ADVICE = "Leave batch_wait= out for this model."
 _TOLERANCES = {"fp32": 1e-2, "fp16": 5e-2, "int8": 2e-1, None: 2e-1}
 
 
-def refuse_unbatchable(core: Core) -> None:
-    _check_inputs(core)
-    _check_output_shapes(core)
+def refuse_unbatchable(runtime: Runtime) -> None:
+    _check_inputs(runtime)
+    _check_output_shapes(runtime)
     failure = ""
-    for key, rows in _small_batches(core):
-        pool = core.pools[0]
+    for key, rows in _small_batches(runtime):
+        pool = runtime.pools[0]
         try:
-            shapes = core.output_shapes(key)
-            mixed = pool.lane.call(pool.try_out, key, _output_that_mixes_rows)
+            shapes = runtime.output_shapes(key)
+            mixed = pool.lane.call(pool.run_uncounted, key, _output_that_mixes_rows)
             has_rows = all(shape[:1] == key[0][:1] for shape in shapes.values())
             may_differ = has_rows and not mixed and rows < key[0][0]
-            differs = may_differ and _output_that_differs_alone(core, key, rows)
+            differs = may_differ and _output_that_differs_alone(runtime, key, rows)
         except Error as error:
             failure = str(error)
             continue
@@ -65,15 +65,15 @@ def check_rows(shapes: Dict[str, Shape], rows: int) -> None:
             )
 
 
-def _check_inputs(core: Core) -> None:
-    signature = core.setup.signature
+def _check_inputs(runtime: Runtime) -> None:
+    signature = runtime.model.signature
     for name, _, shape in signature.inputs:
         if name in signature.shape_inputs or shape[:1] != (-1,):
             raise InputError(
                 f"batch_wait= needs every input to vary in its first axis, but '{name}' is "
                 f"{format_shape(shape)}. Declare a larger batch with shapes= or max_batch=."
             )
-    model = core.source.model
+    model = runtime.model.model
     for info in model.inputs if model else ():
         axis = model and batch_axis(model, info)
         if axis:
@@ -84,32 +84,32 @@ def _check_inputs(core: Core) -> None:
             )
 
 
-def _check_output_shapes(core: Core) -> None:
+def _check_output_shapes(runtime: Runtime) -> None:
     """Two batch sizes tell a batch axis from one that is as long by chance."""
-    setup = core.setup
+    model = runtime.model
     corners = {
-        setup.signature.key_of(profile, corner)
-        for profile in setup.dispatcher.profiles
+        model.signature.key_of(profile, corner)
+        for profile in model.dispatcher.profiles
         for corner in ("min", "opt", "max")
     }
     checked: List[int] = []
     for key in sorted(corners):
         if len(checked) < 2 and key[0][0] not in checked:
             try:
-                shapes = core.output_shapes(key)
+                shapes = runtime.output_shapes(key)
             except ShapeError:
                 continue
             check_rows(shapes, key[0][0])
             checked.append(key[0][0])
 
 
-def _small_batches(core: Core) -> List[Tuple[Key, int]]:
+def _small_batches(runtime: Runtime) -> List[Tuple[Key, int]]:
     """Batches to try, each with the rows of the smallest call that the plan takes at its size.
 
     The best are first: those with a smaller call to compare; then exact profiles, which get a
     context anyway; then `opt`, which is likelier to run than `min`.
     """
-    signature, dispatcher = core.setup.signature, core.setup.dispatcher
+    signature, dispatcher = runtime.model.signature, runtime.model.dispatcher
     least = {max(1, signature.key_of(profile, "min")[0][0]) for profile in dispatcher.profiles}
     sizes = sorted(least | {2 * rows for rows in least})
     found = []
@@ -124,24 +124,24 @@ def _small_batches(core: Core) -> List[Tuple[Key, int]]:
     return list(dict.fromkeys((key, rows) for *_, key, rows in sorted(found)))
 
 
-def _output_that_differs_alone(core: Core, key: Key, rows: int) -> Optional[str]:
+def _output_that_differs_alone(runtime: Runtime, key: Key, rows: int) -> Optional[str]:
     """Find an output for which a batch of `key` disagrees with calls of `rows` rows.
 
     The two may run different kernels, so only a difference that three batches show counts.
     """
-    random, dtypes = np.random.RandomState(1), [i.dtype for i in core.setup.signature.inputs]
-    suspects = {info.name for info in core.setup.plan.outputs}
-    tolerance = _TOLERANCES[core.source.precision]
+    random, dtypes = np.random.RandomState(1), [i.dtype for i in runtime.model.signature.inputs]
+    suspects = {info.name for info in runtime.model.plan.outputs}
+    tolerance = _TOLERANCES[runtime.model.precision]
     for scale in (1, 0.5, 0.25):
         batch = [_noise(random, shape, dtype) for shape, dtype in zip(key, dtypes)]
         batch = [array * scale if array.dtype.kind == "f" else array for array in batch]
-        together, alone = _run_both_ways(core, batch, rows)
+        together, alone = _run_both_ways(runtime, batch, rows)
         errors = {name: _error(together[name], alone[name]) for name in suspects}
         if max(errors.values()) <= tolerance:
             return None
         # A nudge makes all that follows round anew. That shows how far rounding alone moves an
         # output, which is far indeed where it reorders near ties, as in a TopK.
-        nudged = _run_both_ways(core, [_nudge(random, x, tolerance / 10) for x in batch], rows)
+        nudged = _run_both_ways(runtime, [_nudge(random, x, tolerance / 10) for x in batch], rows)
         for name, error in errors.items():
             noise = max(map(_error, [n[name] for n in nudged], (together[name], alone[name])))
             if error <= tolerance + 3 * noise:
@@ -151,12 +151,12 @@ def _output_that_differs_alone(core: Core, key: Key, rows: int) -> Optional[str]
     return min(suspects)
 
 
-def _run_both_ways(core: Core, batch: Batch, rows: int) -> Tuple[Answers, Answers]:
+def _run_both_ways(runtime: Runtime, batch: Batch, rows: int) -> Tuple[Answers, Answers]:
     """Run a batch, and its first and last `rows` alone. Gives each way's answers for those."""
 
     def run(arrays: Batch) -> Dict[str, np.ndarray]:
-        pool, key = core.pools[0], tuple(array.shape for array in arrays)
-        return pool.lane.call(pool.try_out, key, lambda context: context.infer(arrays))
+        pool, key = runtime.pools[0], tuple(array.shape for array in arrays)
+        return pool.lane.call(pool.run_uncounted, key, lambda context: context.infer(arrays))
 
     ends, whole = (slice(rows), slice(-rows, None)), run(batch)
     calls = [run([array[end] for array in batch]) for end in ends]

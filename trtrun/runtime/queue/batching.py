@@ -6,8 +6,8 @@ from typing import Dict, List, Tuple
 
 import numpy as np
 
-from trtrun.runtime.core import Core
 from trtrun.runtime.queue.batch_checks import check_rows, refuse_unbatchable
+from trtrun.runtime.runtime import Runtime
 from trtrun.runtime.signature import Key
 
 Outputs = Dict[str, np.ndarray]
@@ -18,11 +18,11 @@ _KEYS_REMEMBERED = 256
 
 
 class Batcher:
-    def __init__(self, core: Core, most_calls: int) -> None:
-        self._setup = core.setup
+    def __init__(self, runtime: Runtime, most_calls: int) -> None:
+        self._model = runtime.model
         self._most_calls = most_calls
         self.sizes = functools.lru_cache(_KEYS_REMEMBERED)(self._sizes)
-        refuse_unbatchable(core)
+        refuse_unbatchable(runtime)
 
     def key_for(self, key: Key, calls: int) -> Key:
         """The shapes to run `calls` at. Spare rows are thrown away."""
@@ -38,10 +38,10 @@ class Batcher:
 
     def _sizes(self, key: Key) -> Tuple[int, ...]:
         """The numbers of calls to batch. They are few, so that each can have a context."""
-        dispatcher = self._setup.dispatcher
+        dispatcher = self._model.dispatcher
         if len({shape[0] for shape in key}) > 1 or not key[0][0]:
             return (1,)
-        first = self._setup.signature.names[0]
+        first = self._model.signature.names[0]
         most_rows = max(profile.shapes[first].max[0] for profile in dispatcher.profiles)
         most = min(self._most_calls, most_rows // key[0][0])
         holders = {n: dispatcher.holders(_times(key, n)) for n in range(2, most + 1)}
@@ -53,7 +53,7 @@ class Batcher:
         return tuple(sorted({1, *exact, *doubling, *held[-1:]}))
 
     def _warn_if_the_queue_is_too_short(self, key: Key) -> None:
-        dispatcher, first = self._setup.dispatcher, self._setup.signature.names[0]
+        dispatcher, first = self._model.dispatcher, self._model.signature.names[0]
         needed = {-(-profile.shapes[first].min[0] // key[0][0]) for profile in dispatcher.profiles}
         fitting = [n for n in needed if n > 1 and dispatcher.holders(_times(key, n))]
         if fitting:

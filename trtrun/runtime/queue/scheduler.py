@@ -8,14 +8,13 @@ from time import perf_counter, sleep
 from typing import Any, Callable, Deque, Dict, List, Optional, Sequence, Set
 
 from trtrun.errors import DeviceError
-from trtrun.runtime.core import Core
-from trtrun.runtime.options import RunOptions
 from trtrun.runtime.pool import closed_error
 from trtrun.runtime.queue.answering import Answerer, Request
 from trtrun.runtime.queue.batching import Batcher, Outputs
 from trtrun.runtime.queue.futures import CallFuture, Waiter, may_hold_a_future
 from trtrun.runtime.queue.staging import Staged, Staging
 from trtrun.runtime.queue.wakeup import Wakeup
+from trtrun.runtime.runtime import Runtime
 from trtrun.runtime.signature import Array, Key
 from trtrun.support import signals
 
@@ -26,14 +25,15 @@ _LOOK_FOR_ROOM = 0.1  # seconds, in case Ctrl-C took the caller that was woken
 
 
 class Scheduler:
-    def __init__(self, core: Core, options: RunOptions) -> None:
+    def __init__(self, runtime: Runtime) -> None:
+        options = runtime.options
         self.dropped = 0
-        self._core = core
+        self._runtime = runtime
         self._options = options
         self._lock = threading.RLock()
-        self._staging = Staging(core.setup, self._lock, core.evict_for)
-        self._batcher = None if options.batch_wait is None else Batcher(core, options.queue_size)
-        self.answerer = Answerer(core, self._staging, self._batcher)
+        self._staging = Staging(runtime, self._lock)
+        self._batcher = None if options.batch_wait is None else Batcher(runtime, options.queue_size)
+        self.answerer = Answerer(runtime, self._staging, self._batcher)
         self._queue: Deque[Request] = deque()
         # A thread that is woken wakes the next, if there is work or room for that one too.
         self._has_work = Wakeup()
@@ -42,8 +42,6 @@ class Scheduler:
         self._leaders: Set[int] = set()  # callers that are running a batch
         self._watchers = 0  # waiting workers that will wake in time for any call that comes now
         self._closed = self._has_warned = False
-        core.scheduler = self
-        core.on_close.append(self._staging.close)
 
     @signals.defers_close
     def submit(self, key: Key, arrays: Sequence[Array]) -> "Future[Outputs]":
@@ -80,10 +78,13 @@ class Scheduler:
         while self._leaders:
             sleep(0.001)
 
+    def close(self) -> None:
+        """Free the staging memory, after `finish`."""
+        self._staging.close()
+
     def _enqueue(self, key: Key, arrays: Sequence[Array], future: Any) -> List[Request]:
         """Returns the batch that this call fills, where the caller is to run it."""
-        self._core.check_open()
-        self._core.setup.dispatcher.rank(key)
+        self._runtime.model.dispatcher.rank(key)
         dropped: List[CallFuture] = []
         staged: Optional[Staged] = None
         try:
@@ -112,7 +113,7 @@ class Scheduler:
         """Whether there is room for one more call, if need be by moving another to `dropped`."""
         if self._closed:
             raise closed_error()
-        if len(self._workers) < len(self._core.pools):
+        if len(self._workers) < len(self._runtime.pools):
             self._start_workers()
         if len(self._queue) < self._options.queue_size:
             return True
@@ -139,7 +140,7 @@ class Scheduler:
             _log.warning(
                 "Callbacks submit to %s faster than it runs, so its queue grows past queue_size. "
                 "Call infer() in the callback, or open it with when_full='drop_oldest'.",
-                self._core.source.label,
+                self._runtime.model.label,
             )
 
     def _first_place(self, wanted: Callable[[Any], bool]) -> Optional[int]:
@@ -167,7 +168,7 @@ class Scheduler:
         )
 
     def _start_workers(self) -> None:
-        while len(self._workers) < len(self._core.pools):
+        while len(self._workers) < len(self._runtime.pools):
             worker = threading.Thread(target=self._serve, name="trtrun-submit", daemon=True)
             try:
                 worker.start()

@@ -1,7 +1,7 @@
 """Pinned memory that holds a submitted call's inputs until a stream is free for them."""
 
 import weakref
-from typing import Callable, ContextManager, List, Optional, Sequence
+from typing import ContextManager, List, Optional, Sequence
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from trtrun.cuda.copying import copy_into
 from trtrun.cuda.device import Memory
 from trtrun.errors import OutOfMemoryError
 from trtrun.runtime.buffers import Layout
-from trtrun.runtime.context import Context, Setup
+from trtrun.runtime.context import Context
+from trtrun.runtime.runtime import Runtime
 from trtrun.runtime.signature import Array, Key
 
 
@@ -37,12 +38,10 @@ class Staged:
 class Staging:
     """Blocks are reused, so there are never more than there were calls waiting at one time."""
 
-    def __init__(
-        self, setup: Setup, lock: ContextManager[bool], evict_for: Callable[[int], bool]
-    ) -> None:
-        self._evict_for = evict_for
-        self._signature = setup.signature
-        self._device = setup.plan.device
+    def __init__(self, runtime: Runtime, lock: ContextManager[bool]) -> None:
+        self._pools = runtime.pools
+        self._signature = runtime.model.signature
+        self._device = runtime.model.plan.device
         self._idle: List[Staged] = []
         self._is_closed = False
         self._lock = lock  # the queue's own, so that there is one to recover after Ctrl-C
@@ -97,6 +96,13 @@ class Staging:
             except OutOfMemoryError:
                 if not self._evict_for(nbytes):
                     raise
+
+    def _evict_for(self, nbytes: int) -> bool:
+        """Evict one context, unless inputs of that size could never run."""
+        limit = self._pools[0].policy.memory_limit
+        if limit is not None and nbytes > limit:
+            return False
+        return any(pool.lane.call(pool.evict_one) for pool in self._pools)
 
     def _fetch(self, target: np.ndarray, array: DeviceView) -> None:
         if not target.size:
