@@ -1,5 +1,6 @@
 """The builder on each generation of TensorRT."""
 
+import inspect
 import re
 import sys
 
@@ -12,6 +13,7 @@ from tests.building.common import RANGE, SMALL, VERSIONS, WIDE, noise
 from tests.doctor.boards import fake_board
 from tests.models import node, save_model
 from trtrun.backends.tensorrt import library
+from trtrun.building.options import BuildOptions
 from trtrun.support import board
 from trtrun.support.units import GIB, MIB
 
@@ -279,7 +281,8 @@ def test_the_output_is_checked_before_the_build(standin, model, tmp_path):
         ({"tactic_sources": "cudn"}, "names 'CUDN'"),
         ({"plugins": "absent.so"}, "absent.so cannot be read"),
         ({"dla_core": 0}, "cannot run fp32"),
-        ({"dla_core": -1, "precision": "fp16"}, "core's number"),
+        ({"dla_core": -1, "precision": "fp16"}, "dla_core is -1.*whole number from 0"),
+        ({"tf32": "no"}, "tf32 is 'no'.*True or False"),
         ({"gpu_fallback": False}, "Add dla_core"),
         ({"keep_fp32": ["Conv"]}, "precision is fp32"),
         ({"keep_fp32": ["Con"], "precision": "fp16"}, "no such node.*'Conv'"),
@@ -292,3 +295,25 @@ def test_wrong_options(use_standin, model, options, words):
     use_standin("8.2")
     with pytest.raises(trtrun.InputError, match=words):
         trtrun.build(model, shapes=[SMALL], **options)
+
+
+@pytest.mark.parametrize("streams", [0, 33, 1.5, True, "2", None])
+def test_build_and_engine_refuse_the_same_streams(model, streams):
+    for make in (trtrun.build, trtrun.Engine):
+        with pytest.raises(trtrun.InputError, match=r"streams is .*whole number from 1 to 32\."):
+            make(model, shapes=[SMALL], streams=streams)
+
+
+def test_build_and_engine_take_the_most_streams(use_standin, model, jobs):
+    use_standin("8.2")
+    trtrun.build(model, shapes=[SMALL], streams=np.int64(32))
+    trtrun.Engine(model, shapes=[SMALL], streams=np.int64(32)).close()
+    assert [len(job.profiles) for job in jobs] == [32]
+
+
+@pytest.mark.parametrize("public", [trtrun.build, trtrun.verify, trtrun.Profile])
+def test_help_documents_every_argument(public):
+    names = list(inspect.signature(public).parameters)
+    if "options" in names:
+        names[-1:] = BuildOptions._fields
+    assert re.findall(r"^    ([a-z]\w+): ", inspect.getdoc(public), re.MULTILINE) == names

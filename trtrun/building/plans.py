@@ -9,11 +9,11 @@ from trtrun.backends.interface import Plan
 from trtrun.backends.tensorrt import library, loading
 from trtrun.building import cache
 from trtrun.building.dims import check_output_dims
+from trtrun.building.misreads import refuse_misreads
 from trtrun.building.options import BuildOptions
 from trtrun.building.recipe import Recipe, platform
 from trtrun.cuda.device import Device
 from trtrun.errors import PlanError
-from trtrun.onnx.misreads import refuse_misreads
 from trtrun.profiles import Profile
 
 _log = logging.getLogger(__name__)

@@ -19,7 +19,8 @@ from trtrun.errors import InputError
 from trtrun.onnx.model import read_if_onnx
 from trtrun.profiles import format_shape
 from trtrun.support import files
-from trtrun.support.terminal import printable
+from trtrun.support.tables import format_table
+from trtrun.support.terminal import as_typed, printable
 
 NamedFile = Tuple[Optional[str], str]
 
@@ -90,11 +91,8 @@ def run(args: argparse.Namespace) -> int:
         for row in summaries
     ]
     print(f"Ran with {description}.")
-    print(
-        "\n".join(
-            output.format_table([["output", "type", "shape", "min", "max", "mean", ""], *rows])
-        )
-    )
+    heading = ["output", "type", "shape", "min", "max", "mean", ""]
+    print("\n".join(format_table([heading, *rows])))
     print(f"Wrote {', '.join(saved)}." if saved else "Add -o FILE.npz to keep the outputs.")
     return 0
 
@@ -110,7 +108,7 @@ def _split_name(word: str, is_input: bool) -> NamedFile:
         return None, os.path.expanduser(word)
     cuts = [index for index, letter in enumerate(word) if letter == "="]
     cut = next((index for index in cuts if can_be_file(word[index + 1 :])), cuts[-1])
-    return output.as_typed(word[:cut]), os.path.expanduser(word[cut + 1 :])
+    return as_typed(word[:cut]), os.path.expanduser(word[cut + 1 :])
 
 
 def _load(sources: Sequence[NamedFile]) -> Any:

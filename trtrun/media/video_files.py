@@ -10,8 +10,10 @@ import numpy as np
 from trtrun.errors import InputError
 from trtrun.media import gstreamer, opencv
 from trtrun.media.images import save_image, to_opencv_order
+from trtrun.media.sink import Sink
 from trtrun.media.video_inputs import VideoError
 from trtrun.support import board
+from trtrun.support.checks import check_choice
 
 logger = logging.getLogger("trtrun.vision")
 
@@ -37,14 +39,14 @@ _COUNTER = re.compile(r"%(0\d)?[id]|\*")
 
 
 def refuse_to_overwrite(targets: Sequence[Path], inputs: Sequence[Path]) -> None:
-    """Compares the files themselves, so links and other spellings of a path count."""
+    """Raise if a target is one of the inputs, also by a link or another spelling of its path."""
     taken = {_identity(file) for file in inputs} - {None}
     for target in targets:
         if _identity(target) in taken:
             raise InputError(f"The output {target} is also an input. Choose another name for it.")
 
 
-class ImageFiles:
+class ImageFiles(Sink):
     """Writes `out_%i.jpg`, `out_%04d.jpg` or `out_*.jpg` from 0 up, or one name again and again."""
 
     def __init__(self, pattern: Path, inputs: Sequence[Path]) -> None:
@@ -59,7 +61,7 @@ class ImageFiles:
             targets = [file for file in pattern.parent.glob("*") if name.fullmatch(file.name)]
         refuse_to_overwrite(targets, inputs)
 
-    def write(self, image: np.ndarray) -> None:
+    def write(self, image: np.ndarray, title: str) -> None:
         name = _COUNTER.sub(
             lambda counter: format(self._count, counter.group(1) or ""), self._pattern.name, count=1
         )
@@ -70,14 +72,13 @@ class ImageFiles:
         """Each image is complete once it is written."""
 
 
-class VideoFile:
-    """Opens at the first frame, whose size it keeps."""
+class VideoFile(Sink):
+    """A video file. It is opened at the first frame, and keeps that frame's size."""
 
     def __init__(
         self, path: Path, rate: float, codec: Optional[str], bitrate: Optional[int]
     ) -> None:
-        if codec is not None and str(codec) not in CODECS:
-            raise InputError(f"codec is {codec!r}, but it takes one of {', '.join(CODECS)}.")
+        codec = None if codec is None else check_choice(codec, "codec", list(CODECS))
         self._path, self._rate, self._codec = path, rate, codec
         self._file_name = opencv.file_name(path)
         self._pipeline = None
@@ -93,7 +94,7 @@ class VideoFile:
         self._writer: Any = None
         self._size = (0, 0)
 
-    def write(self, image: np.ndarray) -> None:
+    def write(self, image: np.ndarray, title: str) -> None:
         cv2 = opencv.load()
         frame = to_opencv_order(image)
         frame = cv2.cvtColor(frame, cv2.COLOR_GRAY2BGR) if frame.ndim == 2 else frame[..., :3]
@@ -143,13 +144,13 @@ def _identity(path: Path) -> Optional[Tuple[int, int]]:
 
 
 def _fitted(frame: np.ndarray, width: int, height: int) -> np.ndarray:
-    """OpenCV silently skips a frame of another size, so scale it to fit and pad with black."""
+    """Letterbox a frame to the video's size, since OpenCV silently skips any other size."""
     cv2 = opencv.load()
     rows, columns = frame.shape[:2]
     if not (0 <= width - columns <= 1 and 0 <= height - rows <= 1):
         scale = min(width / columns, height / rows)
         columns, rows = max(1, round(columns * scale)), max(1, round(rows * scale))
-        frame = cv2.resize(frame, (columns, rows))
+        frame = opencv.resize(frame, (columns, rows))
     top, left = (height - rows) // 2, (width - columns) // 2
     borders = (top, height - rows - top, left, width - columns - left)
     return cv2.copyMakeBorder(frame, *borders, cv2.BORDER_CONSTANT)

@@ -1,16 +1,15 @@
-"""A model's arithmetic in fp16, for TensorRT that takes its types from the model.
+"""Converting a model to fp16, for a strongly typed TensorRT, which takes its types from the graph.
 
-ONNX Runtime's converter does the work. Around it, this keeps in fp32 what must stay exact.
+ONNX Runtime's converter does the work. This module keeps in fp32 what must stay exact.
 """
 
 import logging
-import os
 from collections import defaultdict
-from typing import AbstractSet, Any, Dict, Iterator, List, Optional, Sequence, Set
+from typing import AbstractSet, Any, Dict, Iterator, List, Sequence, Set
 
 import numpy as np
 import onnx
-from onnx import TensorProto, external_data_helper, numpy_helper
+from onnx import TensorProto, numpy_helper
 from onnxruntime.transformers import float16
 
 from trtrun.errors import BuildError
@@ -18,17 +17,18 @@ from trtrun.errors import BuildError
 _log = logging.getLogger("trtrun.building")
 
 _FP16_MAX = float(np.finfo(np.float16).max)
-# The converter's own list is of what ONNX Runtime lacks. TensorRT has these in fp16.
+# The converter leaves these in fp32 for ONNX Runtime's sake, but TensorRT has them in fp16.
 _FINE_IN_FP16 = ("Min", "Max")
 _NEED_FP32 = ("QuantizeLinear", "DequantizeLinear")
 _RESIZES = ("Resize", "Upsample")  # every input but the first decides the output's size
 
 
-def to_fp16(data: bytes, path: Optional[str], keep_fp32: Sequence[str]) -> bytes:
-    """Inputs and outputs keep their types. `path` locates external weights."""
+def to_fp16(data: bytes, keep_fp32: Sequence[str]) -> bytes:
+    """Convert a model that `prepare_for_parser` wrote with its weights inline.
+
+    Inputs, outputs and the nodes named in `keep_fp32` keep their types.
+    """
     model = onnx.load_model_from_string(data)
-    if path:
-        external_data_helper.load_external_data_for_model(model, os.path.dirname(path))
     graph = model.graph
     for node in graph.node:
         if node.name in keep_fp32 and _subgraphs(node):
@@ -36,7 +36,7 @@ def to_fp16(data: bytes, path: Optional[str], keep_fp32: Sequence[str]) -> bytes
                 f"keep_fp32 names node '{node.name}' ({node.op_type}), but the fp16 converter "
                 "cannot spare a node that holds a graph. Leave it out, or build in fp32."
             )
-    _lift_constants(model)
+    _lift_constants(graph)
     blocked_types = [t for t in float16.DEFAULT_OP_BLOCK_LIST if t not in _FINE_IN_FP16]
     blocked_types += _NEED_FP32
     kept = {*keep_fp32, *_size_arithmetic(graph)}
@@ -53,9 +53,9 @@ def to_fp16(data: bytes, path: Optional[str], keep_fp32: Sequence[str]) -> bytes
     return bytes(model.SerializeToString())
 
 
-def _lift_constants(model: Any) -> None:
-    """Make every constant a plain weight: the converter spares only those where it should."""
-    graph = model.graph
+def _lift_constants(graph: Any) -> None:
+    """Turn Constant nodes into initializers: only those does the converter keep in fp32 for a
+    node that needs it."""
     outputs = {output.name for output in graph.output}
     for index in reversed(range(len(graph.node))):
         node = graph.node[index]
@@ -68,15 +68,10 @@ def _lift_constants(model: Any) -> None:
             graph.initializer.append(value)
             graph.initializer[-1].name = node.output[0]
             del graph.node[index]
-    weights = {tensor.name for tensor in graph.initializer}
-    for index in reversed(range(len(graph.input))):
-        if graph.input[index].name in weights:
-            del graph.input[index]
-    model.ir_version = max(model.ir_version, 4)  # before, weights had to be inputs too
 
 
 def _size_arithmetic(graph: Any) -> Iterator[str]:
-    """The nodes that compute with sizes. fp16 cannot count past 2048."""
+    """Yield the names of the nodes that compute sizes, as fp16 skips whole numbers past 2048."""
     _sort(graph)
     constants = {"", *(tensor.name for tensor in graph.initializer)}
     integers = (TensorProto.INT32, TensorProto.INT64)
@@ -130,7 +125,7 @@ def _split_weights(graph: Any, kept: AbstractSet[str]) -> None:
 
 
 def _drop_repeats(graph: Any) -> None:
-    """Older converters add the same cast once for each reader of a tensor."""
+    """Remove duplicate casts: some converters add one for each reader of a tensor."""
     firsts: Dict[Any, int] = {}
     for index, node in enumerate(graph.node):
         firsts.setdefault(tuple(node.output), index)
@@ -140,7 +135,7 @@ def _drop_repeats(graph: Any) -> None:
 
 
 def _skip_round_trips(graph: Any, original: AbstractSet[str]) -> None:
-    """The converter goes through fp16 between two fp32 nodes, which undoes keeping them."""
+    """Remove the casts to fp16 and back that the converter puts between two fp32 nodes."""
     added = [node for node in graph.node if node.op_type == "Cast" and node.name not in original]
     exact = {n.output[0]: n.input[0] for n in added if n.attribute[0].i == TensorProto.FLOAT16}
     for node in added:
@@ -155,7 +150,7 @@ def _skip_round_trips(graph: Any, original: AbstractSet[str]) -> None:
 
 
 def _sort(graph: Any) -> None:
-    """Put each node after those that it reads from. The converter appends its casts."""
+    """Sort the nodes topologically, as the converter appends its casts at the end."""
     makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
     places: Dict[int, int] = {}
     entered: Set[int] = set()

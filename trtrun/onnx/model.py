@@ -9,22 +9,15 @@ from typing import Any, Dict, Iterable, List, Optional, Tuple
 import numpy as np
 
 from trtrun.errors import ModelError
-from trtrun.onnx import flow as onnx_flow
-from trtrun.onnx import graph as onnx_graph
-from trtrun.onnx.element_types import find_element_types
-from trtrun.onnx.graph import Graph, Value
+from trtrun.onnx import schema
+from trtrun.onnx.element_types import DTYPES, find_element_types
+from trtrun.onnx.flow import find_late_tensors, find_shape_sources
+from trtrun.onnx.graph import Graph, Value, read_pair
 from trtrun.onnx.order import needed_nodes
 from trtrun.onnx.sniff import HEAD_BYTES, identify, is_onnx
 from trtrun.onnx.wire import WireError, read_fields
 from trtrun.profiles import TensorInfo
 
-ELEMENT_TYPES = {
-    number: np.dtype(name)
-    for number, name in {
-        1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64",
-        9: "bool", 10: "float16", 11: "float64", 12: "uint32", 13: "uint64",
-    }.items()
-}  # fmt: skip
 _OTHER_TYPES = {8: "string", 14: "complex64", 15: "complex128", 16: "bfloat16"}
 _MAX_FILE_BYTES = 2**31  # Protocol Buffers' own limit; larger models keep their weights outside
 _MAX_SHAPE_TENSOR_SIZE = 64  # TensorRT's limit
@@ -33,15 +26,17 @@ _MAX_SHAPE_TENSOR_SIZE = 64  # TensorRT's limit
 class Model:
     """What trtrun knows of one ONNX model. `read_model` makes it.
 
-    inputs, outputs: as declared, in the file's order, without initializers or repeats.
-        Declared output shapes are often wrong: treat them as hints. Types are as computed.
-    dim_names: for each of those, a name per axis; "" where it is fixed or has none.
-    unranked: those that declare no shape at all. Theirs reads (-1,); a profile gives the rank.
-    shape_inputs: the inputs whose values decide the shape of some tensor.
-    late_outputs: the outputs whose shape may depend on the data.
-    nodes: those of the main graph that the outputs need, in running order, each with a name of
-        its own. `prepare_for_parser` writes just these.
-    element_types: ONNX's number for the type of each tensor of the main graph; 0 if unknown.
+    Attributes:
+        inputs, outputs: The declared tensors in the file's order, without initializers or
+            repeats. Their types are inferred. Output shapes are only hints, as many are wrong.
+        dim_names: For each input and output, a name per axis; "" where it is fixed or unnamed.
+        unranked: The inputs and outputs that declare no shape. Their shape reads (-1,).
+        shape_inputs: The shape tensors: inputs whose values decide the shape of some tensor.
+        late_outputs: The outputs whose shape may depend on the data, as that of NonZero does.
+        nodes: The main graph's nodes that the outputs need, in topological order and uniquely
+            named. `prepare_for_parser` writes just these.
+        element_types: ONNX's type number for each tensor of the main graph; 0 if unknown.
+        external_files: The files that hold the model's external weights.
     """
 
     def __init__(self, data: bytes, path: Optional[Path], label: str) -> None:
@@ -70,12 +65,12 @@ class Model:
         self.unranked = frozenset(value.name for value in declared if value.dims is None)
         self.dim_names = {value.name: _dim_names(value) for value in declared}
 
-        sources = onnx_flow.find_shape_sources(self.graph)
+        sources = find_shape_sources(self.graph)
         self.shape_inputs = frozenset(
             info.name for info in self.inputs if info.name in sources and _can_be_shape(info)
         )
         data_inputs = {info.name for info in self.inputs} - self.shape_inputs
-        late = onnx_flow.find_late_tensors(self.graph, data_inputs)
+        late = find_late_tensors(self.graph, data_inputs)
         self.late_outputs = frozenset(info.name for info in self.outputs if info.name in late)
         self.external_files = self._find_external_files()
 
@@ -84,7 +79,7 @@ class Model:
         return any(node.op_type == "DequantizeLinear" for node in self.nodes)
 
     def digest(self) -> str:
-        """A hash of the model's content, with its external weights as they are now."""
+        """Hash the model's bytes, and its external weights as they are on disk now."""
         hasher = hashlib.sha256(self.data)
         for path in self.external_files:
             try:
@@ -97,7 +92,7 @@ class Model:
         return hasher.hexdigest()
 
     def without_data(self) -> "Model":
-        """A copy to keep beside a plan. On a small board the file's bytes are worth freeing."""
+        """Return a copy without the file's bytes, which are worth freeing on a small board."""
         light = copy.copy(self)
         del light.data
         return light
@@ -105,20 +100,20 @@ class Model:
     def _read_header(self) -> Graph:
         graphs = []
         for field in read_fields(self.data):
-            if field.number == onnx_graph.MODEL_IR_VERSION:
+            if field.number == schema.MODEL_IR_VERSION:
                 self.ir_version = field.integer
-            elif field.number == onnx_graph.MODEL_PRODUCER:
+            elif field.number == schema.MODEL_PRODUCER:
                 self.producer = field.text
-            elif field.number == onnx_graph.MODEL_GRAPH:
+            elif field.number == schema.MODEL_GRAPH:
                 graphs.append(field.block)
-            elif field.number == onnx_graph.MODEL_FUNCTION:
+            elif field.number == schema.MODEL_FUNCTION:
                 self.has_functions = True
-            elif field.number == onnx_graph.MODEL_METADATA:
-                self.metadata.update([onnx_graph.read_pair(field.block)])
-            elif field.number == onnx_graph.MODEL_OPSET:
+            elif field.number == schema.MODEL_METADATA:
+                self.metadata.update([read_pair(field.block)])
+            elif field.number == schema.MODEL_OPSET:
                 parts = list(read_fields(field.block))
-                domain = "".join(p.text for p in parts if p.number == onnx_graph.OPSET_DOMAIN)
-                version = sum(p.integer for p in parts if p.number == onnx_graph.OPSET_VERSION)
+                domain = "".join(p.text for p in parts if p.number == schema.OPSET_DOMAIN)
+                version = sum(p.integer for p in parts if p.number == schema.OPSET_VERSION)
                 self.opsets["" if domain == "ai.onnx" else domain] = version
         if len(graphs) != 1:
             raise WireError(f"it holds {len(graphs)} main graphs")
@@ -127,7 +122,7 @@ class Model:
         return Graph(graphs[0])
 
     def _name_nodes(self) -> None:
-        """ONNX Runtime refuses repeated names, and messages and keep_fp32 need one for each."""
+        """Give each node a unique name, for ONNX Runtime, error messages and keep_fp32."""
         in_file, given = {node.name for node in self.graph.nodes}, {""}
         for node in self.graph.nodes:
             if node.name in given:
@@ -151,7 +146,7 @@ class Model:
         number = self.element_types[value.name] or value.element_type
         if not number:
             raise ModelError(f"{what} declares no type. Export the model again, or give it one.")
-        if number not in ELEMENT_TYPES:
+        if number not in DTYPES:
             raise ModelError(
                 f"{what} has type {_OTHER_TYPES.get(number, f'number {number}')}, but inputs and "
                 "outputs must be float16, float32, float64, integers or bool. Export the model "
@@ -159,7 +154,7 @@ class Model:
             )
         dims = ("",) if value.dims is None else value.dims
         shape = tuple(-1 if isinstance(dim, str) else dim for dim in dims)
-        return TensorInfo(value.name, ELEMENT_TYPES[number], shape)
+        return TensorInfo(value.name, DTYPES[number], shape)
 
     def _find_external_files(self) -> Tuple[Path, ...]:
         needed: Dict[str, int] = {}
@@ -224,12 +219,12 @@ def read_model(source: Any) -> Model:
 
 
 def read_if_onnx(path: str) -> Optional[Model]:
-    """The model in the file at `path`; None where that may be a plan, which is left unread."""
+    """Read the file if it is an ONNX model. Returns None for any other, such as a plan."""
     return read_model(path) if is_onnx(read_file(path, HEAD_BYTES)) else None
 
 
 def read_file(label: str, limit: int = -1) -> bytes:
-    """The bytes of a model's or a plan's file, up to `limit`."""
+    """Read a model's or a plan's file: all of it, or its first `limit` bytes."""
     path = Path(os.path.expanduser(label))
     try:
         if path.exists() and not path.is_file():

@@ -1,11 +1,11 @@
-"""Telling a user which dims are dynamic, and what to type for them."""
+"""The messages that tell a user which dims are dynamic, and which shapes to pass."""
 
 import re
 import shlex
 from typing import Dict
 
+from trtrun.onnx.dim_constraints import find_constraints
 from trtrun.onnx.model import Model
-from trtrun.onnx.ties import find_demands
 from trtrun.profiles import (
     Range,
     Shape,
@@ -13,11 +13,11 @@ from trtrun.profiles import (
     volume,
 )
 from trtrun.shapes.grammar import format_spec
-from trtrun.shapes.profile_checks import open_inputs
+from trtrun.shapes.profile_checks import dynamic_inputs
 
 
 def declared_shape(model: Model, info: TensorInfo) -> str:
-    """A shape as the file declares it, such as "[batch, 3, ?, ?]"."""
+    """Format a shape as the file declares it, such as "[batch, 3, ?, ?]"."""
     if info.name in model.unranked:
         return "[...]"
     dims = zip(info.shape, model.dim_names[info.name])
@@ -25,14 +25,14 @@ def declared_shape(model: Model, info: TensorInfo) -> str:
 
 
 def suggest_shapes(model: Model) -> Dict[str, Shape]:
-    """Plausible numbers for each input that needs some, to show in an example."""
+    """Guess a plausible shape for each dynamic input, to show in an example."""
 
-    demanded = find_demands(model).sizes
+    fixed = find_constraints(model).sizes
 
     def guess(tensor: str, axis: int) -> int:
         name = model.dim_names[tensor][axis]
-        if (tensor, axis) in demanded:
-            return demanded[tensor, axis][0]
+        if (tensor, axis) in fixed:
+            return fixed[tensor, axis][0]
         if re.fullmatch("[1-9][0-9]{0,5}", name):
             return int(name)
         if "chan" in name.lower() or name.lower() == "c":
@@ -41,7 +41,7 @@ def suggest_shapes(model: Model) -> Dict[str, Shape]:
         return 1 if is_batch or "batch" in name.lower() else 256
 
     example = {}
-    for info in open_inputs(model.inputs, model.shape_inputs):
+    for info in dynamic_inputs(model.inputs, model.shape_inputs):
         if info.name in model.shape_inputs:
             example[info.name] = (256,) * volume(info.shape)
         elif info.name in model.unranked:
@@ -53,9 +53,9 @@ def suggest_shapes(model: Model) -> Dict[str, Shape]:
 
 
 def ask_for_shapes(model: Model) -> str:
-    """Name each dynamic dim, and show the argument that is missing."""
+    """Return the error message that names each dynamic dim and shows the missing argument."""
     reasons = []
-    for info in open_inputs(model.inputs, model.shape_inputs):
+    for info in dynamic_inputs(model.inputs, model.shape_inputs):
         if info.name in model.shape_inputs:
             reasons.append(f"the values of input '{info.name}' decide a shape")
         elif info.name in model.unranked:

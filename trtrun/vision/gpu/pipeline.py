@@ -1,14 +1,13 @@
-"""The kernel path: frames up, the input made in place, the network, and a small result down."""
+"""A network's CUDA kernels and their memory: uploading frames and pre-processing them."""
 
 import contextlib
 import functools
 import threading
 import weakref
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
-from trtrun.backends.interface import Plan
 from trtrun.cuda import arrays
 from trtrun.cuda.copying import Upload, copy_into
 from trtrun.cuda.device import Device, Stream
@@ -19,29 +18,24 @@ from trtrun.vision.gpu.memory import Buffer, BufferPair
 from trtrun.vision.input.frames import DevicePixels, Frame, Order, packed_strides
 from trtrun.vision.input.preprocessing import ImageInput, Placement, Preprocessing
 
+# The values of common.cuh's `TensorType` and `Fault`.
 TENSOR_TYPES = {
     np.dtype(name): code
     for code, name in enumerate(("float32", "float16", "uint8", "int32", "int64", "int8", "bool"))
 }
 NOT_FINITE, BAD_CLASS_ID = 1, 2
 
-_PIXELS, _SCORES, _COLUMNS = "P5q2i", "P2q7if", "P3q2i"
-# file: {kernel: the layout of its argument}
-_KERNELS = {
-    "preprocess": {"preprocess": f"{_PIXELS}P10i9f"},
-    "segment": {
-        "classify_cells": f"{_SCORES}2P",
-        "classify_pixels": f"{_SCORES}2Pi4f",
-        "overlay": f"{_PIXELS}3Pi",
-    },
-    "detect": {"find_candidates": f"{_COLUMNS * 3}2P3if"},
-}
+# {name of a .cu file: {name of a kernel: the `struct` format of its one argument}}
+KernelFiles = Mapping[str, Mapping[str, str]]
+
+PIXELS_FORMAT = "P5q2i"  # common.cuh's `Pixels`
+_PREPROCESS = {"preprocess": {"preprocess": f"{PIXELS_FORMAT}P10i9f"}}
 _XAVIER = (7, 2)
 _SAMPLE_ROWS_BELOW = 0.6  # of the frame's rows; above it, one plain copy is faster
 
 
 class FrameBank(BufferPair):
-    """Holds the frames of one call, and knows which results still read them there."""
+    """The memory for one call's frames. `readers` are the results that still refer to it."""
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
@@ -49,21 +43,21 @@ class FrameBank(BufferPair):
 
 
 class KernelPath:
-    """One network's kernels and memory. Made and closed with the device active."""
+    """Owns one network's kernels and their memory. The device must be active to make it."""
 
-    def __init__(self, plan: Plan, files: Sequence[str]) -> None:
-        device = self.device = plan.device
+    def __init__(self, device: Device, task_files: KernelFiles) -> None:
+        self.device = device
         self.closed = False
         self.kernels: Dict[str, Kernel] = {}
-        # Work on finished results runs beside the engine's.
+        # Overlays of earlier results use a stream of their own, so they never wait for inference.
         self.side_lock = threading.RLock()
         self.side_buffers = BufferPair(device)
         self._workspaces: Dict[int, Workspace] = {}
         with contextlib.ExitStack() as stack:
-            for file in files:
+            for file, layouts in {**_PREPROCESS, **task_files}.items():
                 module: Module = load_module(file, device.info)
                 stack.callback(module.close)
-                for name, layout in _KERNELS[file].items():
+                for name, layout in layouts.items():
                     self.kernels[name] = module.kernel(name, layout)
             self.side_stream = device.create_stream()
             stack.callback(self.side_stream.close)
@@ -71,13 +65,14 @@ class KernelPath:
             self._resources = stack.pop_all()
 
     def workspace(self, stream_index: int, stream: Stream) -> "Workspace":
-        """The memory for one of the engine's streams, which the caller holds."""
+        """The memory for one of the Engine's streams. The caller holds that stream's lock."""
         workspace = self._workspaces.get(stream_index)
         if workspace is None:
             workspace = self._workspaces[stream_index] = Workspace(self, stream)
         return workspace
 
     def vacate(self, bank: FrameBank) -> None:
+        """Move the frames that results still need to the host, so that `bank` can be reused."""
         with self.side_lock:
             for reader in list(bank.readers):
                 reader.move_to_host()
@@ -114,9 +109,10 @@ class Workspace:
     def send_frames(
         self, frames: Sequence[Frame], placements: Sequence[Placement], keep: bool
     ) -> List[bool]:
-        """Make the frames readable on the device. Says of each if it is only sampled rows.
+        """Make the frames readable on the device. Returns for each whether rows were left out.
 
-        With `keep` they are whole, and in memory that the caller cannot change.
+        For a strong reduction only the rows that the resize reads are uploaded. With `keep`, each
+        frame is whole, and in memory that the caller cannot change.
         """
         if self.banks[0].readers:
             self.banks.reverse()
@@ -127,7 +123,7 @@ class Workspace:
         offset, total = 0, sum(sizes)
         for frame, wanted, nbytes in zip(frames, rows, sizes):
             if frame.array is None:
-                self.pixels.append(self._borrow(frame, offset, total, keep))
+                self.pixels.append(self._use_device_frame(frame, offset, total, keep))
             else:
                 self.pixels.append(self._upload(frame.array, frame.order, wanted, offset, total))
             offset += nbytes
@@ -147,7 +143,7 @@ class Workspace:
         copy_into(staged, array, upload, rows)
         return DevicePixels(address, shape, packed_strides(shape), order)
 
-    def _borrow(self, frame: Frame, offset: int, total: int, keep: bool) -> DevicePixels:
+    def _use_device_frame(self, frame: Frame, offset: int, total: int, keep: bool) -> DevicePixels:
         assert frame.view is not None
         arrays.wait_for_producer(frame.view, self.stream)
         pixels = frame.on_device()
@@ -167,7 +163,7 @@ class Workspace:
         placements: Sequence[Placement],
         sampled: Sequence[bool],
     ) -> None:
-        """Queue the kernel that fills the input. The last frame also fills any spare images."""
+        """Queue the kernel that fills the input. The last frame also pads a short batch."""
         height, width = image.size(tensor.shape)
         layout = (TENSOR_TYPES[tensor.dtype], image.channels, image.channels_last, height, width)
         image_bytes = image.channels * height * width * tensor.dtype.itemsize
@@ -183,7 +179,7 @@ class Workspace:
 
 
 def pixel_fields(pixels: DevicePixels, swap: bool, height: int) -> Tuple[int, ...]:
-    """The kernels' `Pixels`, with its channels as RGB, or with `swap` as BGR."""
+    """The fields of common.cuh's `Pixels`, with its channels as RGB, or with `swap` as BGR."""
     row, column, channel = pixels.strides
     first, second, third = pixels.order[::-1] if swap else pixels.order
     offsets = (first * channel, second * channel, third * channel)

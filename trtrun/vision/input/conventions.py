@@ -8,6 +8,7 @@ import numpy as np
 
 from trtrun.errors import InputError
 from trtrun.onnx.model import Model
+from trtrun.support.checks import check_choice, check_number
 from trtrun.vision import options
 from trtrun.vision.input.preprocessing import ImageInput, Preprocessing, Size
 
@@ -39,8 +40,8 @@ _OUTPUT_KINDS = {
 }
 
 
-def given(*values: Any) -> Settings:
-    """The settings that the caller gave, from one value or None for each of them."""
+def given_settings(*values: Any) -> Settings:
+    """The settings that the caller gave, from a value or None for each `Preprocessing` field."""
     return {name: x for name, x in zip(Preprocessing._fields, values) if x is not None}
 
 
@@ -52,7 +53,7 @@ def choose_preprocessing(
     metadata: Mapping[str, Any],
     model: Optional[Model],
 ) -> Tuple[Preprocessing, str]:
-    """Each setting from the first source that has it, and the source of `mean` and `std`."""
+    """Take each setting from the first source that has it. Also say where mean and std are from."""
     normalises = model is not None and begins_by_normalising(model, image.name)
     sources = [
         ("the arguments", arguments),
@@ -65,7 +66,7 @@ def choose_preprocessing(
     def setting(name: str, default: Any) -> Any:
         return next((values[name] for _, values in sources if name in values), default)
 
-    channels = options.one_of(setting("channels", "rgb"), "channels", ("rgb", "bgr"))
+    channels = check_choice(setting("channels", "rgb"), "channels", ("rgb", "bgr"))
     mean, std = (
         options.per_channel(
             setting(name, _in_order(usual, channels, image.channels)), name, image.channels
@@ -92,9 +93,9 @@ def choose_preprocessing(
         mean,
         std,
         channels,
-        options.one_of(setting("resize", "stretch"), "resize", ("stretch", "letterbox")),
-        options.one_of(setting("letterbox", "top-left"), "letterbox", ("top-left", "center")),
-        tuple(round(options.number_between(value, "pad", 0, 255)) for value in pad),
+        check_choice(setting("resize", "stretch"), "resize", ("stretch", "letterbox")),
+        check_choice(setting("letterbox", "top-left"), "letterbox", ("top-left", "center")),
+        tuple(round(check_number(value, "pad", 0, 255)) for value in pad),
     )
     return steps, origin
 
@@ -119,7 +120,7 @@ def _check_scale(mean: Tuple[float, ...], std: Tuple[float, ...], dtype: np.dtyp
 
 
 def _from_metadata(metadata: Mapping[str, Any]) -> Settings:
-    """ONNX's image keys, which Custom Vision writes, and Ultralytics' mark."""
+    """The settings implied by ONNX's `Image.*` keys (Custom Vision), or an Ultralytics export."""
     keys = {key.lower(): str(value).lower() for key, value in metadata.items()}
     settings: Dict[str, Any] = {}
     if keys.get("author") == "ultralytics":
@@ -131,8 +132,8 @@ def _from_metadata(metadata: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def literal(metadata: Mapping[str, Any], key: str) -> Any:
-    """A value that is text in an ONNX file and already parsed in a plan's JSON. None if bad."""
+def parse_metadata(metadata: Mapping[str, Any], key: str) -> Any:
+    """A metadata value, parsed if it is text, as in an ONNX file. None if absent or malformed."""
     value = metadata.get(key)
     if not isinstance(value, str):
         return value
@@ -143,8 +144,10 @@ def literal(metadata: Mapping[str, Any], key: str) -> Any:
 
 
 def size_from_metadata(metadata: Mapping[str, Any]) -> Optional[Size]:
-    target = [literal(metadata, f"CustomVision.Preprocess.Target{s}") for s in ("Height", "Width")]
-    for value in (literal(metadata, "imgsz"), target):
+    target = [
+        parse_metadata(metadata, f"CustomVision.Preprocess.Target{s}") for s in ("Height", "Width")
+    ]
+    for value in (parse_metadata(metadata, "imgsz"), target):
         sides = [int(side) for side in options.finite_numbers(value)]
         if len(sides) in (1, 2) and min(sides) > 0:
             return (sides[0], sides[-1])
@@ -152,7 +155,7 @@ def size_from_metadata(metadata: Mapping[str, Any]) -> Optional[Size]:
 
 
 def labels_from_metadata(metadata: Mapping[str, Any]) -> Optional[List[str]]:
-    names = literal(metadata, "names")
+    names = parse_metadata(metadata, "names")
     if isinstance(names, dict):
         by_id = {str(class_id): name for class_id, name in names.items()}
         names = [by_id.get(str(class_id)) for class_id in range(len(by_id))]
@@ -162,7 +165,7 @@ def labels_from_metadata(metadata: Mapping[str, Any]) -> Optional[List[str]]:
 
 
 def begins_by_normalising(model: Model, input_name: str) -> bool:
-    """Whether all that the graph does with the pixels starts with arithmetic by a constant."""
+    """Whether every use of the pixels in the graph begins with arithmetic by a constant."""
     pixels = {input_name}
     derived: Set[str] = {input_name}
     verdicts = []

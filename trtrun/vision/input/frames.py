@@ -11,6 +11,7 @@ from trtrun.errors import InputError
 from trtrun.media import opencv
 from trtrun.media.image_decoding import MAX_SIDE
 from trtrun.profiles import Shape, format_shape
+from trtrun.support.checks import option_error
 
 Order = Tuple[int, int, int]  # the channels that hold red, green and blue
 
@@ -84,10 +85,10 @@ def to_rgb(pixels: np.ndarray, order: Order) -> np.ndarray:
         return pixels.copy()
     cv2 = opencv.load()
     if channels == 1:
-        return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+        return opencv.convert_color(pixels, cv2.COLOR_GRAY2RGB)
     if channels == 3:
-        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-    return cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGB if is_reversed else cv2.COLOR_RGBA2RGB)
+        return opencv.convert_color(pixels, cv2.COLOR_BGR2RGB)
+    return opencv.convert_color(pixels, cv2.COLOR_BGRA2RGB if is_reversed else cv2.COLOR_RGBA2RGB)
 
 
 def read_frames(
@@ -105,7 +106,7 @@ def read_frames(
 def read_frame(
     image: Any, pixel_format: Optional[str], prefer_device: bool = False, name: str = "the image"
 ) -> Frame:
-    """`prefer_device` decides for an image that both processors can read."""
+    """Check and describe an image. `prefer_device` decides if both CPU and GPU can read it."""
     array = view = None
     if isinstance(image, np.ndarray):
         array = image
@@ -133,9 +134,7 @@ def read_frame(
 
 def _check(shape: Shape, dtype: np.dtype, pixel_format: str, name: str) -> Order:
     if not isinstance(pixel_format, str) or pixel_format not in PIXEL_FORMATS:
-        raise InputError(
-            f"pixel_format is {pixel_format!r}, but it takes one of: {', '.join(PIXEL_FORMATS)}."
-        )
+        raise option_error(pixel_format, "pixel_format", f"one of: {', '.join(PIXEL_FORMATS)}")
     channels, order = PIXEL_FORMATS[pixel_format]
     if len(shape) != 3 or shape[2] != channels:
         raise InputError(
