@@ -8,7 +8,7 @@ import contextlib
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from trtrun.backends.tensorrt import library
-from trtrun.backends.tensorrt.refusals import is_before
+from trtrun.backends.tensorrt.diagnostics import is_before
 from trtrun.errors import BuildError
 from trtrun.onnx import schema
 from trtrun.onnx.edit import prepare_for_parser

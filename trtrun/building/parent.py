@@ -6,8 +6,8 @@ import signal
 import subprocess
 from typing import Any, Iterable, Optional
 
+from trtrun.backends.tensorrt.diagnostics import SWAP_ADVICE
 from trtrun.backends.tensorrt.job import Built, Job, RetryableError
-from trtrun.backends.tensorrt.refusals import SWAP_ADVICE
 from trtrun.building.progress import Progress
 from trtrun.errors import BuildError
 from trtrun.support.processes import Child, signal_name

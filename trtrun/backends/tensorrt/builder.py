@@ -4,8 +4,8 @@ import contextlib
 import logging
 from typing import Any, Callable, Dict, List, Optional, Set
 
+from trtrun.backends.tensorrt import diagnostics, precision
 from trtrun.backends.tensorrt import library as tensorrt_library
-from trtrun.backends.tensorrt import precision, refusals
 from trtrun.backends.tensorrt.calibrator import NextSample, calibrating
 from trtrun.backends.tensorrt.job import Built, Job, RetryableError, may_need_libraries
 from trtrun.backends.tensorrt.library import Library, ignore_deprecations
@@ -42,8 +42,8 @@ def build_plan(job: Job, next_sample: NextSample, report: Callable[[str], None])
         network = builder.create_network(_network_flags(library))
         parser = library.trt.OnnxParser(network, library.logger)  # it owns the weights
         if not parser.parse(job.onnx, job.path):
-            raise BuildError(refusals.explain_parser(library, job, parser))
-        refusals.warn_of_differences(library, job)
+            raise BuildError(diagnostics.explain_parser(library, job, parser))
+        diagnostics.warn_of_differences(library, job)
         _add_profiles(library, builder, network, config, job)
         precision.hold_types(library, network, config, job)
         _check_dla_layers(network, config, job)
@@ -59,7 +59,7 @@ def build_plan(job: Job, next_sample: NextSample, report: Callable[[str], None])
         plan = builder.build_serialized_network(network, config)
         if plan is None:
             kind = RetryableError if left_out_tactics else BuildError
-            raise kind(refusals.explain_builder(library, job, library.take_errors()))
+            raise kind(diagnostics.explain_builder(library, job, library.take_errors()))
         timings = None if timing_cache is None else timing_cache.serialize()
         return Built(
             bytes(memoryview(plan)),
