@@ -101,7 +101,7 @@ class Device(ABC):
     driver: str
     info: DeviceInfo
     is_gpu = True
-    quiet: Any  # a lock: calls that wait for the whole device must not meet a graph capture
+    capture_lock: Any  # keeps calls that wait for the whole device away from a graph capture
 
     def __init__(self) -> None:
         self.pushes = _Pushes()  # a GPU notes each push here, until its pop

@@ -26,7 +26,7 @@ class Gpu(Device):
     def __init__(self) -> None:
         super().__init__()
         self.pid = os.getpid()
-        self.quiet = threading.RLock()
+        self.capture_lock = threading.RLock()
 
     @abstractmethod
     def _allocate(self, nbytes: int) -> Allocation: ...
@@ -41,7 +41,7 @@ class Gpu(Device):
         return self._own(self._allocate_host, nbytes, "pinned")
 
     def capture(self, stream: Stream, enqueue: Callable[[], None], in_order: bool = False) -> Graph:
-        with self.quiet:
+        with self.capture_lock:
             collecting = gc.isenabled()
             gc.disable()  # a finalizer that frees memory on this thread would break the capture
             try:
@@ -62,7 +62,7 @@ class Gpu(Device):
 
     def _free(self, free: Callable[[], None]) -> None:
         if self.pid == os.getpid():  # a forked child must leave its parent's memory alone
-            with self.quiet, self.active():
+            with self.capture_lock, self.active():
                 free()
 
 

@@ -42,7 +42,7 @@ class HostDevice(Device):
         self.info = DeviceInfo(
             f"{platform.machine()} CPU", (0, 0), True, board.total_memory(), (0, 0)
         )
-        self.quiet = threading.RLock()
+        self.capture_lock = threading.RLock()
 
     def push(self) -> None:
         pass

@@ -353,7 +353,7 @@ class Pool:
     def _destroy(self, account: Account) -> None:
         """Close a context that has failed or whose memory is wanted, and keep nothing of it."""
         self._remove(account)
-        with self.lane.device.quiet:  # so that no other pool reuses it in between
+        with self.lane.device.capture_lock:  # so that no other pool reuses it in between
             try:
                 account.context.close()
             finally:

@@ -99,7 +99,7 @@ class TensorRTContext(ExecutionContext):
         return list(times)
 
     def close(self) -> None:
-        with self._plan.device.quiet:
+        with self._plan.device.capture_lock:
             self._context = None
 
     def _run(self, stream: Stream) -> None:

@@ -112,7 +112,7 @@ class TensorRTPlan(Plan):
         return device_error(action, self.library.take_errors())
 
     def close(self) -> None:
-        with self.device.quiet:
+        with self.device.capture_lock:
             self.engine = None
             self._runtime = None
 

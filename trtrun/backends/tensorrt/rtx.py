@@ -82,7 +82,7 @@ class RtxPlan(NamePlan):
     ) -> ExecutionContext:
         """Reuse a closed context if there is one: a new one is slow to make, and leaks memory."""
         kind = Kind(profile, share_scratch and self._can_attach, one_shape)
-        with self.device.quiet:
+        with self.device.capture_lock:
             alike = self._idle.get(kind, [])
             context = alike.pop() if alike else None
             self._idle = {kind: alike}
@@ -91,7 +91,7 @@ class RtxPlan(NamePlan):
         return RtxContext(self, context, kind, stream)
 
     def keep_for_reuse(self, kind: Kind, context: Any) -> None:
-        with self.device.quiet:
+        with self.device.capture_lock:
             self._idle = {kind: [*self._idle.get(kind, []), context][-_MOST_IDLE:]}
 
     def kernel_cache(self) -> Optional[bytes]:
@@ -105,7 +105,7 @@ class RtxPlan(NamePlan):
             self._save(kernels)
 
     def trim(self) -> None:
-        with self.device.quiet:
+        with self.device.capture_lock:
             self._idle = {}
 
     def close(self) -> None:
