@@ -65,14 +65,14 @@ class Engine:
             raise InputError(f"share_with is {share_with!r:.100}, but it takes another Engine.")
         shared = share_with._runtime if share_with else None
         if shared:
-            shared.check_can_share(streams)
+            shared.check_can_share(options.streams)
         self._source = load_model(
             source,
             shapes=shapes,
             profiles=profiles,
             max_batch=max_batch,
             backend=backend,
-            streams=streams,
+            streams=options.streams,
             build_options=build_options,
             other_options=(*RunOptions._fields, "backend", "share_with"),
         )

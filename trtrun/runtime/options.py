@@ -1,13 +1,11 @@
-"""How an Engine runs, checked before anything is built."""
+"""The options that say how an Engine runs. `Engine` documents each of them."""
 
-import numbers
-from typing import Any, NamedTuple, Optional, Sequence
+from typing import Any, NamedTuple, Optional
 
 from trtrun.errors import InputError
+from trtrun.shapes.limits import check_streams
+from trtrun.support.checks import check_choice, check_count, check_number, option_error
 from trtrun.support.units import parse_bytes
-
-MOST_STREAMS = 32
-_LONGEST_BATCH_WAIT = 1.0
 
 
 class RunOptions(NamedTuple):
@@ -22,35 +20,21 @@ class RunOptions(NamedTuple):
     batch_wait: Optional[float]
 
     def checked(self) -> "RunOptions":
-        if self.max_contexts is not None:
-            _check_count("max_contexts", self.max_contexts)
-        _check_count("streams", self.streams, MOST_STREAMS)
-        _check_count("queue_size", self.queue_size)
-        _check_choice("graphs", self.graphs, (True, False))
-        _check_choice("share_scratch", self.share_scratch, (True, False))
-        _check_choice("memory", self.memory, ("auto", "mapped", "device"))
-        _check_choice("when_full", self.when_full, ("block", "drop_oldest"))
-        wait = self.batch_wait
-        is_number = isinstance(wait, numbers.Real) and not isinstance(wait, bool)
-        if wait is not None and not (is_number and 0 <= wait <= _LONGEST_BATCH_WAIT):
-            raise InputError(
-                f"batch_wait is {wait!r}, but it takes seconds, from 0 to {_LONGEST_BATCH_WAIT:g}. "
-                "For 2 ms, pass 0.002."
-            )
-        limit = self.memory_limit
-        return self._replace(
+        """Return the options in their plain form, or raise for the first that is wrong."""
+        most, limit, wait = self.max_contexts, self.memory_limit, self.batch_wait
+        try:
+            wait = None if wait is None else check_number(wait, "batch_wait", 0, 1)
+        except InputError:
+            wanted = "seconds, from 0 to 1. For 2 ms, pass 0.002"
+            raise option_error(wait, "batch_wait", wanted) from None
+        return RunOptions(
+            max_contexts=None if most is None else check_count(most, "max_contexts"),
             memory_limit=None if limit is None else parse_bytes(limit, "memory_limit"),
-            batch_wait=None if wait is None else float(wait),
+            graphs=check_choice(self.graphs, "graphs", (True, False)),
+            share_scratch=check_choice(self.share_scratch, "share_scratch", (True, False)),
+            memory=check_choice(self.memory, "memory", ("auto", "mapped", "device")),
+            streams=check_streams(self.streams),
+            queue_size=check_count(self.queue_size, "queue_size"),
+            when_full=check_choice(self.when_full, "when_full", ("block", "drop_oldest")),
+            batch_wait=wait,
         )
-
-
-def _check_count(name: str, value: Any, most: Optional[int] = None) -> None:
-    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not is_whole or value < 1 or (most and value > most):
-        span = f"from 1 to {most}" if most else "of 1 or more"
-        raise InputError(f"{name} is {value!r}, but it takes a whole number {span}.")
-
-
-def _check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
-    if value not in choices:
-        raise InputError(f"{name} is {value!r}, but it takes {' or '.join(map(repr, choices))}.")

@@ -8,9 +8,11 @@ from trtrun.profiles import Shape, format_shape
 from trtrun.runtime.pool import Call
 from trtrun.runtime.runtime import Runtime
 from trtrun.runtime.signature import Key
+from trtrun.support.tables import format_table
 from trtrun.support.units import format_bytes
 
 _ROWS_PRINTED = 20
+_HEADINGS = ("shape", "calls", "profile", "context", "memory", "p50 ms", "p90 ms", "p99 ms")
 
 
 class ShapeStats(NamedTuple):
@@ -47,25 +49,8 @@ class Stats(NamedTuple):
     slowest_call: Optional[CallStats]
 
     def __str__(self) -> str:
-        table = [
-            (
-                "shape",
-                "calls",
-                "profile",
-                "context",
-                "memory",
-                "p50 ms",
-                "p90 ms",
-                "p99 ms",
-                "graph",
-            )
-        ]
-        table += [_cells(row) for row in self.shapes[:_ROWS_PRINTED]]
-        widths = [max(map(len, column)) for column in zip(*table)]
-        lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]])
-            for row in table
-        ]
+        table = [(*_HEADINGS, "graph"), *map(_cells, self.shapes[:_ROWS_PRINTED])]
+        lines = format_table(table, right=range(1, len(_HEADINGS)), indent="")
         if len(self.shapes) > _ROWS_PRINTED:
             lines.append(f"and {len(self.shapes) - _ROWS_PRINTED} rarer shapes")
         lines.append(
@@ -119,10 +104,10 @@ def _row(runtime: Runtime, key: Key) -> ShapeStats:
 
 def _call(runtime: Runtime, call: Call) -> CallStats:
     key, slot, context, hit, began, admitted, ready, ended = call
+    binding = "rebinding the spare context" if context is None else "binding its context"
     waits = {
         "the queue, or other calls on its stream": admitted - began,
-        "rebinding the spare context" if context is None else "binding its context": ready
-        - admitted,
+        binding: ready - admitted,
         "the copies and the network": ended - ready,
     }
     longest = max(waits, key=waits.__getitem__)
