@@ -30,7 +30,6 @@ from trtrun.bench.memory import host_bytes
 from trtrun.bench.peers import rivals
 from trtrun.bench.peers.reference import Reference, blotches, worst_error
 from trtrun.cuda import open_gpu
-from trtrun.cuda.usage import own_device_bytes
 from trtrun.engine import source_of
 from trtrun.onnx.model import read_model
 from trtrun.support.units import format_bytes, parse_bytes
@@ -89,12 +88,12 @@ class Meter:
 
     def __init__(self, engine):
         self._device = source_of(engine).plan.device
-        self._own = self._device.is_gpu and own_device_bytes() is not None
+        self._own = self._device.own_memory() is not None
         self.device_scope = "this process" if self._own else "every process"
 
     def read(self):
         used = {"host": host_bytes()}
-        if self._device.is_gpu:
+        if self._device.has_device_arrays:
             with self._device.active():
                 used["device"] = self._device.used_memory()
         return used

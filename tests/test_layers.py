@@ -57,3 +57,10 @@ def test_the_runtime_imports_its_queue_only_on_first_use():
     for path in outside:
         for module in imported_modules(parse(path).body):
             assert module[:3] != ["trtrun", "runtime", "queue"], f"{path} imports the queue"
+
+
+def test_nothing_above_the_back_ends_names_the_cpu_one():
+    for path in SOURCES:
+        if path.parts[0] != "backends":
+            texts = [vars(node).get("value", vars(node).get("s")) for node in ast.walk(parse(path))]
+            assert "cpu" not in texts, f"{path} should ask backends/selection.py or the device"

@@ -97,7 +97,7 @@ class Engine:
 
     @property
     def backend(self) -> str:
-        """Either "tensorrt" or "cpu"."""
+        """The name of the back end that runs the model, as `backend=` takes it."""
         return self._source.plan.backend
 
     @property
@@ -121,7 +121,7 @@ class Engine:
         Inputs may be on the GPU. With `device_outputs` the outputs stay there.
         """
         key, arrays = self._signature.read(inputs)
-        if device_outputs and self._source.plan.device.is_gpu:
+        if device_outputs and self._source.plan.device.has_device_arrays:
             return self._runtime.run(key, Context.infer_to_device, arrays)
         if self._batches and not this_thread.is_worker:
             return self._runtime.queue().infer(key, arrays)

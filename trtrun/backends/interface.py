@@ -84,7 +84,7 @@ class ExecutionContext(ABC):
 class Plan(ABC):
     """A model that is ready to run. Calls need `device` active."""
 
-    backend: str  # "tensorrt" or "cpu"
+    backend: str  # its name in selection.py's table
     description: str  # the library, its version and the device
     device: Device
     inputs: Tuple[TensorInfo, ...]  # types as bound, which may be narrower than the model's
@@ -94,7 +94,8 @@ class Plan(ABC):
     profiles: Tuple[Profile, ...]  # each names every input; repeats are kept
     shares_profiles = True  # whether several live contexts can use one profile
     compiles_kernels = False  # whether a context's first run at a shape may take seconds
-    can_capture = False
+    can_capture = False  # whether its contexts can record a CUDA graph
+    needs_warm_up = False  # whether making a context, and its first run, are worth doing early
 
     def scratch_bytes(self) -> int:
         """The size of a scratch block that serves every profile."""

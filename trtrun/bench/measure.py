@@ -7,9 +7,9 @@ from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Sequence, Tu
 
 import numpy as np
 
+from trtrun.backends.selection import BY_NAME
 from trtrun.bench import feeds, memory, stages, startup, timing
 from trtrun.bench.telemetry import Monitor
-from trtrun.cuda.usage import own_device_bytes
 from trtrun.engine import Engine, source_of
 from trtrun.errors import Error
 from trtrun.onnx.model import read_if_onnx
@@ -59,7 +59,7 @@ def measure(
         run["memory"] = {
             "pool_bytes": engine.stats().device_bytes,
             "host_bytes": memory.host_bytes(),
-            "gpu_bytes": own_device_bytes() if engine.backend != "cpu" else None,
+            "gpu_bytes": source_of(engine).plan.device.own_memory(),
         }
         run["warnings"] = _unsteady(run["shapes"])
         if settings.compare:
@@ -217,8 +217,11 @@ def _add_layers(
     run: Run, engine: Engine, shapes: Sequence[Profile], data: Sequence[Any], count: int
 ) -> None:
     """Last of all, since a context that has been profiled stays slow."""
-    if engine.backend == "cpu":
-        run["warnings"].append("Layer times come from TensorRT, so a CPU run has none.")
+    backend = BY_NAME[engine.backend]
+    if not backend.builds_plans:
+        run["warnings"].append(
+            f"Layer times come from TensorRT, so a {backend.title} run has none."
+        )
         return
     for entry, feed, row in zip(shapes, data, run["shapes"]):
         layers = stages.time_layers(engine, entry, feed)

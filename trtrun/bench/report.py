@@ -5,6 +5,7 @@ import io
 import re
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
+from trtrun.backends.selection import BY_NAME
 from trtrun.bench.measure import MIXED, Run
 from trtrun.bench.peers import published
 from trtrun.support.board import Board
@@ -49,7 +50,8 @@ _PLAINLY_TEXT = re.compile(r"[A-Za-z_].*[.:]", re.DOTALL)
 
 
 def title(run: Run) -> str:
-    kind = "CPU run" if run["backend"] == "cpu" else run["precision"]
+    backend = BY_NAME[run["backend"]]
+    kind = run["precision"] if backend.builds_plans else f"{backend.title} run"
     return f"{run['model']} ({kind})" if kind else run["model"]
 
 
@@ -133,7 +135,7 @@ def _number(value: Any) -> str:
 def _start_up(run: Run) -> str:
     cold, warm = run["start"]["cold_seconds"], run["start"]["warm_seconds"]
     parts = [f"{s:.2f} s {kind}" for kind, s in (("cold", cold), ("warm", warm)) if s is not None]
-    cached = cold is None and run["backend"] != "cpu"
+    cached = cold is None and BY_NAME[run["backend"]].builds_plans
     return f"Start-up: {', '.join(parts)}" + (" (--cold times a first start)" * cached)
 
 
@@ -150,7 +152,8 @@ def _memory(run: Run) -> str:
 def _beside_published(runs: Sequence[Run]) -> List[str]:
     if not runs:
         return []
-    here = "this CPU" if runs[0]["backend"] == "cpu" else "here"
+    backend = BY_NAME[runs[0]["backend"]]
+    here = "here" if backend.builds_plans else f"this {backend.title}"
     rows = [["Frames per second", f"{here}: infer", f"{here}: compute only", "Nano", "Xavier"]]
     for run in runs:
         row = run["shapes"][0]

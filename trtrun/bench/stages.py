@@ -8,8 +8,7 @@ from typing import Any, Dict, List, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
-from trtrun.cuda import libcuda
-from trtrun.engine import Engine, run_bound
+from trtrun.engine import Engine, run_bound, source_of
 from trtrun.profiles import Profile
 
 Feed = Dict[str, np.ndarray]
@@ -26,24 +25,11 @@ class Stages(NamedTuple):
     download: float
 
 
-class _HostEvent:
-    """In a CUDA event's place on the CPU, where work is finished when its call returns."""
-
-    def record(self, stream: int) -> None:
-        self._time = time.perf_counter()
-
-    def milliseconds_since(self, earlier: "_HostEvent") -> float:
-        return (self._time - earlier._time) * 1e3
-
-    def close(self) -> None:
-        pass
-
-
 def time_stages(
     engine: Engine, shapes: Sequence[Profile], inputs: Sequence[Sequence[Feed]], rounds: int
 ) -> Stages:
     """The medians over `rounds` calls at each shape in turn. Each round takes the next `inputs`."""
-    make_event: Any = _HostEvent if engine.backend == "cpu" else libcuda.Event
+    make_event = source_of(engine).plan.device.create_event
 
     def work(feed: Feed, context: Any) -> Sequence[float]:
         with contextlib.ExitStack() as stack:

@@ -5,7 +5,7 @@ They describe a model on the CPU back end, and expose a plan whose parser got a 
 
 import contextlib
 import logging
-from typing import List, Mapping, Optional, Sequence, Tuple
+from typing import Callable, List, Mapping, Optional, Sequence, Tuple
 
 from trtrun.backends.cpu import CpuPlan
 from trtrun.backends.interface import Plan
@@ -24,10 +24,10 @@ _CHEAP_ELEMENTS = 1 << 20
 _ACTIVATION_FACTOR = 64
 
 
-def open_cpu_plan(model: Model, profiles: Sequence[Profile]) -> CpuPlan:
-    """Open the model in ONNX Runtime, with the same edits that TensorRT's parser gets."""
+def open_unbuilt(model: Model, profiles: Sequence[Profile], open_onnx: Callable[..., Plan]) -> Plan:
+    """Open the model on a back end that has no build, with the edits that TensorRT's gets."""
     aliases = output_aliases(model)
-    return CpuPlan(
+    return open_onnx(
         prepare_for_parser(model, profiles, inline_weights=True),
         planning.served_inputs(model.inputs, profiles),
         [info._replace(name=aliases.get(info.name, info.name)) for info in model.outputs],
@@ -37,7 +37,7 @@ def open_cpu_plan(model: Model, profiles: Sequence[Profile]) -> CpuPlan:
     )
 
 
-def cpu_outputs(plan: CpuPlan) -> Tuple[TensorInfo, ...]:
+def probe_outputs(plan: Plan) -> Tuple[TensorInfo, ...]:
     """Describe the plan's outputs, with -1 where a dim differs between the profiles' corners.
 
     The shapes that the file declares are often wrong, so they only settle a dim when some corner
@@ -77,7 +77,7 @@ def check_output_dims(
     """
     distinct = list(dict.fromkeys(profiles))
     try:
-        reference = open_cpu_plan(model, distinct)
+        reference = open_unbuilt(model, distinct, CpuPlan)
     except (DeviceError, ModelError) as error:
         _log.info("The plan's output dims are not checked: %s", error)
         _compare_with_declared(model, parsed[distinct[0]])

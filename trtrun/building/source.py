@@ -6,7 +6,7 @@ import os
 from typing import Any, Dict, List, Mapping, Optional, Tuple
 
 from trtrun.backends.interface import Plan
-from trtrun.backends.selection import choose_device
+from trtrun.backends.selection import TENSORRT, choose_backend, choose_device, may_build_plans
 from trtrun.backends.tensorrt import loading
 from trtrun.building import dims
 from trtrun.building.options import BuildOptions, read_build_options, read_options
@@ -78,15 +78,16 @@ def open_onnx(
     given: Mapping[str, Any],
 ) -> Tuple[Plan, Tensors, str, Tuple[str, ...]]:
     """Return the model's plan, its outputs, its precision, and the nodes that were kept in fp32."""
-    device = choose_device(backend)
-    if device is None:
+    chosen = choose_backend(backend)
+    if chosen.open_onnx:
         unmet = [f"{name}=" for name in given if name != "precision"]
         unmet += [f"precision='{options.precision}'"] if options.precision != "fp32" else []
         if unmet:
-            _log.warning("The CPU back end runs the model as it is, without %s", ", ".join(unmet))
-        unbuilt = dims.open_cpu_plan(model, profiles)
-        return unbuilt, dims.cpu_outputs(unbuilt), "fp32", ()
-    with Recipe(model, profiles, streams, options, device) as recipe:
+            message = "The %s back end runs the model as it is, without %s"
+            _log.warning(message, chosen.title, ", ".join(unmet))
+        unbuilt = dims.open_unbuilt(model, profiles, chosen.open_onnx)
+        return unbuilt, dims.probe_outputs(unbuilt), "fp32", ()
+    with Recipe(model, profiles, streams, options, chosen.open_device()) as recipe:
         _, plan = obtain_plan(recipe)
     assert plan
     return plan, plan.outputs, options.precision, recipe.kept
@@ -122,13 +123,12 @@ def open_plan(
     """Load a ready plan. Returns it, its declared shapes, and any metadata before it."""
     options = read_options(given)
     way_out = "Only the ONNX model that it was built from can run on the CPU."
-    if backend == "cpu":
-        raise PlanError(f"{label} is a TensorRT plan, but backend is 'cpu'. {way_out}")
+    if not may_build_plans(backend):
+        raise PlanError(f"{label} is a TensorRT plan, but backend is {backend!r}. {way_out}")
     try:
-        device = choose_device("tensorrt" if backend == "auto" else backend)
+        device = choose_device(TENSORRT.name if backend == "auto" else backend)
     except DeviceError as error:
         raise DeviceError(f"{label} is a TensorRT plan, and {error} {way_out}") from None
-    assert device
     metadata, data = loading.split_prefix(data)
     plan = load_plan(data, device, label, options)
     with contextlib.ExitStack() as on_failure:

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional
 
+from trtrun.backends.selection import may_build_plans
 from trtrun.bench import plot, report, startup
 from trtrun.bench.measure import Run, Settings, measure
 from trtrun.bench.peers import published
@@ -102,7 +103,7 @@ def run(args: argparse.Namespace) -> int:
                     raise
                 failures.append(f"{step.name}: {error}")
                 _tell(step.name, "failed")
-            if len(args.precisions) > 1 and runs and runs[-1]["backend"] == "cpu":
+            if len(args.precisions) > 1 and runs and not may_build_plans(runs[-1]["backend"]):
                 runs[-1]["warnings"].append("The CPU runs a model as it is: no precision sweep.")
                 break
     finally:  # Ctrl-C in a long sweep keeps what is done

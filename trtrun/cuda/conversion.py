@@ -15,7 +15,7 @@ Array = Union[np.ndarray, DeviceView]
 def convert_input(value: Any, info: TensorInfo, dtype: np.dtype, device: Device) -> Array:
     """Return `value` as an array of `dtype`, the plan's type. `info` has the model's own type."""
     if _is_on_device(value):
-        if device.is_gpu:
+        if device.has_device_arrays:
             return _device_array(value, info.name, dtype)
         if not hasattr(value, "__array_interface__"):
             raise InputError(

@@ -7,7 +7,7 @@ from typing import Any, Callable, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from trtrun.cuda.libcuda import Graph
+from trtrun.cuda.libcuda import Event, Graph
 from trtrun.cuda.usage import own_device_bytes
 from trtrun.support.signals import defers_close, this_thread
 
@@ -100,7 +100,8 @@ class Device(ABC):
 
     driver: str
     info: DeviceInfo
-    is_gpu = True
+    has_device_arrays = True  # whether it takes and gives `__cuda_array_interface__`
+    runs_kernels = True  # whether it can load CUDA code
     capture_lock: Any  # keeps calls that wait for the whole device away from a graph capture
 
     def __init__(self) -> None:
@@ -127,10 +128,22 @@ class Device(ABC):
     def create_stream(self) -> Stream:
         """A stream that does not wait for the default stream."""
 
+    def create_event(self) -> Any:
+        """Create an event that times work on a stream, with the methods of `libcuda.Event`."""
+        return Event()
+
+    def maps_buffers(self, memory: str) -> bool:
+        """Whether the device works in the pinned host buffers, under the option `memory`."""
+        # A GPU with memory of its own would read mapped memory over PCIe.
+        return memory == "mapped" or (memory == "auto" and self.info.integrated)
+
+    def own_memory(self) -> Optional[int]:
+        """Return the GPU memory that this process uses, or None where the driver does not tell."""
+        return own_device_bytes()
+
     def used_memory(self) -> int:
-        """By this process where the driver tells that, and otherwise by all of them."""
-        own = own_device_bytes() if self.is_gpu else None
-        return own or self.info.total_memory - self.free_memory()
+        """Return the GPU memory in use: by this process where that is known, else by all."""
+        return self.own_memory() or self.info.total_memory - self.free_memory()
 
     def capture(self, stream: Stream, enqueue: Callable[[], None], in_order: bool = False) -> Graph:
         """A graph of what `enqueue` puts on `stream`. `in_order`: no kernel may start early."""

@@ -2,6 +2,8 @@
 
 import platform
 import threading
+import time
+from typing import Any, Optional
 
 import numpy as np
 
@@ -33,9 +35,22 @@ class _ImmediateStream(Stream):
         pass
 
 
+class _ImmediateEvent:
+    """Stands for a CUDA event on the CPU, where work is finished when its call returns."""
+
+    def record(self, stream: int) -> None:
+        self._time = time.perf_counter()
+
+    def milliseconds_since(self, earlier: "_ImmediateEvent") -> float:
+        return (self._time - earlier._time) * 1e3
+
+    def close(self) -> None:
+        pass
+
+
 class HostDevice(Device):
     driver = "none"
-    is_gpu = False
+    has_device_arrays = runs_kernels = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -66,3 +81,15 @@ class HostDevice(Device):
 
     def create_stream(self) -> Stream:
         return _ImmediateStream()
+
+    def create_event(self) -> Any:
+        return _ImmediateEvent()
+
+    def maps_buffers(self, memory: str) -> bool:
+        return True
+
+    def own_memory(self) -> Optional[int]:
+        return None
+
+    def used_memory(self) -> int:
+        return 0

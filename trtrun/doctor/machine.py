@@ -8,6 +8,7 @@ from typing import Dict, List, NamedTuple, Optional, Tuple
 import numpy as np
 
 from trtrun import __version__
+from trtrun.backends.selection import CPU, TENSORRT
 from trtrun.cuda import copying
 from trtrun.doctor import probes
 from trtrun.doctor.isolation import Outcome
@@ -46,8 +47,8 @@ class Machine(NamedTuple):
     def backend(self) -> Optional[str]:
         """What backend="auto" comes to."""
         if self.has("TensorRT") and self.driver:
-            return "tensorrt"
-        return "cpu" if self.has("ONNX Runtime") and not self.jetson else None
+            return TENSORRT.name
+        return CPU.name if self.has("ONNX Runtime") and not self.jetson else None
 
     def facts(self) -> Dict[str, str]:
         zram = self.total_swap - self.disk_swap
@@ -68,8 +69,8 @@ class Machine(NamedTuple):
             found = value["text"] if value else absent
             facts[name] = f"unusable: {failure}" if failure else found
         facts["Back end"] = {
-            "tensorrt": f"TensorRT, over {self.driver}",
-            "cpu": "the CPU, through ONNX Runtime: TensorRT has no GPU to run on here",
+            TENSORRT.name: f"TensorRT, over {self.driver}",
+            CPU.name: "the CPU, through ONNX Runtime: TensorRT has no GPU to run on here",
             None: "none can run",
         }[self.backend]
         return facts

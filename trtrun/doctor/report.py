@@ -3,6 +3,7 @@
 import textwrap
 from typing import Any, Dict, List, NamedTuple, Optional
 
+from trtrun.backends.selection import CPU
 from trtrun.doctor import machine, self_test, traps
 
 
@@ -39,7 +40,7 @@ class Report(NamedTuple):
         return "\n".join(lines)
 
     def _self_test_lines(self) -> List[str]:
-        on_cpu = ", on the CPU: it says nothing of TensorRT" if self.backend == "cpu" else ""
+        on_cpu = ", on the CPU: it says nothing of TensorRT" if self.backend == CPU.name else ""
         lines = [f"Self-test{on_cpu}"]
         for name, status, reason, switch, log in self.results:
             lines.append(f"  {name:<18}{status}{': ' if reason else ''}{reason}")

@@ -43,9 +43,7 @@ class Context:
             self.why_no_graph = "the CPU has none"
         elif not options.graphs:
             self.why_no_graph = "graphs=False"
-        # A GPU with memory of its own would read mapped memory over PCIe.
-        mapped = options.memory == "mapped" or not device.is_gpu
-        mapped = mapped or (options.memory == "auto" and device.info.integrated)
+        mapped = device.maps_buffers(options.memory)
         self.input_buffers, self.output_buffers = Buffers(device, mapped), Buffers(device, mapped)
         self._model = model
         # For each output: its public name, its name in the plan, its public type, and its buffer.
@@ -145,7 +143,7 @@ class Context:
         for name, array in zip(self.inputs, self.input_buffers.arrays):
             pattern = values.get(name, noise if array.dtype.kind == "f" else [0] * len(noise))
             array[...] = np.resize(np.array(pattern, array.dtype), array.size).reshape(array.shape)
-        if self._model.plan.device.is_gpu:
+        if self._model.plan.needs_warm_up:
             self.upload()
             self.launch()
             self.stream.synchronize()

@@ -23,7 +23,7 @@ class NoCopy:
         self._engine = engine  # an Engine closes when it is no longer referred to
         self._runtime = runtime
         self._key = key
-        self._on_device = device and runtime.model.plan.device.is_gpu
+        self._on_device = device and runtime.model.plan.device.has_device_arrays
         self._lent: Optional[Account] = None
         self._inputs: Mapping[str, Any] = {}
         self._outputs: Mapping[str, Any] = {}

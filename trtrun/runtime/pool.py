@@ -97,7 +97,11 @@ class Pool:
                 self._evicting(self._bind_declared, key)
         for index, profile in enumerate(self._model.dispatcher.profiles):
             wanted = not profile.is_exact and index not in self._spares
-            if wanted and self.lane.device.is_gpu and self.policy.has_room(self.accounts, 1, 0):
+            if (
+                wanted
+                and self._model.plan.needs_warm_up
+                and self.policy.has_room(self.accounts, 1, 0)
+            ):
                 try:
                     self._create(
                         self._spare_slot(index), self._model.signature.key_of(profile), True
@@ -292,7 +296,7 @@ class Pool:
     ) -> Account:
         device = self.lane.device
         self._make_room(None, 0)
-        used_before = device.used_memory() if device.is_gpu else 0
+        used_before = device.used_memory()
         context = Context(self._model, self._options, self.lane, slot.copy, is_spare)
         account = Account(context, slot, None if is_spare else key)
         try:
@@ -306,7 +310,7 @@ class Pool:
             evictions = self.evictions
             context.bind(key, functools.partial(self._make_room, account))
             context.prime()
-            if device.is_gpu and evictions == self.evictions:
+            if evictions == self.evictions:
                 readings.append(
                     max(device.used_memory() - used_before - context.bytes_on_device, 0)
                 )

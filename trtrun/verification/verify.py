@@ -9,6 +9,7 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 import numpy as np
 
 from trtrun.backends.cpu import open_session
+from trtrun.backends.selection import BY_NAME
 from trtrun.building.samples import name_arrays
 from trtrun.errors import Error, InputError, OutOfMemoryError
 from trtrun.onnx.edit import output_aliases, prepare_for_parser
@@ -81,7 +82,7 @@ def verify(
     verifier.run_corners(bounds)
 
     notes = []
-    if engine.backend == "cpu":
+    if BY_NAME[engine.backend].is_reference:
         notes.append(
             "The engine runs on the CPU back end, so this only compares ONNX Runtime with "
             "itself. It says nothing of TensorRT: verify on the board."

@@ -9,6 +9,7 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tu
 
 import numpy as np
 
+from trtrun.backends.selection import may_build_plans
 from trtrun.engine import Engine, on_close, run_bound, source_of
 from trtrun.errors import BuildError, DeviceError, InputError, ModelError, OutOfMemoryError
 from trtrun.media import opencv
@@ -75,7 +76,7 @@ class Runner:
     def load_kernels(self, files: KernelFiles) -> None:
         """Load the kernels if the model runs on a GPU and they can be had; else load OpenCV."""
         device = self._plan.device
-        if device.is_gpu:
+        if device.runs_kernels:
             try:
                 with device.active():
                     self.kernels = KernelPath(device, files)
@@ -198,7 +199,7 @@ def _open_onnx(
 ) -> Engine:
     if options.get("precision") is None:
         options.pop("precision", None)
-        if board.is_jetson() and options.get("backend") != "cpu":
+        if board.is_jetson() and may_build_plans(options.get("backend")):
             options["precision"] = "fp16"
     has_shapes = any(options.get(name) is not None for name in ("shapes", "profiles"))
     shapes = shapes_for_onnx(model, wanted, input_name, has_shapes)

@@ -29,7 +29,7 @@ class Tensor(NamedTuple):
 
 class TensorRTPlan(Plan):
     backend = "tensorrt"
-    can_capture = True
+    can_capture = needs_warm_up = True
 
     def __init__(
         self,
