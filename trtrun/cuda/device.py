@@ -1,6 +1,7 @@
 """The small interface that everything above uses to reach a device."""
 
 import contextlib
+import functools
 import threading
 from abc import ABC, abstractmethod
 from typing import Any, Callable, Iterator, List, NamedTuple, Optional, Tuple
@@ -86,9 +87,24 @@ class Stream(ABC):
     def close(self) -> None: ...
 
 
-class _Pushes(threading.local):
-    def __init__(self) -> None:
+class Pushes(threading.local):
+    """This thread's pushes of a CUDA context. `push` and `pop` must be the driver's C functions.
+
+    Each is joined with its entry in `stack`, so that after Ctrl-C the count is still right.
+    """
+
+    def __init__(self, push: Callable[[], Any], pop: Callable[[], Any]) -> None:
         self.stack: List[None] = []
+        self.push = _in_one_step(push, functools.partial(self.stack.append, None))
+        self.pop = _in_one_step(self.stack.pop, pop)
+
+
+def _in_one_step(*calls: Callable[[], Any]) -> Callable[[], Tuple[Any, ...]]:
+    """Return a function that makes `calls` in turn, and gives their results.
+
+    It is built of C iterators, so no Python code runs between the calls and no signal parts them.
+    """
+    return zip(*(iter(call, object()) for call in calls)).__next__
 
 
 class Device(ABC):
@@ -103,9 +119,7 @@ class Device(ABC):
     has_device_arrays = True  # whether it takes and gives `__cuda_array_interface__`
     runs_kernels = True  # whether it can load CUDA code
     capture_lock: Any  # keeps calls that wait for the whole device away from a graph capture
-
-    def __init__(self) -> None:
-        self.pushes = _Pushes()  # a GPU notes each push here, until its pop
+    pushes: Pushes
 
     @abstractmethod
     def push(self) -> None: ...
@@ -149,18 +163,14 @@ class Device(ABC):
         """A graph of what `enqueue` puts on `stream`. `in_order`: no kernel may start early."""
         raise NotImplementedError
 
-    @property
-    def depth(self) -> int:
-        """The number of this thread's pushes that are yet to be popped."""
-        return len(self.pushes.stack)
-
     def pop_to(self, depth: int) -> None:
-        while self.depth > depth:
+        """Pop until this thread has `depth` pushes left."""
+        while len(self.pushes.stack) > depth:
             self.pop()
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        depth, was_busy = self.depth, this_thread.is_busy
+        depth, was_busy = len(self.pushes.stack), this_thread.is_busy
         try:  # both are inside, since Ctrl-C may come just before or after either
             this_thread.is_busy = True
             self.push()

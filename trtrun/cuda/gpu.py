@@ -2,11 +2,10 @@
 
 import functools
 import gc
-import operator
 import os
 import threading
 from abc import abstractmethod
-from typing import Any, Callable, List, Optional, Tuple
+from typing import Callable, Optional, Tuple
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from trtrun.errors import OutOfMemoryError
 from trtrun.support.units import format_bytes
 
 NON_BLOCKING_STREAM = 1
-_CALL = operator.methodcaller("__call__")
 
 # The device address, the host's view if there is one, and how to free it.
 Allocation = Tuple[int, Optional[np.ndarray], Callable[[], None]]
@@ -24,7 +22,6 @@ Allocation = Tuple[int, Optional[np.ndarray], Callable[[], None]]
 
 class Gpu(Device):
     def __init__(self) -> None:
-        super().__init__()
         self.pid = os.getpid()
         self.capture_lock = threading.RLock()
 
@@ -64,11 +61,6 @@ class Gpu(Device):
         if self.pid == os.getpid():  # a forked child must leave its parent's memory alone
             with self.capture_lock, self.active():
                 free()
-
-
-def in_one_step(*calls: Callable[[], Any]) -> List[Any]:
-    """Call C functions in turn. No Python code runs between them, so Ctrl-C cannot part them."""
-    return list(map(_CALL, calls))
 
 
 def split_version(version: int) -> Tuple[int, int]:

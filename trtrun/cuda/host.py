@@ -7,7 +7,7 @@ from typing import Any, Optional
 
 import numpy as np
 
-from trtrun.cuda.device import ALIGNMENT, Device, DeviceInfo, Memory, Stream, bytes_at
+from trtrun.cuda.device import ALIGNMENT, Device, DeviceInfo, Memory, Pushes, Stream, bytes_at
 from trtrun.errors import OutOfMemoryError
 from trtrun.support import board
 from trtrun.support.units import format_bytes
@@ -53,7 +53,7 @@ class HostDevice(Device):
     has_device_arrays = runs_kernels = False
 
     def __init__(self) -> None:
-        super().__init__()
+        self.pushes = Pushes(int, int)  # it stays empty, as there is no context to push
         self.info = DeviceInfo(
             f"{platform.machine()} CPU", (0, 0), True, board.total_memory(), (0, 0)
         )

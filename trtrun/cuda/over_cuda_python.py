@@ -6,8 +6,8 @@ from typing import Any, Callable
 import numpy as np
 
 from trtrun.cuda import libcuda
-from trtrun.cuda.device import DeviceInfo, Stream, bytes_at
-from trtrun.cuda.gpu import NON_BLOCKING_STREAM, Allocation, Gpu, in_one_step, split_version
+from trtrun.cuda.device import DeviceInfo, Pushes, Stream, bytes_at
+from trtrun.cuda.gpu import NON_BLOCKING_STREAM, Allocation, Gpu, split_version
 from trtrun.errors import DeviceError
 
 try:
@@ -72,16 +72,16 @@ class _CudaPythonGpu(Gpu):
             cuda_version=split_version(_call(cuda.cuDriverGetVersion)),
         )
         self._context = _call(cuda.cuDevicePrimaryCtxRetain, device)
+        self.pushes = Pushes(partial(cuda.cuCtxPushCurrent, self._context), cuda.cuCtxPopCurrent)
 
     def push(self) -> None:
-        push = partial(cuda.cuCtxPushCurrent, self._context)
-        (code,), _ = in_one_step(push, partial(self.pushes.stack.append, None))
+        (code,), _ = self.pushes.push()
         if int(code):
             self.pushes.stack.pop()
             raise libcuda.failure("cuCtxPushCurrent", int(code))
 
     def pop(self) -> None:
-        _, (code, _) = in_one_step(self.pushes.stack.pop, cuda.cuCtxPopCurrent)
+        _, (code, _) = self.pushes.pop()
         if int(code):
             raise libcuda.failure("cuCtxPopCurrent", int(code))
 

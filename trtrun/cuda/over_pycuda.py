@@ -1,19 +1,18 @@
 """The device interface over pycuda."""
 
-from functools import partial
 from typing import Any, Callable
 
 import numpy as np
 import pycuda.driver as cuda
 
-from trtrun.cuda.device import DeviceInfo, Stream
-from trtrun.cuda.gpu import NON_BLOCKING_STREAM, Allocation, Gpu, in_one_step, split_version
+from trtrun.cuda.device import DeviceInfo, Pushes, Stream
+from trtrun.cuda.gpu import NON_BLOCKING_STREAM, Allocation, Gpu, split_version
 from trtrun.errors import DeviceError, OutOfMemoryError
 
 
-def _call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return function(*arguments, **options)
+        return function(*arguments)
     except cuda.MemoryError as error:
         raise OutOfMemoryError(str(error)) from None
     except cuda.Error as error:
@@ -59,12 +58,13 @@ class _PycudaGpu(Gpu):
             cuda_version=split_version(cuda.get_driver_version()),
         )
         self._context = device.retain_primary_context()
+        self.pushes = Pushes(self._context.push, cuda.Context.pop)
 
     def push(self) -> None:
-        _call(in_one_step, self._context.push, partial(self.pushes.stack.append, None))
+        _call(self.pushes.push)
 
     def pop(self) -> None:
-        _call(in_one_step, self.pushes.stack.pop, cuda.Context.pop)
+        _call(self.pushes.pop)
 
     def free_memory(self) -> int:
         return _call(cuda.mem_get_info)[0]
@@ -78,7 +78,7 @@ class _PycudaGpu(Gpu):
 
     def _allocate_host(self, nbytes: int) -> Allocation:
         flags = cuda.host_alloc_flags.DEVICEMAP
-        array = _call(cuda.pagelocked_empty, nbytes, np.uint8, mem_flags=flags)
+        array = _call(lambda: cuda.pagelocked_empty(nbytes, np.uint8, mem_flags=flags))
         allocation = array.base
         return int(_call(allocation.get_device_pointer)), array, lambda: _call(allocation.free)
 

@@ -150,8 +150,11 @@ class Context:
 
     def infer(self, arrays: Sequence[Array]) -> Dict[str, np.ndarray]:
         self.feed(arrays)
-        self.launch()
-        self.download()
+        if self.graph is None:
+            self.launch()
+        else:
+            self.graph.launch()
+        self.output_buffers.download(self.stream)
         return self.collect()
 
     def infer_to_device(self, arrays: Sequence[Array]) -> Dict[str, DeviceArray]:
@@ -171,8 +174,9 @@ class Context:
     def feed(self, arrays: Sequence[Array]) -> None:
         buffers = self.input_buffers
         if buffers.layout.nbytes < LARGE_BYTES and DeviceView not in map(type, arrays):
-            self.stage(arrays)  # type: ignore[arg-type]
-            self.upload()
+            for target, array in zip(buffers.arrays, arrays):
+                copy_into(target, array)  # type: ignore[arg-type]
+            buffers.upload(self.stream)
             return
         for address, target, array in zip(buffers.addresses.values(), buffers.arrays, arrays):
             if not target.size:

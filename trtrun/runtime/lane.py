@@ -32,26 +32,27 @@ class Lane:
         me = threading.get_ident()
         if self.holder == me:
             raise Error("this thread is already inside a call on this Engine's stream.")
-        depth, was_busy = self.device.depth, this_thread.is_busy
+        device, was_busy = self.device, this_thread.is_busy
+        depth = len(device.pushes.stack)
         try:  # the way out is inside too, so that Ctrl-C at any line leaves the lane free
             this_thread.is_busy = True
             with self._gate:
                 self._lock.acquire()
             self.holder = me
-            self.device.push()
+            device.push()
             result = work(*arguments)
-            self.device.pop()
+            device.pop()
             self.holder = None
             self._lock.release()
             this_thread.is_busy = was_busy
             return result
         except BaseException:
             try:
-                if self.device.depth > depth:
+                if len(device.pushes.stack) > depth:
                     try:
                         self.settle()
                     finally:
-                        self.device.pop_to(depth)
+                        device.pop_to(depth)
             finally:
                 if self.holder == me:
                     self.holder = None

@@ -65,7 +65,9 @@ class Runtime:
 
         `began` is when the call came, by `perf_counter`, if it has waited since.
         """
-        pool = self._choose_pool(key)
+        if self._pid != os.getpid():  # tested here too, to spare a hit the call
+            self.check_process()
+        pool = self.pools[0] if len(self.pools) == 1 else self._choose_pool(key)
         return pool.lane.call(pool.run, key, work, argument, began or perf_counter())
 
     def queue(self) -> "Scheduler":
@@ -87,6 +89,7 @@ class Runtime:
         return min(self.pools, key=lambda pool: pool.lent_count())
 
     def output_shapes(self, key: Key) -> Dict[str, Shape]:
+        self.check_process()
         pool = self._choose_pool(key)
         return pool.lane.call(pool.output_shapes, key)
 
@@ -164,9 +167,6 @@ class Runtime:
 
     def _choose_pool(self, key: Key) -> Pool:
         """Take the first pool whose lane is free, or else each in turn."""
-        self.check_process()
-        if len(self.pools) == 1:
-            return self.pools[0]
         pools = [pool for pool in self.pools if not pool.has_lent(key)] or self.pools
         for pool in pools:
             if pool.lane.holder is None:

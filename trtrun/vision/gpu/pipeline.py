@@ -79,7 +79,8 @@ class KernelPath:
             bank.readers.clear()
 
     def close(self) -> None:
-        with self.side_lock, self.device.capture_lock, self.device.active(), self._resources as stack:
+        device = self.device
+        with self.side_lock, device.capture_lock, device.active(), self._resources as stack:
             stack.callback(setattr, self, "closed", True)  # once the frames have moved out
             while self._workspaces:
                 _, workspace = self._workspaces.popitem()
