@@ -72,12 +72,12 @@ class Runtime:
 
     def queue(self) -> "Scheduler":
         """Return the queue behind `submit` and batching, which is made on first use."""
-        self.check_open()
         if not self._queues:
+            self.check_open()
             from trtrun.runtime.queue.scheduler import Scheduler
 
             self._queues.append(Scheduler(self))
-            self.check_open()  # a close() that began meanwhile has not seen it
+        self.check_open()  # a close() that began meanwhile may not have seen the queue
         return self._queues[0]
 
     @property

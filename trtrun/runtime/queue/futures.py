@@ -1,5 +1,6 @@
-"""What a queued call's caller waits on."""
+"""The futures that the callers of queued calls wait on."""
 
+import contextlib
 import functools
 import inspect
 import threading
@@ -10,7 +11,6 @@ from typing import Any, Callable
 from trtrun.runtime.queue.batching import Outputs
 from trtrun.support.signals import release_if_held
 
-_NOTIFIED = "CANCELLED_AND_NOTIFIED"  # only wait() shows this state, and Ctrl-C can wedge wait()
 
 
 def may_hold_a_future() -> bool:
@@ -24,7 +24,11 @@ def may_hold_a_future() -> bool:
 
 
 def _guarded(method: Callable[..., Any]) -> Any:
-    """Ctrl-C can leave a Future's lock held, and the worker would then wait for it for ever."""
+    """Wrap a Future's method so that Ctrl-C cannot leave the Future's lock held.
+
+    In a loop that polls `done()` that happens often, and the worker and `close()` would then wait
+    for ever. The lock has no public name.
+    """
 
     @functools.wraps(method)
     def guarded(future: Any, *arguments: Any, **options: Any) -> Any:
@@ -38,6 +42,8 @@ def _guarded(method: Callable[..., Any]) -> Any:
 
 
 class CallFuture(Future):
+    """The Future that `submit` returns."""
+
     is_cancelled = False  # for the queue to read without the lock
 
     add_done_callback = _guarded(Future.add_done_callback)
@@ -55,12 +61,13 @@ class CallFuture(Future):
     @_guarded
     def drop(self) -> None:
         """Cancel a call that has left the queue, and tell `wait()`. It may be repeated."""
-        if self.cancel() and self._state != _NOTIFIED:
-            self.set_running_or_notify_cancel()
+        if self.cancel():
+            with contextlib.suppress(RuntimeError):  # Ctrl-C came just after the first time
+                self.set_running_or_notify_cancel()
 
 
 class Waiter:
-    """What `infer` needs of a Future, at a fraction of the cost."""
+    """A cheap substitute for a Future, for an `infer` call that waits for its batch."""
 
     is_cancelled = False
 
