@@ -1,4 +1,4 @@
-"""`Engine`: one model, at many shapes."""
+"""`Engine`, the public class that runs one model at many shapes."""
 
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, Dict, Mapping, Optional, Tuple, TypeVar, Union
@@ -23,11 +23,39 @@ Result = TypeVar("Result")
 
 
 class Engine:
-    """Runs an ONNX model or a TensorRT plan (a path, or bytes), with a context per common shape.
+    """Runs an ONNX model or a TensorRT plan, with an execution context for each common shape.
 
-    `shapes` are the shapes in common use; `profiles` are ranges for the rest, or a profile file.
-    `build_options` are those of `trtrun.build`. docs/engine.md describes every option.
-    Any thread may call any method.
+    Any thread may call any method. Use it in a `with` block, or call `close()`.
+
+    Args:
+        source: An ONNX model or a TensorRT plan, as a path or as bytes. An ONNX model is built
+            once, and its plan is cached.
+        shapes: The input shapes in common use; each keeps a context of its own. An entry is a
+            shape, or {input name: shape}. For a shape tensor, give its values instead.
+        profiles: Ranges for other shapes: a `Profile`, a list of them, or a profile file's path.
+            With neither `shapes` nor `profiles`, only the batch may be dynamic, and it is 1.
+        max_batch: Also serve each single shape at every batch size from 1 to this.
+        backend: "tensorrt", or "cpu" for ONNX Runtime. "auto" takes TensorRT. Where that cannot
+            run, it raises on a Jetson, and elsewhere takes the CPU with a warning.
+        max_contexts: The most execution contexts alive, over all streams. By default each stream
+            has one for every declared shape and range, and three for other shapes that recur.
+        memory_limit: A bound on `stats().device_bytes`, as bytes or as text such as "512MiB".
+            Contexts of undeclared shapes are evicted to stay within it.
+        graphs: Whether a shape that has its own context replays a CUDA graph.
+        share_scratch: Whether the contexts of a stream share one block of scratch memory.
+        memory: "mapped" lets the GPU use the pinned host buffers in place. "device" gives it its
+            own, with a transfer each way. "auto" is mapped on a Jetson.
+        streams: How many calls may overlap, from 1 to 32. Each stream has its own contexts.
+        share_with: Another Engine, whose streams and scratch memory this one uses too. That saves
+            memory, and their calls take turns.
+        queue_size: The most calls that may wait in the queue of `submit` and of batching.
+        when_full: What `submit` does when the queue is full: "block", or "drop_oldest", which
+            cancels the oldest waiting call.
+        batch_wait: Seconds, from 0 to 1. Calls of one shape that arrive within this time run as
+            one batch. By default calls are not batched.
+        build_options: How an ONNX model is built: precision ("fp32", "fp16" or "int8"), keep_fp32,
+            tf32, calibration, workspace, tactic_sources, plugins, dla_core and gpu_fallback.
+            `help(trtrun.build)` describes them. A ready plan takes only plugins and dla_core.
     """
 
     def __init__(
@@ -83,10 +111,12 @@ class Engine:
 
     @property
     def inputs(self) -> Tuple[TensorInfo, ...]:
+        """The name, type and shape of each input, with -1 in each dim that varies."""
         return self._source.inputs
 
     @property
     def outputs(self) -> Tuple[TensorInfo, ...]:
+        """The outputs, described like `inputs`. The first read may bind contexts."""
         shown = self._signature.shown
         return tuple(info._replace(name=shown[info.name]) for info in self._runtime.outputs())
 
@@ -107,7 +137,7 @@ class Engine:
 
     @property
     def precision(self) -> Optional[str]:
-        """What the plan was built for. None for a ready plan, which does not tell."""
+        """The precision that the plan was built for, or None for a ready plan."""
         return self._source.precision
 
     @property
@@ -116,9 +146,12 @@ class Engine:
         return self._source.metadata
 
     def infer(self, inputs: Any, *, device_outputs: bool = False) -> Dict[str, Any]:
-        """Run one array, or `{name: array}`. The outputs are the caller's own.
+        """Run the model and return {output name: array}. No later call changes those arrays.
 
-        Inputs may be on the GPU. With `device_outputs` the outputs stay there.
+        Args:
+            inputs: One array, or {input name: array}. An array may be in GPU memory.
+            device_outputs: Leave the outputs in GPU memory, as objects that have
+                `__cuda_array_interface__`. The CPU back end gives NumPy arrays either way.
         """
         key, arrays = self._signature.read(inputs)
         if device_outputs and self._source.plan.device.has_device_arrays:
@@ -128,29 +161,47 @@ class Engine:
         return self._runtime.run(key, Context.infer, arrays)
 
     def submit(self, inputs: Any) -> "Future[Dict[str, np.ndarray]]":
-        """Queue a call. The arrays are free again on return; a wrong one raises here."""
+        """Queue a call, and return a Future of its outputs.
+
+        Args:
+            inputs: As for `infer`. They are checked and copied before this returns.
+        """
         key, arrays = self._signature.read(inputs)
         return self._runtime.queue().submit(key, arrays)
 
     def no_copy(self, shapes: Any, *, device: bool = False) -> NoCopy:
-        """Borrow a shape's own buffers: as NumPy views, or with `device` as device arrays."""
+        """Borrow the buffers of one shape's context, to run it without copying inputs or outputs.
+
+        Args:
+            shapes: The input shapes, as one entry of the constructor's `shapes`.
+            device: Give the buffers as device arrays instead of NumPy views.
+        """
         return NoCopy(self, self._runtime, self._signature.read_shapes(shapes), device)
 
     def output_shapes(self, shapes: Any) -> Dict[str, Shape]:
-        """The output shapes for one entry like those of `shapes=`; -1 where the data decides."""
+        """Return {output name: shape}, with -1 in each dim that depends on the data.
+
+        Args:
+            shapes: The input shapes, as one entry of the constructor's `shapes`.
+        """
         return self._signature.show(
             self._runtime.output_shapes(self._signature.read_shapes(shapes))
         )
 
     def warmup(self) -> None:
-        """Bind the declared shapes, the spares, and shapes that have earned a context, now."""
+        """Create the contexts for the declared shapes, the ranges and recurring shapes now."""
         self._runtime.warm_up()
 
     def stats(self) -> Stats:
+        """Return counts, memory and latencies. It never waits for a call, and prints as a table."""
         return gather(self._runtime)
 
     def save_traffic(self, path: Any) -> None:
-        """Write the count of the shapes served so far, for `trtrun tune`."""
+        """Write how often each shape has been served, for `trtrun tune`.
+
+        Args:
+            path: The file to write.
+        """
         queue, signature = self._runtime.queue_if_used, self._signature
         parts = [queue.answerer.batched_traffic] if queue else []
         parts += [pool.traffic for pool in self._runtime.pools]
@@ -175,6 +226,7 @@ class Engine:
 
 
 def source_of(engine: Engine) -> LoadedModel:
+    """Return the model that `engine` runs."""
     return engine._source
 
 

@@ -37,21 +37,21 @@ def test_both_contexts_that_a_large_shape_displaces_are_used_again(use_standin, 
     standin.configure(context_overhead=20 * MIB)
     wide = [trtrun.Profile({"x": ((1, 1, 4, 4), large, large)})]
 
-    def earn(engine, *shapes):
+    def promote(engine, *shapes):
         for shape in shapes:
             serve(engine, conv, fresh, [shape] * 12)
             engine.warmup()
         return bound(engine)
 
     with trtrun.Engine(conv, profiles=wide) as engine:
-        earn(engine, large, A, B)
+        promote(engine, large, A, B)
         limit = engine.stats().device_bytes - row(engine, large).bytes + 2 * MIB
     with trtrun.Engine(conv, profiles=wide, memory_limit=limit) as engine:
         engine.warmup()
-        assert earn(engine, A, B) == {A, B}
+        assert promote(engine, A, B) == {A, B}
         creation = standin.fail("create_context")
-        assert earn(engine, large) == {large}
-        assert earn(engine, D, small) == {D, small}
+        assert promote(engine, large) == {large}
+        assert promote(engine, D, small) == {D, small}
         assert not creation.fired
     assert not any(standin.live().values())
 

@@ -139,7 +139,7 @@ def test_a_shared_scratch_block_costs_each_engine_only_its_own_need(standin, con
 
 
 def open_tight(conv, fresh, spare_bytes):
-    """An Engine with A and B earned, whose limit is what BIG needs and `spare_bytes` more."""
+    """An Engine with A and B promoted, whose limit is what BIG needs and `spare_bytes` more."""
     with trtrun.Engine(conv, profiles=[UP_TO_BIG]) as engine:
         serve(engine, conv, fresh, [BIG])
         limit = engine.stats().device_bytes + spare_bytes

@@ -50,7 +50,7 @@ def test_a_wrong_call_is_explained_and_the_next_one_works(open_engine, folder, f
 def test_inputs_that_disagree_inside_a_profile(open_engine, folder, fresh):
     model = models.pair(folder)
     engine = open_engine(model, max_batch=8)
-    for _ in range(5):  # recurring must not earn it a context
+    for _ in range(5):  # recurring must not give it a context
         good = {"a": fresh((2, 4)), "b": fresh((2, 2))}
         assert_matches(engine.infer(good), model, good)
         with pytest.raises(trtrun.ShapeError, match="cannot run 'a' 2x4, 'b' 3x2"):

@@ -23,12 +23,12 @@ ABORTING_RELEASES = tuple(f"1.{minor}." for minor in range(19, 27))
 
 
 def install_on_arm(python: Tuple[int, int]) -> str:
-    """The command that installs an ONNX Runtime outside `ABORTING_RELEASES`."""
+    """Return the command that installs an ONNX Runtime outside `ABORTING_RELEASES`."""
     return f"pip install 'onnxruntime{'>=1.27' if python >= (3, 11) else '<1.19'}'"
 
 
 def open_session(model: Any) -> Any:
-    """An ONNX Runtime session for a path or bytes."""
+    """Open an ONNX Runtime session for a path or bytes."""
     is_arm = platform.machine() == "aarch64"
     try:
         import onnxruntime
@@ -48,6 +48,8 @@ def open_session(model: Any) -> Any:
 
 
 class CpuPlan(Plan):
+    """An ONNX Runtime session for `model`, which is a path or bytes."""
+
     backend = "cpu"
 
     def __init__(

@@ -66,11 +66,11 @@ class ExecutionContext(ABC):
         raise NotImplementedError
 
     def late_output(self, name: str) -> Tuple[int, Shape]:
-        """Where the last enqueue put a late output, and the shape that it turned out to have."""
+        """Return the address and the shape that the last run gave a late output."""
         raise NotImplementedError
 
     def held_bytes(self) -> int:
-        """The memory that the context allocated for its late outputs."""
+        """Return the memory that the context allocated for its late outputs."""
         return 0
 
     def layer_times(self, stream: Stream) -> List[Tuple[str, float]]:
@@ -98,24 +98,24 @@ class Plan(ABC):
     needs_warm_up = False  # whether making a context, and its first run, are worth doing early
 
     def scratch_bytes(self) -> int:
-        """The size of a scratch block that serves every profile."""
+        """Return the size of a scratch block that serves every profile."""
         return 0
 
     def least_context_bytes(self, profile: int) -> int:
-        """What a context holds even when making it took no new memory from the driver."""
+        """Return the least memory that a context holds, even if the driver shows no growth."""
         return 0
 
     @abstractmethod
     def create_context(
         self, profile: int, stream: Stream, share_scratch: bool, one_shape: bool
     ) -> ExecutionContext:
-        """Make a context on a profile that is free. `one_shape`: it will never be rebound.
+        """Create a context on a free profile. `one_shape` promises that it is never rebound.
 
         With `share_scratch` it `needs_scratch`, unless this TensorRT cannot attach any.
         """
 
     def kernel_cache(self) -> Optional[bytes]:
-        """The kernels compiled so far, to hand to the next load of this plan."""
+        """Return the kernels compiled so far, to hand to the next load of this plan."""
         return None
 
     def flush(self) -> None:  # noqa: B027

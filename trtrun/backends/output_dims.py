@@ -12,7 +12,7 @@ Dims = Dict[str, Shape]
 
 
 def over_profiles(plan: Plan, outputs: Outputs, dims_at: Callable[[Profile, str], Dims]) -> Outputs:
-    """`outputs`, with -1 in each dim that varies. `dims_at` asks a context about one corner."""
+    """Return `outputs` with -1 in each dim that varies. `dims_at` gives one corner's dims."""
     if plan.outputs_cover_profiles:
         return outputs
     found = [{info.name: info.shape for info in outputs}]
@@ -39,7 +39,7 @@ def common_dims(shapes: Sequence[Shape]) -> Shape:
 
 
 def ask_new_context(plan: Plan, index: int, profile: Profile, corner: str) -> Dims:
-    """The output dims at a corner of `profile`, from a context on the plan's profile `index`."""
+    """Return the output dims at a corner of `profile`, which is the plan's number `index`."""
     shapes = {info.name: getattr(profile.shapes[info.name], corner) for info in plan.inputs}
     values = {name: getattr(profile.values[name], corner) for name in plan.shape_inputs}
     with plan.device.active(), contextlib.closing(plan.device.create_stream()) as stream:

@@ -22,7 +22,7 @@ MIXED = "mixed"
 
 _VARIANTS = 2  # sets of data for each shape
 _MOST_STAGE_RUNS = 50
-_CALLS_TO_SETTLE = 4  # enough for an undeclared shape to earn its context
+_CALLS_TO_SETTLE = 4  # enough for an undeclared shape to be promoted
 
 
 class Settings(NamedTuple):

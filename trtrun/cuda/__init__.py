@@ -15,7 +15,7 @@ _gpu: Optional[Gpu] = None
 
 
 def open_gpu() -> Gpu:
-    """The first visible GPU. There is one such object in a process."""
+    """Return the first visible GPU. There is one such object in a process."""
     global _gpu
     with _lock:
         if _gpu is None:

@@ -84,7 +84,7 @@ class DeviceArray:
 
 
 def lend_host_bytes(memory: Memory) -> np.ndarray:
-    """`memory.array` for a user's hands: the memory outlives every view of it."""
+    """Return a view of `memory` for a user, which keeps the memory allocated while it lives."""
     return bytes_at(memory.array.ctypes.data, memory.nbytes, _Hold(memory))
 
 

@@ -23,7 +23,7 @@ _UPLOAD = "cuMemcpyHtoDAsync_v2"
 
 
 class Upload(NamedTuple):
-    """Where the target, which is pinned, goes on to. The device must be active."""
+    """The stream and device address to upload a pinned target to. The device must be active."""
 
     stream: Stream
     address: int
@@ -35,7 +35,7 @@ def copy_into(
     upload: Optional[Upload] = None,
     rows: Optional[np.ndarray] = None,
 ) -> None:
-    """`target[...] = source`, or `source[rows]`. With `upload`, the transfer is queued too.
+    """Copy `source`, or `source[rows]`, into `target`. With `upload`, queue its transfer too.
 
     The target is contiguous. It must not overlap the source.
     """

@@ -132,15 +132,15 @@ class Device(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
-        """Device memory. Zero bytes still gives an address."""
+        """Allocate device memory. Zero bytes still gives an address."""
 
     @abstractmethod
     def allocate_host(self, nbytes: int) -> Memory:
-        """Pinned host memory, mapped so that the device can also use it in place."""
+        """Allocate pinned host memory, mapped so that the device can also use it in place."""
 
     @abstractmethod
     def create_stream(self) -> Stream:
-        """A stream that does not wait for the default stream."""
+        """Create a stream that does not wait for the default stream."""
 
     def create_event(self) -> Any:
         """Create an event that times work on a stream, with the methods of `libcuda.Event`."""
@@ -160,7 +160,7 @@ class Device(ABC):
         return self.own_memory() or self.info.total_memory - self.free_memory()
 
     def capture(self, stream: Stream, enqueue: Callable[[], None], in_order: bool = False) -> Graph:
-        """A graph of what `enqueue` puts on `stream`. `in_order`: no kernel may start early."""
+        """Record what `enqueue` puts on `stream`. With `in_order`, no kernel may start early."""
         raise NotImplementedError
 
     def pop_to(self, depth: int) -> None:
@@ -170,8 +170,9 @@ class Device(ABC):
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
+        """Make the device's context current on this thread for a `with` block."""
         depth, was_busy = len(self.pushes.stack), this_thread.is_busy
-        try:  # both are inside, since Ctrl-C may come just before or after either
+        try:  # the push and the pop are inside, since Ctrl-C may come on either side of them
             this_thread.is_busy = True
             self.push()
             yield
@@ -195,5 +196,5 @@ class _HostBytes:
 
 
 def bytes_at(address: int, nbytes: int, owner: object = None) -> np.ndarray:
-    """Host memory as an array. It, and every view made from it, keeps `owner` alive."""
+    """Return host memory as an array. It, and every view of it, keeps `owner` alive."""
     return np.asarray(_HostBytes(address, nbytes, owner))

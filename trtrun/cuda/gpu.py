@@ -1,4 +1,4 @@
-"""What the two drivers have in common."""
+"""`Gpu`: the part of a device that is the same over pycuda and cuda-python."""
 
 import functools
 import gc

@@ -25,7 +25,7 @@ def _library() -> ctypes.CDLL:
 
 @functools.lru_cache(maxsize=None)
 def function(symbol: str, *argtypes: Any) -> Callable[..., None]:
-    """The driver's `symbol`, raising `DeviceError` where it returns an error code."""
+    """Return the driver's function `symbol`, wrapped to raise `DeviceError` for an error code."""
     call = getattr(_library(), symbol, None)
     if call is None:
         raise DeviceError(f"this NVIDIA driver has no {symbol}.")
@@ -42,7 +42,7 @@ def function(symbol: str, *argtypes: Any) -> Callable[..., None]:
 
 @functools.lru_cache(maxsize=None)
 def address(symbol: str) -> Optional[int]:
-    """For C code to call."""
+    """Return the address of the driver's function `symbol`, for C code to call."""
     return ctypes.cast(getattr(_library(), symbol), c_void_p).value
 
 
@@ -54,7 +54,7 @@ def failure(symbol: str, code: int) -> DeviceError:
 
 
 class Event:
-    """A point in a stream's work."""
+    """A CUDA event, which marks a point in a stream's work."""
 
     def __init__(self, timing: bool = True) -> None:
         self._handle = c_void_p()
@@ -81,7 +81,7 @@ class Event:
 
 
 class Graph:
-    """What `enqueue` puts on a stream, recorded so that one call replays it there."""
+    """A CUDA graph of what `enqueue` puts on `stream`. `launch()` replays it on that stream."""
 
     def __init__(self, stream: int, enqueue: Callable[[], None], in_order: bool = False) -> None:
         self._handle = c_void_p()

@@ -29,7 +29,7 @@ class Compiler:
         self.version = (major.value, minor.value)
 
     def architectures(self) -> Optional[List[int]]:
-        """The GPUs that it compiles for, such as 53 and 87. Before 11.2 it cannot say."""
+        """List the architectures that it compiles for, such as 87. Before 11.2, return None."""
         if not hasattr(self._library, "nvrtcGetSupportedArchs"):
             return None
         count = c_int()
@@ -39,7 +39,7 @@ class Compiler:
         return list(found)
 
     def target_for(self, architecture: int) -> str:
-        """Machine code where it can, as a driver refuses PTX from a newer compiler than its own."""
+        """Choose a target: machine code if possible, as a driver refuses a newer NVRTC's PTX."""
         known = self.architectures()
         if known is None:
             return f"compute_{architecture}"
@@ -51,7 +51,7 @@ class Compiler:
         return f"compute_{max(older)}"
 
     def compile(self, source: str, name: str, target: str) -> bytes:
-        """A cubin for a target such as "sm_87", or PTX for one such as "compute_53"."""
+        """Return a cubin for a target such as "sm_87", or PTX for one such as "compute_53"."""
         program = c_void_p()
         self._call(
             "nvrtcCreateProgram", byref(program), source.encode(), name.encode(), 0, None, None
@@ -84,7 +84,7 @@ class Compiler:
 
 
 def compilers() -> Iterator[Compiler]:
-    """Each NVRTC that loads: the toolkit's first, as on a Jetson it matches the driver."""
+    """Yield each NVRTC that loads, the toolkit's first: on a Jetson it matches the driver."""
     versions = set()
     for path in library_paths():
         try:

@@ -19,7 +19,7 @@ def _nvml() -> Any:
 
 
 def own_device_bytes() -> Optional[int]:
-    """From NVML, where the nvidia-ml-py package and the driver have it. No Nano or Xavier does."""
+    """Return this process's GPU memory from NVML, or None without it, as on a Nano or Xavier."""
     nvml = _nvml()
     if nvml is None:
         return None

@@ -67,7 +67,7 @@ class Tour(NamedTuple):
         lines += [
             "",
             "A declared shape has a profile and a context of its own. Any other shape in the range",
-            "runs on the spare context, and earns its own by recurring.",
+            "runs on the spare context, and gets its own by recurring.",
         ]
         return "\n".join(lines)
 

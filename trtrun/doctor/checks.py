@@ -53,7 +53,7 @@ def profiles(model: str, options: Dict[str, Any]) -> None:
 
 
 def dispatch(model: str, options: Dict[str, Any]) -> None:
-    """A, B, A, between shapes that start on the spare context and earn their own."""
+    """A, B, A, between shapes that start on the spare context and are promoted."""
     with _open(model, options) as engine:
         for _ in range(3):
             _compare(engine, [_A, _B, _A, _C, _D] * 4)

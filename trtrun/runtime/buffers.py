@@ -1,4 +1,4 @@
-"""The memory for one side of a context: all its inputs, or all its outputs, in one block."""
+"""`Buffers`: the memory for all of a context's inputs, or all of its outputs, in one block."""
 
 from typing import Dict, List, Optional, Sequence
 
@@ -28,7 +28,7 @@ class Layout:
 
 
 class Buffers:
-    """A pinned block and its twin on the device. When `mapped`, the pinned one serves as both."""
+    """Owns a pinned block and a device block. When `mapped`, the pinned one serves as both."""
 
     def __init__(self, device: Device, mapped: bool) -> None:
         self.mapped = mapped
@@ -60,7 +60,7 @@ class Buffers:
         return layout.nbytes * (1 if self.mapped else 2)
 
     def lay_out(self, layout: Layout) -> None:
-        """The blocks only ever grow, so a spare context soon stops allocating."""
+        """Place the tensors. The blocks never shrink, so a spare context soon stops allocating."""
         if not self._blocks or self.cost(layout) > self.nbytes:
             self.close()
             try:

@@ -72,12 +72,12 @@ class Context:
 
     @property
     def bytes_for_shape(self) -> int:
-        """What the buffers would take if they had only ever served this shape."""
+        """The bytes that the buffers would take if they had only ever served this shape."""
         return sum(side.cost(side.layout) for side in (self.input_buffers, self.output_buffers))
 
     @property
     def excess_bytes(self) -> int:
-        """What earlier, larger shapes have left in a spare's buffers."""
+        """The bytes by which earlier, larger shapes have grown a spare's buffers."""
         return self.input_buffers.nbytes + self.output_buffers.nbytes - self.bytes_for_shape
 
     @property
@@ -101,7 +101,7 @@ class Context:
         return {info.name: shapes[info.name] for info in self._model.signature.outputs}
 
     def bind(self, key: Key, make_room: Callable[[int], None]) -> None:
-        """`make_room` is told how many more bytes the buffers are about to take."""
+        """Set the shapes and lay out the buffers, first calling `make_room` with their growth."""
         shapes = self.reshape(key)
         plan, signature = self._model.plan, self._model.signature
         dtypes = {info.name: info.dtype for info in plan.outputs}
@@ -129,7 +129,7 @@ class Context:
         self.key = key
 
     def drop_buffers(self) -> None:
-        """The stream must be idle. The context cannot run until `bind`."""
+        """Free the buffers, with the stream idle. The context cannot run until `bind`."""
         self.key = None
         self._results = []
         self.input_buffers.close()
@@ -172,6 +172,7 @@ class Context:
         return self._model.signature.show(results)
 
     def feed(self, arrays: Sequence[Array]) -> None:
+        """Copy the inputs, from the host or the device, to where the network reads them."""
         buffers = self.input_buffers
         if buffers.layout.nbytes < LARGE_BYTES and DeviceView not in map(type, arrays):
             for target, array in zip(buffers.arrays, arrays):
@@ -197,6 +198,7 @@ class Context:
         self.input_buffers.upload(self.stream)
 
     def launch(self) -> None:
+        """Queue one run. The first run of a shape's own context also captures its graph."""
         if self.graph is not None:
             self.graph.launch()
             return
@@ -229,7 +231,7 @@ class Context:
         return self._execution.late_output(output)
 
     def layer_times(self) -> List[Tuple[str, float]]:
-        """One run's milliseconds per layer. Use an Engine that is opened for this alone."""
+        """Run once and return each layer's milliseconds. The context stays slow afterwards."""
         return self._execution.layer_times(self.stream)
 
     def close(self) -> None:

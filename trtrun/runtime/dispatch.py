@@ -1,4 +1,4 @@
-"""Which profile serves a call."""
+"""`Dispatcher`: choosing the optimization profile that serves a call."""
 
 import functools
 import math
@@ -25,7 +25,7 @@ class Dispatcher:
         self.holders = functools.lru_cache(_KEYS_REMEMBERED)(self._holders)
 
     def rank(self, key: Key) -> Tuple[int, ...]:
-        """The profiles that hold `key`, best first. There is at least one."""
+        """Return the profiles that hold `key`, nearest `opt` first, or raise `ShapeError`."""
         holders = self.holders(key)
         if not holders:
             shapes, values = self._signature.split(key)

@@ -1,4 +1,4 @@
-"""A stream and its scratch block, which one call at a time may use."""
+"""`Lane`: a CUDA stream and its scratch block, which one call at a time may use."""
 
 import threading
 from typing import Any, Callable, Optional, Set, TypeVar
@@ -12,19 +12,19 @@ Result = TypeVar("Result")
 
 
 class Lane:
-    """Several Engines may share one. Each joins it, and the last to leave frees it."""
+    """Owns its stream, scratch block and lock. Pools join it, and the last to leave frees it."""
 
     def __init__(self, device: Device, index: int) -> None:
         self.device = device
         self.index = index
         self.stream = device.create_stream()
         self.scratch: Optional[Memory] = None
-        self.holder: Optional[int] = None
+        self.holder: Optional[int] = None  # the thread that is inside `call`
         self.users: Set[Any] = set()
         self._is_closed = False
         self._event: Optional[Event] = None
         self._lock = threading.RLock()
-        # Whoever is next waits inside the gate, so a thread in a tight loop cannot starve it.
+        # The next caller holds this while it waits, so a thread in a tight loop cannot starve it.
         self._gate = threading.RLock()
 
     def call(self, work: Callable[..., Result], *arguments: Any) -> Result:
@@ -34,7 +34,7 @@ class Lane:
             raise Error("this thread is already inside a call on this Engine's stream.")
         device, was_busy = self.device, this_thread.is_busy
         depth = len(device.pushes.stack)
-        try:  # the way out is inside too, so that Ctrl-C at any line leaves the lane free
+        try:  # not `finally`, which Ctrl-C could interrupt and so leave the lane locked
             this_thread.is_busy = True
             with self._gate:
                 self._lock.acquire()
@@ -70,13 +70,13 @@ class Lane:
             pass  # the failure that led here is the one to report
 
     def wait_for(self, producer: int) -> None:
-        """Hold this stream back until the work now queued on another is done."""
+        """Make this stream wait for the work that is now queued on the stream `producer`."""
         self._event = self._event or Event(timing=False)
         self._event.record(producer)
         self._event.hold_back(self.stream.handle)
 
     def join(self, user: Any, scratch_bytes: Optional[int]) -> None:
-        """Add a pool. If it needs a larger block, the others' contexts move to that too."""
+        """Add a pool. If it needs a larger scratch block, every pool's contexts move to one."""
         if self._is_closed:
             raise ClosedError("the Engine in share_with= has been closed.")
         self.users.add(user)

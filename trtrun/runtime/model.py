@@ -22,7 +22,7 @@ class LoadedModel(NamedTuple):
     label: str  # its name in messages
     common: Tuple[Profile, ...]  # the declared shapes, as exact profiles
     metadata: Dict[str, Any]
-    # A ready plan does not tell the rest.
+    # The remaining fields are known only for an ONNX model.
     model: Optional[Model] = None  # the ONNX graph, without its weights
     precision: Optional[str] = None
     keep_fp32: Tuple[str, ...] = ()  # node names

@@ -1,4 +1,4 @@
-"""A shape's own buffers, in the caller's hands."""
+"""`NoCopy`: a handle that lends one context's buffers to the caller."""
 
 from time import perf_counter
 from types import MappingProxyType
@@ -32,21 +32,24 @@ class NoCopy:
 
     @property
     def inputs(self) -> Mapping[str, Any]:
+        """The input buffers, by name."""
         if self._lent is None:
             raise _closed_error()
         return self._inputs
 
     @property
     def outputs(self) -> Mapping[str, Any]:
+        """The output buffers, by name."""
         if self._lent is None:
             raise _closed_error()
         return self._outputs
 
     def run(self, stream: Optional[int] = None) -> Mapping[str, Any]:
-        """Run, wait, and return `outputs`.
+        """Run the model, wait for it, and return `outputs`.
 
-        With device arrays it first waits for `stream`: the handle of the CUDA stream that wrote
-        the inputs, by default the default stream.
+        Args:
+            stream: With device arrays, the handle of the CUDA stream that wrote the inputs. The
+                run waits for it. By default that is CUDA's default stream.
         """
         if stream is not None and type(stream) is not int:
             raise InputError(
@@ -58,7 +61,7 @@ class NoCopy:
         return self._outputs
 
     def close(self) -> None:
-        """Give the context back. If a view is still held, it keeps the buffers to itself."""
+        """Give the context back. A view that is still held stays valid, and no call reuses it."""
         lent, self._lent = self._lent, None
         if lent:
             self._inputs = self._outputs = {}

@@ -39,7 +39,7 @@ class ProfileSlot(NamedTuple):
 
 
 class Account:
-    """What a pool knows of one context. Times count the pool's calls."""
+    """A pool's bookkeeping for one context. Times are counted in calls to the pool."""
 
     def __init__(self, context: "Context", slot: ProfileSlot, key: Optional[Key]) -> None:
         self.context = context
@@ -59,11 +59,11 @@ class Account:
 
 
 class ShapeRecord:
-    """What a pool remembers of one shape."""
+    """A pool's history of one shape."""
 
     def __init__(self) -> None:
         self.calls = 0
-        self.touched = 0
+        self.touched = 0  # orders the records, so that the oldest can be forgotten
         self.latencies: Deque[float] = deque(maxlen=_LATENCIES_KEPT)
         self.profile = 0
         self.buffer_bytes = 0
@@ -173,7 +173,7 @@ class Policy:
     def make_room(
         self, accounts: Sequence[Account], growing: Optional[Account], nbytes: int
     ) -> List[Account]:
-        """Choose whom to evict so that `growing` fits with `nbytes` more. None is a new context."""
+        """Choose evictions so that `growing`, or a new context if None, can take `nbytes` more."""
         new = int(growing is None)
         if self.has_room(accounts, new, nbytes):
             return []

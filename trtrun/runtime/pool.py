@@ -2,6 +2,7 @@
 
 A hit finds its shape's own context. A miss binds a context to the shape if it is declared or the
 policy promotes it, and otherwise rebinds the spare context of the profile that suits it best.
+Each range profile has one spare.
 """
 
 import functools
@@ -35,7 +36,7 @@ class Shared:
 
     def __init__(self) -> None:
         self.numbers = itertools.count()
-        self.overheads: Dict[int, Deque[int]] = {}  # the latest readings, by a profile's first copy
+        self.overheads: Dict[int, Deque[int]] = {}  # measured bytes per context, by plan profile
         self.has_warned = False
 
 
@@ -47,7 +48,7 @@ class Pool:
     ) -> None:
         self.lane = lane
         self.policy = policy
-        self.accounts: List[Account] = []  # of all its contexts; other threads read a copy
+        self.accounts: List[Account] = []  # one for each context; other threads read a copy
         self.traffic = Traffic(model.signature.names, model.signature.shape_inputs)
         self.traffic.shared_bytes = policy.scratch_bytes
         self.hits = self.misses = self.evictions = 0
@@ -77,7 +78,7 @@ class Pool:
         except DeviceError as error:
             if isinstance(error, OutOfMemoryError) and self.evict_one(keep=account):
                 return self.run(key, work, argument, began)
-            self._destroy(account)  # after a failed run it is not to be trusted
+            self._destroy(account)  # a context is not trusted after a failed run
             raise
         ended = perf_counter()
 
@@ -87,6 +88,7 @@ class Pool:
         return result
 
     def run_uncounted(self, key: Key, work: Callable[[Context], Result]) -> Result:
+        """Like `run`, but for trial runs, which the statistics and the policy must not count."""
         return work((self._bound.get(key) or self._evicting(self._miss, key)).context)
 
     def warm_up(self) -> None:
@@ -151,6 +153,7 @@ class Pool:
         self._count(self.policy.record(key, self._bound), call)
 
     def take_back(self, key: Key, account: Account) -> None:
+        """Return a lent context to service, or close it if it cannot safely serve again."""
         if account not in self.accounts:
             return
         # Later calls would change a view that the user has kept, or be changed through it.
@@ -279,7 +282,7 @@ class Pool:
     # Creating and closing contexts.
 
     def _create(self, slot: ProfileSlot, key: Key, is_spare: bool) -> Account:
-        """Make a context that is bound to `key`, has run once, and is within the limits."""
+        """Create a context that is bound to `key`, has run once, and is within the limits."""
         first_copy = self.policy.copies[slot.profile][0]
         readings = self._shared.overheads.setdefault(first_copy, deque(maxlen=_READINGS_KEPT))
         was_measured = bool(readings)

@@ -26,11 +26,11 @@ _log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-_PROMOTED_CONTEXTS = 3  # the room for them that max_contexts has by default
+_PROMOTED_CONTEXTS = 3  # how many the default max_contexts leaves room for
 
 
 class Runtime:
-    """Takes over `model`, and closes it if construction fails.
+    """Owns `model` from the start, and closes it even if construction fails.
 
     Worker threads hold this and never the Engine, so that a forgotten Engine is still collected.
     """
@@ -42,7 +42,7 @@ class Runtime:
         self.options = options
         self.pools: List[Pool] = []
         self.on_close: List[Callable[[], None]] = []
-        self._queues: List[Scheduler] = []  # only the first is used; a list needs no lock
+        self._queues: List[Scheduler] = []  # racing threads may each add one, and all use the first
         self._is_closing = self._is_freed = False
         self._pid = os.getpid()
         self._close_lock = threading.RLock()
@@ -134,6 +134,7 @@ class Runtime:
             )
 
     def close(self) -> None:
+        """Wait for accepted calls and free everything. In a forked child it does nothing."""
         if self._pid != os.getpid():
             return
         queue = self.queue_if_used
@@ -166,7 +167,7 @@ class Runtime:
                     self._is_freed = True  # until here, an interrupted close can be repeated
 
     def _choose_pool(self, key: Key) -> Pool:
-        """Take the first pool whose lane is free, or else each in turn."""
+        """Return the first pool whose lane is free. If all are busy, the pools take turns."""
         pools = [pool for pool in self.pools if not pool.has_lent(key)] or self.pools
         for pool in pools:
             if pool.lane.holder is None:

@@ -1,4 +1,7 @@
-"""From what a caller passes to arrays of the plan's types, and the key that names their shapes."""
+"""`Signature`: turning a caller's inputs into arrays of the plan's types, and into a key.
+
+A key is a tuple of each input's shape, followed by each shape tensor's values.
+"""
 
 from collections import abc
 from typing import Any, Dict, List, Mapping, Tuple, TypeVar
@@ -48,7 +51,7 @@ class Signature:
         return tuple(key), arrays
 
     def read_shapes(self, entry: Any) -> Key:
-        """The key for one entry of the kind that `shapes=` takes."""
+        """Return the key for one entry of the kind that `shapes=` takes."""
         shape = entry.get(self.names[0]) if type(entry) is dict and len(entry) == 1 else entry
         if self._is_simple and type(shape) is tuple and set(map(type, shape)) == {int}:
             return (shape,)

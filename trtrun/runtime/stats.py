@@ -1,4 +1,4 @@
-"""What an Engine has done, and what it holds."""
+"""The statistics that `Engine.stats()` returns. docs/engine.md describes each field."""
 
 from typing import Dict, List, NamedTuple, Optional, Sequence
 
@@ -61,7 +61,7 @@ class Stats(NamedTuple):
 
 
 def gather(runtime: Runtime) -> Stats:
-    """It takes no lock, so that looking never waits for a call."""
+    """Collect the statistics without taking a lock, so that this never waits for a call."""
     pools, queue = runtime.pools, runtime.queue_if_used
     keys = {key for pool in pools for key in pool.policy.records.copy()}
     rows = sorted((_row(runtime, key) for key in sorted(keys)), key=lambda row: -row.calls)

@@ -39,7 +39,7 @@ class BindingPlan(TensorRTPlan):
             raise PlanError(f"the shape of output '{late[0]}' depends on the data. {_NEEDS_MODEL}")
 
     def binding(self, name: str, profile: int) -> int:
-        """The index of a tensor in a profile's row."""
+        """Return the index of a tensor in a profile's row."""
         row_length = self.engine.num_bindings // self.profile_count
         return profile * row_length + self.engine.get_binding_index(name)
 
@@ -82,7 +82,7 @@ class BindingPlan(TensorRTPlan):
         return _BindingContext(self, context, profile, needs_scratch)
 
     def _find_late_outputs(self) -> Optional[List[str]]:
-        """The outputs whose shape the data decides. None if the plan cannot be made to tell."""
+        """Name the outputs whose shape the data decides, or return None if that is unknown."""
         varying = [info.name for info in self.outputs if -1 in info.shape]
         exact = [index for index, profile in enumerate(self.profiles) if profile.is_exact]
         if exact or not varying:
@@ -187,6 +187,6 @@ class _LateContext(NameContext):
 
 
 def _corner(profile: Profile, corner: str) -> List[Dict[str, Shape]]:
-    """The shapes, and the values of shape tensors, at a profile's min, opt or max."""
+    """Return the shapes, and the values of shape tensors, at a profile's min, opt or max."""
     parts = profile.shapes, profile.values
     return [{name: getattr(sizes, corner) for name, sizes in part.items()} for part in parts]

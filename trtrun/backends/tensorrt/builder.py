@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 
 def build_plan(job: Job, next_sample: NextSample, report: Callable[[str], None]) -> Built:
-    """`report` is told, in a few words, what the builder is doing."""
+    """Build the job's plan. `report` is told, in a few words, what the builder is doing."""
     library = tensorrt_library.load()
     library.load_plugins(job.plugins)
     try:
@@ -130,7 +130,7 @@ def _choose_dla(library: Library, builder: Any, config: Any, job: Job) -> None:
 
 
 def _check_dla_layers(network: Any, config: Any, job: Job) -> None:
-    """With fallback, TensorRT would build a plan for the GPU alone and call it a success."""
+    """Refuse a model with no layer for the DLA, which fallback would put wholly on the GPU."""
     if job.dla_core is None:
         return
     if any(map(is_dynamic, inputs_of(network))):

@@ -1,4 +1,4 @@
-"""What an execution context does alike under the binding API and the name API."""
+"""The part of an execution context that the binding API and the name API have in common."""
 
 import ctypes
 import re
@@ -130,7 +130,7 @@ class TensorRTContext(ExecutionContext):
 
 
 def _capsule(address: int) -> Any:
-    """An address as a raw pointer, the only form that TensorRT 8.0 to 8.4 take for scratch."""
+    """Wrap an address in a PyCapsule, the only form that TensorRT 8.0 to 8.4 take for scratch."""
     signature = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
     )

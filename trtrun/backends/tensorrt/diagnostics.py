@@ -103,7 +103,7 @@ def explain_builder(library: Library, job: Job, log: str) -> str:
 
 
 def warn_of_differences(library: Library, job: Job) -> None:
-    """Where the parser takes a node, but gives it another meaning than ONNX does."""
+    """Warn of nodes that the parser takes, but gives another meaning than ONNX does."""
     for node in _one_per_type([n for n in job.nodes if n.op_type == "NonMaxSuppression"]):
         if is_before(library, (8, 5)):
             _log.warning(

@@ -50,7 +50,7 @@ class Job(NamedTuple):
 
 
 def may_need_libraries(job: Job) -> bool:
-    """Without cuDNN's and cuBLAS's tactics, plugins are handed null in place of their handles."""
+    """Whether a plugin may need cuDNN's or cuBLAS's handle, which is null without their tactics."""
     return bool(job.plugins) or any(node.op_type in _HANDLE_USERS for node in job.nodes)
 
 

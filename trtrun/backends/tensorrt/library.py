@@ -60,13 +60,13 @@ class Library:
         self.name = "TensorRT-RTX" if self.is_rtx else "TensorRT"
         self.has_name_api = hasattr(trt.IExecutionContext, "execute_async_v3")
         self.has_binding_api = hasattr(trt.IExecutionContext, "execute_async_v2")
-        self.has_late_outputs = hasattr(trt, "IOutputAllocator")  # whose shape the data decides
+        self.has_late_outputs = hasattr(trt, "IOutputAllocator")  # data-dependent output shapes
         self.shares_profiles = not self.has_binding_api  # the two changed together, in 10.0
         self._thread = threading.local()
         self.logger = self._make_logger()
 
     def take_errors(self) -> str:
-        """What TensorRT logged as errors on this thread since it was last asked."""
+        """Return and clear the errors that TensorRT has logged on this thread."""
         errors = self._errors()
         text = "; ".join(errors)
         errors.clear()
@@ -138,7 +138,7 @@ def ignore_deprecations() -> None:
 
 
 def load() -> Library:
-    """There is one in a process, because TensorRT keeps the first logger that it is given."""
+    """Return the process's one Library. TensorRT keeps the first logger that it is given."""
     global _library
     with _loading:
         _library = _library or _load()

@@ -43,7 +43,7 @@ def split_prefix(data: bytes) -> Tuple[Dict[str, Any], bytes]:
 
 
 def looks_like_plan(data: bytes) -> bool:
-    """A hint only: the header is undocumented, but has begun with ptrt, ftrt or vtrt so far."""
+    """Guess from the header, which is undocumented but has begun with ptrt, ftrt or vtrt."""
     return data[1:4] == b"trt" or bool(split_prefix(data)[0])
 
 

@@ -17,7 +17,7 @@ def is_dynamic(tensor: Any) -> bool:
 
 
 def make_profile(builder: Any, network: Any, profile: Profile) -> Any:
-    """`profile` as TensorRT's own kind, for those inputs that the parser kept."""
+    """Convert `profile` to an IOptimizationProfile, for the inputs that the parser kept."""
     result = builder.create_optimization_profile()
     for tensor in inputs_of(network):
         name = tensor.name
@@ -41,7 +41,7 @@ def make_profile(builder: Any, network: Any, profile: Profile) -> Any:
 def output_dims(
     library: Library, network: Any, profiles: Sequence[Profile]
 ) -> Dict[Profile, Dict[str, Shape]]:
-    """What the network says of its output dims at each profile's opt. It is spoilt afterwards."""
+    """Return the output dims at each profile's opt. The network cannot be built afterwards."""
     # Elsewhere a context gives the dims at once; on TensorRT-RTX it takes seconds, and a GPU.
     movable = [t for t in inputs_of(network) if library.is_rtx and -1 in tuple(t.shape)]
     result = {}

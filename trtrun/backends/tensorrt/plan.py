@@ -1,4 +1,4 @@
-"""What a loaded plan does alike under the binding API and the name API."""
+"""The part of a loaded plan that the binding API and the name API have in common."""
 
 import logging
 import threading
@@ -66,7 +66,7 @@ class TensorRTPlan(Plan):
 
     @abstractmethod
     def _read_tensors(self) -> List[Tensor]:
-        """Shapes have -1 where they vary: over all profiles if it can tell, else in the first."""
+        """List the tensors, with -1 where a dim varies: in any profile, or else in the first."""
 
     @abstractmethod
     def _format(self, name: str, profile: int) -> Any: ...
@@ -210,7 +210,7 @@ def device_error(action: str, reason: str) -> DeviceError:
 
 
 def read_dims(dims: Any) -> Optional[Shape]:
-    """A `Dims` as a tuple, or None for TensorRT's invalid one."""
+    """Return a `Dims` as a tuple, or None for TensorRT's invalid one."""
     try:
         return tuple(dims)
     except ValueError:

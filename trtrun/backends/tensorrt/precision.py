@@ -52,7 +52,7 @@ def hold_types(library: Library, network: Any, config: Any, job: Job) -> None:
 
 
 def _pin_fp32(trt: Any, layer: Any) -> bool:
-    """Returns False for a layer that computes integers or sizes, which refuses a precision."""
+    """Hold a layer to fp32. Returns False for one that computes integers, which refuses that."""
     outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
     first = layer.get_input(0) if layer.num_inputs else None
     floats = [index for index, tensor in enumerate(outputs) if tensor.dtype == trt.float32]
@@ -66,8 +66,11 @@ def _pin_fp32(trt: Any, layer: Any) -> bool:
 
 
 def _layers_of(nodes: List[Node], network: Any, job: Job) -> Iterator[Any]:
-    """A node may become several layers, and only one has its name. But tensors keep their names,
-    so its layers are those between its outputs and the tensors of other nodes."""
+    """Find the layers that the named nodes became.
+
+    A node may become several layers, and only one has its name. But tensors keep their names,
+    so its layers are those between its outputs and the tensors of other nodes.
+    """
     layers = [network.get_layer(index) for index in range(network.num_layers)]
     namesakes = {layer.name: index for index, layer in enumerate(layers)}
     makers = {

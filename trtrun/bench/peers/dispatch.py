@@ -44,32 +44,32 @@ def measure(job: Job, name: str) -> Result:
 
     with open_gpu().active(), contextlib.ExitStack() as stack:
         declared = workload.open_warm(stack, shapes=shapes)
-        earned = stack.enter_context(workloads.open_on_span(workload))
+        promoted = stack.enter_context(workloads.open_on_span(workload))
         missing = workload.open_warm(stack, profiles=[workload.span()], max_contexts=1)
         raw = functools.lru_cache(None)(lambda engine: RawPlan(rivals.save_plan(engine), stack))
 
         enter("engine", _FOR_TAILS, lambda: declared.infer)
-        enter("earned", _MIDDLING, lambda: earned.infer)
+        enter("earned", _MIDDLING, lambda: promoted.infer)
         enter("miss", _SLOW, lambda: missing.infer)
         enter_without_copies("no_copy", lambda: _on_host_views(workload, stack))
         enter_without_copies("no_copy_device", lambda: _on_device(workload, stack))
         enter("hand_written", _FAST, lambda: rivals.graph_per_shape(raw(declared), shapes))
         enter_without_copies("floor", lambda: rivals.floor(raw(declared), shapes))
-        enter("range_graph", _MIDDLING, lambda: rivals.graph_per_shape(raw(earned), shapes))
-        enter("rebound", _SLOW, lambda: rivals.rebound_context(raw(earned), shapes))
-        enter("polygraphy_range", _SLOW, lambda: rivals.polygraphy(raw(earned), shapes, False))
+        enter("range_graph", _MIDDLING, lambda: rivals.graph_per_shape(raw(promoted), shapes))
+        enter("rebound", _SLOW, lambda: rivals.rebound_context(raw(promoted), shapes))
+        enter("polygraphy_range", _SLOW, lambda: rivals.polygraphy(raw(promoted), shapes, False))
         enter("polygraphy_exact", _MIDDLING, lambda: rivals.polygraphy(raw(declared), shapes, True))
         if library.load().is_rtx:
             enter("rtx_graphs", _FAST, lambda: rivals.built_in_graphs(raw(declared), shapes))
 
-        before = earned.stats().misses, missing.stats().hits
+        before = promoted.stats().misses, missing.stats().hits
         result = heat.run()
-        if (earned.stats().misses, missing.stats().hits) != before:
+        if (promoted.stats().misses, missing.stats().hits) != before:
             raise Error("a call that was timed as a hit was a miss, or the other way round.")
         result["stats"] = str(declared.stats())
         result["stages"] = {
             name: workloads.split_call(job, workload, declared),
-            f"{name}, on the range": workloads.split_call(job, workload, earned),
+            f"{name}, on the range": workloads.split_call(job, workload, promoted),
         }
     return result
 

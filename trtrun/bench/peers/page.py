@@ -18,7 +18,7 @@ _DISPATCH_WAYS = {
     "rebound": "One context, rebound on every call",
     "miss": "**trtrun**, a range only: misses",
     "range_graph": "A hand-written graph per shape, on the range",
-    "earned": "**trtrun**, a range only: earned contexts",
+    "earned": "**trtrun**, a range only: promoted shapes",
     "polygraphy_exact": "Polygraphy, a runner and an exact profile per shape",
     "rtx_graphs": "TensorRT-RTX's built-in graphs, exact profiles",
     "hand_written": "The hand-written loop: exact profiles, a graph with the copies",

@@ -150,7 +150,7 @@ def _open_for_stream(
     workload: Workload, stream: Sequence[np.ndarray], common: Any, contexts: int, profiles: Any
 ) -> Engine:
     engine = workload.open(profiles=profiles, max_contexts=contexts)
-    workloads.earn_contexts(engine, stream, common)
+    workloads.promote_shapes(engine, stream, common)
     return engine
 
 

@@ -66,7 +66,7 @@ def claims(sections: Dict[str, Result]) -> Iterator[Claim]:
     text = "`infer`: speed against the hand-written loop"
     yield from claim(text, each, "hand_written", "engine", 1)
     yield from mean(text, "hand_written", "engine", 1.3)
-    text = "An earned context: time against a hand-written graph on the range"
+    text = "A promoted shape: time against a hand-written graph on the range"
     yield from claim(text, each, "earned", "range_graph", 1.1, False)
     yield from claim(
         "A miss: time against one rebound context", each, "miss", "rebound", 1.15, False

@@ -74,7 +74,7 @@ def fcn(job: Job) -> Workload:
 WORKLOADS = {"faces": faces, "deeplab": deeplab, "fcn": fcn}
 
 
-def earn_contexts(engine: Engine, stream: Sequence[np.ndarray], wanted: Sequence[Shape]) -> None:
+def promote_shapes(engine: Engine, stream: Sequence[np.ndarray], wanted: Sequence[Shape]) -> None:
     """Repeat a stream of calls until each wanted shape has a context of its own."""
     for _ in range(20):
         for x in stream:
@@ -84,7 +84,7 @@ def earn_contexts(engine: Engine, stream: Sequence[np.ndarray], wanted: Sequence
         bound = [row.shapes[engine.inputs[0].name] for row in rows if row.context is not None]
         if all(shape in bound for shape in wanted):
             return
-    raise Error(f"only {bound} of the shapes {list(wanted)} earned a context.")
+    raise Error(f"only {bound} of the shapes {list(wanted)} were promoted.")
 
 
 def split_call(job: Job, workload: Workload, engine: Engine) -> Dict[str, float]:
@@ -105,9 +105,9 @@ def compile_exact(workload: Workload) -> None:
 
 
 def open_on_span(workload: Workload) -> Engine:
-    """An Engine that is told only the range, once every shape has earned its context."""
+    """An Engine that is told only the range, once every shape has been promoted."""
     engine = workload.open(profiles=[workload.span()], max_contexts=len(workload.shapes) + 1)
-    earn_contexts(engine, workload.rounds()[0], workload.shapes)
+    promote_shapes(engine, workload.rounds()[0], workload.shapes)
     return engine
 
 

@@ -40,7 +40,7 @@ class Answerer:
                 self._staging.give_back(request.staged)
 
     def _answer(self, requests: Sequence[Request]) -> bool:
-        """Whether every call got its outputs."""
+        """Run the calls and set their futures. Returns whether every call got its outputs."""
         if not requests:
             return True
         try:
@@ -64,7 +64,7 @@ class Answerer:
         if len(requests) == 1 or self._batcher is None:
             return [self._runtime.run(key, _run_staged, requests, arrived)]
         batch = self._batcher.key_for(key, len(requests))
-        # Spare rows are filled too, since what an earlier batch left there may be what failed it.
+        # Padding rows are filled too, since what an earlier batch left there could fail this one.
         padding = [requests[0]] * (batch[0][0] // key[0][0] - len(requests))
         outputs = self._runtime.run(batch, _run_staged, [*requests, *padding], arrived)
         with self._lock:

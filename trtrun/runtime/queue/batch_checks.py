@@ -85,7 +85,7 @@ def _check_inputs(runtime: Runtime) -> None:
 
 
 def _check_output_shapes(runtime: Runtime) -> None:
-    """Two batch sizes tell a batch axis from one that is as long by chance."""
+    """Check the outputs' first axis at two batch sizes, since one could match by chance."""
     model = runtime.model
     corners = {
         model.signature.key_of(profile, corner)
@@ -104,7 +104,7 @@ def _check_output_shapes(runtime: Runtime) -> None:
 
 
 def _small_batches(runtime: Runtime) -> List[Tuple[Key, int]]:
-    """Batches to try, each with the rows of the smallest call that the plan takes at its size.
+    """List batches to try, each with the rows of the smallest call that the plan takes for it.
 
     The best are first: those with a smaller call to compare; then exact profiles, which get a
     context anyway; then `opt`, which is likelier to run than `min`.
@@ -165,7 +165,7 @@ def _run_both_ways(runtime: Runtime, batch: Batch, rows: int) -> Tuple[Answers, 
 
 
 def _error(answers: Batch, others: Batch) -> float:
-    """The worst error as `verify` measures it. It is infinite for a NaN or another shape."""
+    """Return the worst error as `verify` measures it: infinite for a NaN or another shape."""
     errors = (compare("", "", a, b, 0, is_late=False).error for a, b in zip(answers, others))
     return max(math.inf if error is None else error for error in errors)
 
@@ -178,7 +178,7 @@ def _nudge(random: np.random.RandomState, array: np.ndarray, share: float) -> np
 
 
 def _output_that_mixes_rows(context: Context) -> Optional[str]:
-    """Change one row, and see if another's answer moves. One shape means the same rounding."""
+    """Find an output in which one row's answer depends on another row's input."""
     random = np.random.RandomState(0)
     batch = [_noise(random, info.shape, info.dtype) for info in context.inputs.values()]
     for changed, others in ((0, slice(1, None)), (-1, slice(-1))):
@@ -192,7 +192,7 @@ def _output_that_mixes_rows(context: Context) -> Optional[str]:
 
 
 def _outputs_that_move(context: Context, batch: Batch, other: Batch, rows: slice) -> Set[str]:
-    """Those that differ from run to run anyway tell nothing."""
+    """Name the outputs whose `rows` differ between the batches, but not from run to run."""
     before, changed, after = map(context.infer, (batch, other, batch))
     return {
         name
@@ -204,7 +204,7 @@ def _outputs_that_move(context: Context, batch: Batch, other: Batch, rows: slice
 
 
 def _noise(random: np.random.RandomState, shape: Shape, dtype: np.dtype) -> np.ndarray:
-    """From 0 to 1, which suits an index too; but bytes are pixels."""
+    """Make random data from 0 to 1, which is valid as an index too. uint8 goes up to 100."""
     values = np.resize(random.rand(4099), shape) * (100 if dtype == np.uint8 else 1)
     return (values if dtype.kind == "f" else values.round()).astype(dtype)
 

@@ -25,7 +25,7 @@ class Batcher:
         refuse_unbatchable(runtime)
 
     def key_for(self, key: Key, calls: int) -> Key:
-        """The shapes to run `calls` at. Spare rows are thrown away."""
+        """Return the key of the smallest batch size that holds that many calls of `key`."""
         return _times(key, next(size for size in self.sizes(key) if size >= calls))
 
     def split(self, outputs: Outputs, key: Key, batch: Key, calls: int) -> List[Outputs]:
@@ -37,7 +37,7 @@ class Batcher:
         ]
 
     def _sizes(self, key: Key) -> Tuple[int, ...]:
-        """The numbers of calls to batch. They are few, so that each can have a context."""
+        """List the batch sizes for `key`, in calls. They are few, so each can have a context."""
         dispatcher = self._model.dispatcher
         if len({shape[0] for shape in key}) > 1 or not key[0][0]:
             return (1,)

@@ -12,7 +12,6 @@ from trtrun.runtime.queue.batching import Outputs
 from trtrun.support.signals import release_if_held
 
 
-
 def may_hold_a_future() -> bool:
     """Whether a signal handler has interrupted `concurrent.futures`, which may hold a lock.
 

@@ -21,7 +21,7 @@ from trtrun.support import signals
 _log = logging.getLogger(__name__)
 
 _BACKLOG = 10  # queues' worth of waiting calls at which the user is told
-_LOOK_FOR_ROOM = 0.1  # seconds, in case Ctrl-C took the caller that was woken
+_LOOK_FOR_ROOM = 0.1  # seconds between looks, in case Ctrl-C interrupted the woken caller
 
 
 class Scheduler:
@@ -83,7 +83,7 @@ class Scheduler:
         self._staging.close()
 
     def _enqueue(self, key: Key, arrays: Sequence[Array], future: Any) -> List[Request]:
-        """Returns the batch that this call fills, where the caller is to run it."""
+        """Queue a call. If it fills a batch that its caller is to run, return that batch."""
         self._runtime.model.dispatcher.rank(key)
         dropped: List[CallFuture] = []
         staged: Optional[Staged] = None
@@ -128,7 +128,7 @@ class Scheduler:
                 self._warn_of_backlog()
             return signals.this_thread.is_worker
         leaving = self._queue[place]
-        dropped += (leaving.future,)  # no call in between, at which Ctrl-C could come
+        dropped += (leaving.future,)  # not append(), as Ctrl-C can come after any call
         del self._queue[place]
         self.dropped += is_a_drop
         self._staging.give_back(leaving.staged)
@@ -162,7 +162,10 @@ class Scheduler:
         return self._batcher.sizes(key)[-1] if self._batcher else 1
 
     def _caller_may_lead(self, key: Key) -> bool:
-        """It spares waking a worker, but Ctrl-C must strand nobody, and no callback run here."""
+        """Whether this caller may run the batch itself, which saves waking a worker.
+
+        Ctrl-C on the main thread would strand the other callers, and callbacks belong on a worker.
+        """
         return threading.current_thread() is not threading.main_thread() and all(
             request.key == key and isinstance(request.future, Waiter) for request in self._queue
         )
@@ -183,13 +186,13 @@ class Scheduler:
         self._has_work.notify()
 
     def _serve_one(self) -> bool:
-        """A function of its own, so that an idle worker keeps no future or result alive."""
+        """Run one batch. Its locals end here, so an idle worker keeps no future or result alive."""
         requests = self._take()
         self.answerer.settle(requests)
         return bool(requests)
 
     def _take(self) -> List[Request]:
-        """The next calls to run together; none once the queue is closed and empty."""
+        """Wait for the next calls to run together. Returns none once closed and empty."""
         # A worker stays on watch after a batch, so that the next one's first call need not wake it.
         seconds, is_watching = self._options.batch_wait, False
         while True:
@@ -220,7 +223,7 @@ class Scheduler:
         return requests
 
     def _ready(self) -> List[int]:
-        """The places of the oldest call's batch if it can wait no longer, else of a full one."""
+        """Return the queue positions of the oldest batch if it is due, else of any full one."""
         if self._batcher is None:
             return [0]
         by_key: Dict[Key, List[int]] = {}

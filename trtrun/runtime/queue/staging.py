@@ -16,6 +16,8 @@ from trtrun.runtime.signature import Array, Key
 
 
 class Staged:
+    """One queued call's inputs, in a pinned block that it owns."""
+
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         self.free = weakref.finalize(self, memory.release)  # even if Ctrl-C loses the block
@@ -36,7 +38,7 @@ class Staged:
 
 
 class Staging:
-    """Blocks are reused, so there are never more than there were calls waiting at one time."""
+    """Hands out pinned blocks and reuses them, so they never outnumber the longest queue."""
 
     def __init__(self, runtime: Runtime, lock: ContextManager[bool]) -> None:
         self._pools = runtime.pools
