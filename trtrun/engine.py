@@ -1,7 +1,8 @@
 """`Engine`, the public class that runs one model at many shapes."""
 
 import weakref
-from typing import TYPE_CHECKING, Any, Callable, Dict, Mapping, Optional, Tuple, TypeVar, Union
+from concurrent.futures import Future
+from typing import Any, Callable, Dict, Mapping, Optional, Tuple, TypeVar, Union
 
 import numpy as np
 
@@ -15,9 +16,6 @@ from trtrun.runtime.runtime import Runtime
 from trtrun.runtime.stats import Stats, gather
 from trtrun.shapes.traffic import Traffic
 from trtrun.support.signals import this_thread
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
 
 Result = TypeVar("Result")
 
