@@ -70,10 +70,10 @@ def test_floats_are_not_taken_for_ids(open_engine, folder):
 @pytest.mark.parametrize(
     "options, words",
     [
-        ({"max_contexts": 0}, "whole number of 1 or more"),
+        ({"max_contexts": 0}, "whole number from 1"),
         ({"max_contexts": 1, "shapes": [A, B]}, "2 declared shapes"),
         ({"streams": 1.5}, "from 1 to 32"),
-        ({"memory": "pinned"}, "'auto' or 'mapped' or 'device'"),
+        ({"memory": "pinned"}, "'auto', 'mapped' or 'device'"),
         ({"memory_limit": "lots"}, "512MiB"),
         ({"graphs": "no"}, "True or False"),
         ({"batch_wait": 5}, "seconds"),
