@@ -242,12 +242,13 @@ def test_each_sample_ends_with_its_window_and_spares_a_globs_second_file(
             runpy.run_path(str(ROOT / "samples" / f"{name}.py"), run_name="__main__")
         return end.value.code
 
-    window = mock.Mock(**{"show.side_effect": [True, False]})
+    window = mock.Mock(video_output.Window, is_open=True)
+    window.write.side_effect = lambda *_: setattr(window, "is_open", window.write.call_count < 2)
     monkeypatch.setattr(video_output, "why_no_window", lambda: None)
     monkeypatch.setattr(video_output, "Window", lambda: window)
-    assert status("photo.png", "--input-loop=-1") == 0
+    assert status("photo.png", "--input-loop=9") == 0
     assert re.findall(r"(?m)^frame (\d+)", capsys.readouterr().out) == ["0", "1"]
-    assert window.show.call_args[0][1].endswith(" FPS") and window.close.call_count == 1
+    assert window.write.call_args[0][1].endswith(" FPS") and window.close.call_count == 1
     (scene / "second.png").write_bytes(b"kept")
     assert status("photo.png", "second.png") == 2
     assert "glob in quotes" in capsys.readouterr().err
