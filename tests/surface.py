@@ -26,10 +26,10 @@ from unittest import mock
 
 sys.path.pop(0)  # this folder, where `onnx` is a package of tests
 
-import trtrun  # noqa: E402
-import trtrun.vision  # noqa: E402
-from trtrun.building.options import BuildOptions  # noqa: E402
-from trtrun.cli.main import COMMANDS  # noqa: E402
+import trtrun
+import trtrun.vision
+from trtrun.building.options import BuildOptions
+from trtrun.cli.main import COMMANDS
 
 SAMPLES = Path(trtrun.__file__).resolve().parents[1] / "samples"
 PACKAGES = (trtrun, trtrun.vision)
@@ -151,9 +151,9 @@ def programs():
 def describe_flags(words, run, target, surface):
     parsers = []
     sys.argv = [*words, "--help"]
-    with mock.patch.object(argparse.ArgumentParser, "print_help", lambda p: parsers.append(p)):
-        with contextlib.suppress(SystemExit):
-            run(target, run_name="__main__")
+    no_help = mock.patch.object(argparse.ArgumentParser, "print_help", lambda p: parsers.append(p))
+    with no_help, contextlib.suppress(SystemExit):
+        run(target, run_name="__main__")
     (parser,) = parsers
     positionals = [action for action in parser._actions if not action.option_strings]
     for action in parser._actions:
