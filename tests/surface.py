@@ -151,9 +151,9 @@ def programs():
 def describe_flags(words, run, target, surface):
     parsers = []
     sys.argv = [*words, "--help"]
-    with mock.patch.object(argparse.ArgumentParser, "print_help", lambda p: parsers.append(p)):
-        with contextlib.suppress(SystemExit):
-            run(target, run_name="__main__")
+    no_help = mock.patch.object(argparse.ArgumentParser, "print_help", lambda p: parsers.append(p))
+    with no_help, contextlib.suppress(SystemExit):
+        run(target, run_name="__main__")
     (parser,) = parsers
     positionals = [action for action in parser._actions if not action.option_strings]
     for action in parser._actions:

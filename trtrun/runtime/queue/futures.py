@@ -1,18 +1,33 @@
-"""What a queued call's caller waits on."""
+"""The futures that the callers of queued calls wait on."""
 
+import contextlib
 import functools
+import inspect
 import threading
-from concurrent.futures import Future
+import traceback
+from concurrent.futures import Future, wait
 from typing import Any, Callable
 
 from trtrun.runtime.queue.batching import Outputs
-from trtrun.runtime.signals import release_if_held
+from trtrun.support.signals import release_if_held
 
-_NOTIFIED = "CANCELLED_AND_NOTIFIED"  # only wait() shows this state, and Ctrl-C can wedge wait()
+
+def may_hold_a_future() -> bool:
+    """Whether a signal handler has interrupted `concurrent.futures`, which may hold a lock.
+
+    `wait()` and `as_completed()` lock our futures from outside, where no marker can be set.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    frames = traceback.walk_stack(inspect.currentframe())
+    return is_main and any(frame.f_globals is wait.__globals__ for frame, _ in frames)
 
 
 def _guarded(method: Callable[..., Any]) -> Any:
-    """Ctrl-C can leave a Future's lock held, and the worker would then wait for it for ever."""
+    """Wrap a Future's method so that Ctrl-C cannot leave the Future's lock held.
+
+    In a loop that polls `done()` that happens often, and the worker and `close()` would then wait
+    for ever. The lock has no public name.
+    """
 
     @functools.wraps(method)
     def guarded(future: Any, *arguments: Any, **options: Any) -> Any:
@@ -26,6 +41,8 @@ def _guarded(method: Callable[..., Any]) -> Any:
 
 
 class CallFuture(Future):
+    """The Future that `submit` returns."""
+
     is_cancelled = False  # for the queue to read without the lock
 
     add_done_callback = _guarded(Future.add_done_callback)
@@ -43,12 +60,13 @@ class CallFuture(Future):
     @_guarded
     def drop(self) -> None:
         """Cancel a call that has left the queue, and tell `wait()`. It may be repeated."""
-        if self.cancel() and self._state != _NOTIFIED:
-            self.set_running_or_notify_cancel()
+        if self.cancel():
+            with contextlib.suppress(RuntimeError):  # Ctrl-C came just after the first time
+                self.set_running_or_notify_cancel()
 
 
 class Waiter:
-    """What `infer` needs of a Future, at a fraction of the cost."""
+    """A cheap substitute for a Future, for an `infer` call that waits for its batch."""
 
     is_cancelled = False
 
