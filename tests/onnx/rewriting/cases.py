@@ -12,7 +12,7 @@ CASES = []
 
 
 def case(opset, releases, needs=None):
-    """`releases` are those that need a rewrite. `needs` is the opset that ONNX Runtime must have."""
+    """`releases` need a rewrite. `needs` is the opset that ONNX Runtime must have."""
 
     def register(make, name=None):
         CASES.append(Case(name or make.__name__, make, opset, releases, needs or opset))

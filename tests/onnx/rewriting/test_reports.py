@@ -26,7 +26,7 @@ def test_an_export_gives_onnx_runtimes_output(backend, reports, name):
     if backend.name == "cpu":
         pytest.skip("the CPU gets the model as it is")
     with np.load(str(reports / f"{name}.npz")) as saved:
-        x, y = saved["x"], saved["y"]
+        x, y = saved["in:x"], saved["out:y"]
     with trtrun.Engine(reports / f"{name}.onnx", shapes=[x.shape], backend="tensorrt") as engine:
         np.testing.assert_allclose(engine.infer(x)["y"], y, rtol=5e-3, atol=5e-3)
 

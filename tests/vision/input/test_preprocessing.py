@@ -89,8 +89,6 @@ def test_channels_last_half_input(backend, tmp_path):
 
 
 def test_uint8_input_gets_raw_pixels(backend, tmp_path):
-    if backend.name.startswith(("8.0", "8.2", "8.4")):
-        pytest.skip("uint8 tensors need TensorRT 8.5")
     model, image = echo(tmp_path, [1, 24, 40, 3], np.uint8), noise(24, 40)
     assert np.array_equal(Spy(model, backend)(image), image)
     with pytest.raises(trtrun.InputError, match="takes raw pixels"):

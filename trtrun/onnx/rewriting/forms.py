@@ -9,6 +9,13 @@ from trtrun.onnx.rewriting.site import NotRewritableError, Operand, Site, ints
 from trtrun.profiles import volume
 
 _END = 2**31 - 1  # for Slice: past the end of any axis, in TensorRT 8's 32 bits
+_MAX_INDICES = 1 << 20
+
+
+def _indices(count: int) -> np.ndarray:
+    if count > _MAX_INDICES:
+        raise NotRewritableError
+    return np.arange(count, dtype=np.int64)
 
 
 def is_foldable(at: Site) -> bool:
@@ -120,11 +127,11 @@ def pad_by_zeros(at: Site) -> str:
 
 def pad_by_gathering(at: Site) -> str:
     x, pads = at.operand(0), at.values(1) or at.get("pads")
-    if min(pads) < 0:
+    if min(pads) < 0 or max(pads) > _MAX_INDICES:
         raise NotRewritableError
     for axis, ends in enumerate(zip(pads, pads[len(pads) // 2 :])):
         if any(ends):
-            indices = np.pad(np.arange(at.size(axis), dtype=np.int64), ends, at.get("mode"))
+            indices = np.pad(_indices(at.size(axis)), ends, at.get("mode"))
             x = at.add("Gather", x, indices, axis=axis)
     return x
 
@@ -196,7 +203,7 @@ def sequence_first(at: Site) -> List[str]:
 def blocks_by_channel(at: Site) -> str:
     """Reorder SpaceToDepth's channels from its usual mode to CRD."""
     channels, cells = at.size(1), at.get("blocksize") ** 2
-    order = np.arange(cells * channels, dtype=np.int64).reshape(cells, channels).T.ravel()
+    order = _indices(cells * channels).reshape(cells, channels).T.ravel()
     return at.add("Gather", at.again(mode=None)[0], order, axis=1)
 
 

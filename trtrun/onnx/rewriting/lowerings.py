@@ -8,6 +8,8 @@ import numpy as np
 from trtrun.onnx.element_types import BOOL
 from trtrun.onnx.rewriting.site import Site, ints
 
+_MOST_DIMS = 8
+
 
 def hard_swish(at: Site) -> str:
     x = at.operand(0)
@@ -48,7 +50,7 @@ def _root_mean_square(at: Site, x: str, axes: Sequence[int], epsilon: float) -> 
 
 def _trailing_axes(at: Site) -> Sequence[int]:
     axis = at.get("axis", -1)
-    return range(axis, 0 if axis < 0 else len(at.dims()))
+    return range(-_MOST_DIMS, 0)[axis:] if axis < 0 else range(axis, len(at.dims()))
 
 
 def layer_normalization(at: Site) -> List[str]:
