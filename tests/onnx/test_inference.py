@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.onnx.rewriting.common import Graph, ints, node_cases, run
+from tests.onnx.rewriting.common import Graph, ints, needs_opset, node_cases, run
 from trtrun.onnx.element_types import DTYPES
 from trtrun.onnx.inference import Fact, Facts, input_fact
 from trtrun.onnx.model import read_model
@@ -63,6 +63,7 @@ def facts_of(model, dims):
 @pytest.mark.parametrize("name", ["movenet_lightning", "deimv2_atto_raw", "selfie_segmentation"])
 def test_every_tensor_of_a_trained_model(shared, name):
     model = onnx.load(str(shared / "task-models" / f"{name}.onnx"))
+    needs_opset(read_model(model.SerializeToString()).opset)
     inputs = read_model(model.SerializeToString()).inputs
     facts = facts_of(model, [size if size > 0 else "n" for size in inputs[0].shape])
     names = [name for node in model.graph.node for name in node.output if name]

@@ -1,11 +1,12 @@
 """A random graph for each rewrite. Each is valid from its own opset up to the newest."""
 
 import collections
+import math
 
 import numpy as np
 from onnx import TensorProto, helper
 
-from tests.onnx.rewriting.common import Graph, declare, floats, ints, run
+from tests.onnx.rewriting.common import Graph, declare, floats, has_opset, ints, run
 
 Case = collections.namedtuple("Case", "name make opset releases needs")
 CASES = []
@@ -30,10 +31,12 @@ elementwise("Mish", 18, "-8.6")
 elementwise("Sign", 13, "-8.0")
 
 
-@case(20, "-8.6")
+@case(20, "-8.6", needs=13)
 def gelu(g):
-    for way in ("none", "tanh"):
-        g.out(g.add("Gelu", g.x(g.dims(), -6, 6), approximate=way))
+    x = g.noise(g.dims(), -6, 6)
+    erf, tanh = np.vectorize(math.erf)(x / 2**0.5), np.tanh(0.79788456 * (x + 0.044715 * x**3))
+    for way, step in (("none", erf), ("tanh", tanh)):
+        g.expect(g.add("Gelu", g.given(x), approximate=way), x * (1 + step) / 2)
 
 
 @case(24, "7.1- rtx", needs=13)
@@ -105,12 +108,17 @@ def rms_normalization(g):
     g.expect(y, x / np.sqrt(mean + 0.1) * scale)
 
 
-@case(21, "-10.3")
+@case(21, "-10.3", needs=13)
 def group_normalization(g):
     groups = g.between(1, 3)
     channels = groups * g.between(2, 3)
-    operands = g.x([2, channels, *g.dims(1, 2)]), g.noise([channels]), g.noise([channels])
-    g.out(g.add("GroupNormalization", *operands, num_groups=groups, epsilon=0.1))
+    x, scale, bias = g.noise([2, channels, *g.dims(1, 2)]), g.noise([channels]), g.noise([channels])
+    y = x.reshape(2, groups, -1)
+    y = (y - y.mean(2, keepdims=True)) / np.sqrt(y.var(2, keepdims=True) + 0.1)
+    y = (y.reshape(2, channels, -1) * scale[:, None] + bias[:, None]).reshape(x.shape)
+    g.expect(
+        g.add("GroupNormalization", g.given(x), scale, bias, num_groups=groups, epsilon=0.1), y
+    )
 
 
 @case(29, "7.1- rtx", needs=13)
@@ -120,7 +128,7 @@ def mean_variance_normalization(g):
     g.expect(y, (x - x.mean(axes, keepdims=True)) / (x.std(axes, keepdims=True) + 0.25))
 
 
-@case(13, "-8.6")
+@case(13, "-8.6", needs=18)  # an older ONNX Runtime takes value_int for a list
 def constant_integers(g):
     rows = g.add("Gather", g.x([5, 2]), g.add("Constant", value_ints=[g.between(1, 4), 0]))
     g.out(g.add("Gather", rows, g.add("Constant", value_int=1), axis=1))
@@ -169,8 +177,8 @@ reduction("LogSumExp", "-10.13")
 @case(18, "-8.6")
 def reduce_nothing(g):
     for kind in ("Sum", "Max", "Mean"):
-        axes = [ints([])] * g.pick(0, 1)
-        g.out(g.add(f"Reduce{kind}", g.x(g.dims()), *axes, noop_with_empty_axes=1))
+        x, axes = g.noise(g.dims()), [ints([])] * g.pick(0, 1)
+        g.expect(g.add(f"Reduce{kind}", g.given(x), *axes, noop_with_empty_axes=1), x)
 
 
 @case(13, "-8.6")
@@ -269,10 +277,14 @@ def float_sizes(g):
     g.out(g.add("Resize", x, "", "", g.add("Cast", sizes, to=TensorProto.INT64), mode="linear"))
 
 
-@case(20, "8.5- rtx")
+@case(20, "8.5- rtx", needs=16)
 def grid_sample(g):
+    x, grid = g.noise([1, 2, 5, 6]), g.noise([1, 3, 2, 2], -0.5, 0.5)
     for mode in ("linear", "cubic"):
-        g.out(g.add("GridSample", g.x([1, 2, 5, 6]), g.x([1, 3, 2, 2], -0.5, 0.5), mode=mode))
+        twin = Graph()
+        twin.out(twin.add("GridSample", twin.given(x), grid, mode=f"bi{mode}"))
+        (y,) = run(twin.model(16), twin.feed).values() if has_opset(16) else [x]
+        g.expect(g.add("GridSample", g.given(x), g.given(grid), mode=mode), y)
 
 
 @case(16, "8.5- rtx")
@@ -314,7 +326,7 @@ def squeeze_if(g):
     )
 
 
-@case(15, "-8.6")
+@case(15, "-8.6", needs=18)
 def local_functions(g):
     inner, outer = g.name(), g.name()
     leak = helper.make_node("LeakyRelu", ["a"], ["b"])

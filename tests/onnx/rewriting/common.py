@@ -1,6 +1,8 @@
 """Writing small graphs with their inputs, and running them as a stand-in's parser reads them."""
 
+import functools
 import importlib
+import re
 import warnings
 
 import numpy as np
@@ -18,8 +20,15 @@ from trtrun.onnx.rewriting.rewriter import rewrite
 ints, floats = np.int64, np.float32
 
 
+@functools.lru_cache(maxsize=None)
 def has_opset(opset):
-    """ONNX Runtime is an opset behind onnx."""
+    """Whether ONNX Runtime runs that opset, and onnx is past it, as the stand-ins need."""
+    graph = Graph()
+    graph.out(graph.add("Relu", graph.x([1])))
+    try:
+        run(graph.model(opset), graph.feed)
+    except Exception:
+        return False
     return onnx.defs.onnx_opset_version() > opset
 
 
@@ -109,7 +118,13 @@ class Graph:
         return made.SerializeToString()
 
     def reference(self, opset):
-        return self.expected or run(self.model(opset), self.feed)
+        """Return ONNX Runtime's outputs, or those given to `expect` if it lacks the form."""
+        try:
+            return run(self.model(opset), self.feed)
+        except Exception:
+            if not self.expected:
+                raise
+            return self.expected
 
 
 def run(data, feed):
@@ -150,14 +165,14 @@ def differences(got, expected, tolerance=1e-4):
 
 def node_cases(modules):
     """Yield the name, model, inputs and outputs of onnx's own test cases in these modules."""
-    package = importlib.import_module("onnx.backend.test.case.node")
+    package = pytest.importorskip("onnx.backend.test.case.node")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for module in modules.split():
             if importlib.util.find_spec(f"{package.__name__}.{module}"):
                 importlib.import_module(f"{package.__name__}.{module}")
     for case in package._NodeTestCases:
-        if len(case.model.graph.node) != 1 or "expanded" in case.name:
+        if len(case.model.graph.node) != 1 or re.search("expanded|BFLOAT|FLOAT8|INT4", case.name):
             continue
         inputs, outputs = (
             [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in side]

@@ -191,7 +191,8 @@ def test_an_unknown_opset_warns(use_standin, tmp_path, caplog):
 
 
 def test_the_signatures_are_onnxs():
-    needs_opset(NEWEST_OPSET - 1)
+    if onnx.defs.onnx_opset_version() < NEWEST_OPSET:
+        pytest.skip(f"needs an onnx with opset {NEWEST_OPSET}")
     for name, (_, most_inputs, attributes) in OPERATORS.items():
         if onnx.defs.has(name):
             schema = onnx.defs.get_schema(name, NEWEST_OPSET)

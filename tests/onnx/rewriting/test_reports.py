@@ -7,7 +7,7 @@ import pytest
 
 import trtrun
 from tests.models import assert_matches
-from tests.onnx.rewriting.common import rewritten
+from tests.onnx.rewriting.common import needs_opset, rewritten
 from trtrun.vision import DetectNet, load_image
 
 MATTING = [{"src": (1, 3, 16, 16), "r1i": state} for state in ((1, 1, 1, 1), (1, 2, 4, 4))]
@@ -25,6 +25,8 @@ def reports(shared):
 def test_an_export_gives_onnx_runtimes_output(backend, reports, name):
     if backend.name == "cpu":
         pytest.skip("the CPU gets the model as it is")
+    if backend.is_simulated and not backend.name.startswith("8"):
+        needs_opset(18)  # this stand-in hands the model to ONNX Runtime at its own opset
     with np.load(str(reports / f"{name}.npz")) as saved:
         x, y = saved["in:x"], saved["out:y"]
     with trtrun.Engine(reports / f"{name}.onnx", shapes=[x.shape], backend="tensorrt") as engine:

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("jobs")
 
 def normalized():
     g = Graph()
-    g.out(g.add("HardSwish", g.add("LayerNormalization", g.x([2, 4]), g.noise([4]))))
+    g.out(g.add("HardSwish", g.add("LayerNormalization", g.x([2, 4]), *g.noise([2, 4]))))
     g.nodes[0].name, g.nodes[1].name = "norm", "act"
     return g
 

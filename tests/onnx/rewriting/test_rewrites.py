@@ -99,7 +99,7 @@ def pack(version):
 @pytest.mark.parametrize("version", ["8.0", "8.5"])
 def test_every_rewrite_runs_in_one_plan(xavier, monkeypatch, version):
     """TensorRT 8.5 also runs what is written for the oldest parser, which covers the rest."""
-    needs_opset(21)
+    needs_opset(19)
     monkeypatch.setattr(recipe, "release_of", lambda library: NUMBERS[version])
     graph, expected = pack(version)
     with trtrun.Engine(graph.model(NEWEST_OPSET), backend="tensorrt", tf32=False) as engine:
@@ -113,7 +113,7 @@ def test_rewrites_follow_dynamic_sizes_and_hold_statistics_in_fp32(xavier):
         g = Graph()
         x = g.given(g.noise([2, 4, width], -1000, 1000), ["n", 4, "w"])
         turned = g.add("Transpose", x, perm=[0, 2, 1])
-        y = g.add("LayerNormalization", turned, g.noise([4]) * 0 + 1)  # its squares pass 65504
+        y = g.add("LayerNormalization", turned, *Graph().noise([2, 4]))  # its squares pass 65504
         g.out(g.add("Split", y, outputs=3, axis=-2, num_outputs=3))
         g.out(g.add("Pad", g.add("ReduceMax", y, ints([-1])), ints([1, 2]), "", ints([1])))
         return g
@@ -136,6 +136,7 @@ LEFT_OUT = (
     "test_reduce_max_bool",  # TensorRT 8 refuses to reduce bools
     "test_reduce_max_empty_set_bool",
     "test_reduce_min_bool",
+    "test_resize_downsample_scales_cubic_align",  # its answer differs between releases of onnx
 )
 
 
@@ -161,6 +162,7 @@ def test_onnxs_own_cases(use_standin, version, operators):
     for name, model, feed, expected in node_cases(MODULES):
         operator = model.graph.node[0].op_type
         is_wanted = operator in operators.split() and not name.startswith(LEFT_OUT)
+        is_wanted &= "empty_set" not in name or has_opset(26)  # an older ONNX Runtime errs there
         if is_wanted and all(map(is_for_tensorrt, feed.values())):
             found = rewritten(with_constants(model, dict(list(feed.items())[1:])))
             if found.rewrites and not found.refusals:
@@ -168,4 +170,4 @@ def test_onnxs_own_cases(use_standin, version, operators):
                 got = run_as_parsed(found.result()[0], feed)
                 wrong += [name] if differences(got, expected, 1e-3) else []
     assert wrong == []
-    assert tried == set(operators.split()) or not has_opset(28)  # an older onnx has fewer cases
+    assert tried == set(operators.split()) or not has_opset(26)  # an older onnx has fewer cases
