@@ -66,13 +66,13 @@ class LoadedPlan:
         """Whether 8.5 fails to give output shapes by name.
 
         The real rule is unknown. It fails in plans with several profiles, mostly where some axis
-        is fixed in the profile and dynamic in the network, and never was seen to for late outputs.
-        This fails for all such profiles, so that nothing comes to rely on the others.
+        is fixed in the profile and dynamic in the network. This fails for all such profiles, so
+        that nothing comes to rely on the others. With late outputs, only exact ones were seen to.
         """
         ranges = [r for part in ("shapes", "values") for r in self.profiles[profile][part].values()]
-        is_fixed = any(a == b for low, _, high in ranges for a, b in zip(low, high))
+        fixed = [a == b for low, _, high in ranges for a, b in zip(low, high)]
         is_late = any(tensor["late"] for tensor in self.tensors.values())
-        return len(self.profiles) > 1 and is_fixed and not is_late
+        return len(self.profiles) > 1 and (all(fixed) if is_late else any(fixed))
 
     @property
     def binding_count(self):

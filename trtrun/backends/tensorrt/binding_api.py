@@ -147,7 +147,7 @@ class _WaryContext(_BindingContext):
 
 
 class _LateContext(NameContext):
-    """A context for a plan with late outputs, which works around two silent faults of 8.5."""
+    """A context for a plan with late outputs, which works around three faults of 8.5."""
 
     def __init__(self, plan: BindingPlan, context: Any, profile: int, needs_scratch: bool) -> None:
         super().__init__(plan, context, needs_scratch)
@@ -184,6 +184,12 @@ class _LateContext(NameContext):
         # Given a new shape by name alone, 8.5 runs once more at the old one.
         is_set = self._by_binding._set_input(name, shape, values)
         return is_set and super()._set_input(name, shape, values)
+
+    def _output_dims(self, name: str) -> Any:
+        # The context may give no dims by name on an exact profile, but the plan has them there.
+        if self._profile.is_exact:
+            return self._plan.engine.get_binding_shape(self._by_binding._indices[name])
+        return super()._output_dims(name)
 
 
 def _corner(profile: Profile, corner: str) -> List[Dict[str, Shape]]:
