@@ -1,6 +1,6 @@
-import contextlib
 import json
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,8 +11,8 @@ from trtrun.bench.peers import page, rivals, sections
 from trtrun.bench.peers.__main__ import main
 from trtrun.bench.peers.heat import Heat, Job, Way
 from trtrun.bench.peers.targets import claims, good_way
-from trtrun.bench.peers.workloads import Workload
-from trtrun.cuda import open_gpu
+from trtrun.bench.peers.workloads import Workload, on_gpu
+from trtrun.engine import Engine, on_close
 
 VERSION_1 = """{"version": 1, "machine": {"GPU": "Some card"}, "quick": false, "sections": {
  "cameras": {"ways": {
@@ -146,7 +146,7 @@ def test_the_batch_by_hand_gives_each_thread_its_own_row(use_standin, model):
     one, four = (1, 1, 8, 8), (4, 1, 8, 8)
     workload = Workload(model, [one] * 12)
     frames, reference = workload.rounds()[0], workload.reference()
-    with open_gpu().active(), contextlib.ExitStack() as stack, ThreadPoolExecutor(4) as threads:
+    with on_gpu() as stack, ThreadPoolExecutor(4) as threads:
         engine = stack.enter_context(workload.open(shapes=[one, four]))
         infer = rivals.batch_by_hand(rivals.RawPlan(rivals.save_plan(engine), stack), four)
         answers = list(threads.map(infer, frames))
@@ -170,3 +170,14 @@ def test_a_narrow_miss_and_a_drift_are_shown():
 def test_flags_of_a_new_run_are_refused_with_load(saved, capsys, flags):
     assert main(["--load", saved, *flags]) == 2
     assert "not --load" in capsys.readouterr().err
+
+
+def test_a_section_closes_its_engines_before_it_goes_on(use_standin, model):
+    """Another thread's frees would meet the peers' own, and whatever is measured next."""
+    standin, closers = use_standin("rtx"), []
+    with on_gpu() as stack:
+        engine = stack.enter_context(Engine(model, shapes=[(1, 1, 16, 16)]))
+        engine.warmup()
+        on_close(engine, lambda: closers.append(threading.current_thread()))
+    assert closers == [threading.current_thread()]
+    assert not any(standin.live().values())

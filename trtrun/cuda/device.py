@@ -169,11 +169,14 @@ class Device(ABC):
             self.pop()
 
     @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        """Make the device's context current on this thread for a `with` block."""
+    def active(self, may_hold_locks: bool = True) -> Iterator[None]:
+        """Make the device's context current on this thread for a `with` block.
+
+        While the block `may_hold_locks`, `Engine.close()` in it leaves the work to another thread.
+        """
         depth, was_busy = len(self.pushes.stack), this_thread.is_busy
         try:  # the push and the pop are inside, since Ctrl-C may come on either side of them
-            this_thread.is_busy = True
+            this_thread.is_busy = was_busy or may_hold_locks
             self.push()
             yield
             self.pop()

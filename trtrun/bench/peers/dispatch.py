@@ -42,7 +42,7 @@ def measure(job: Job, name: str) -> Result:
 
         heat.enter(key, way)
 
-    with open_gpu().active(), contextlib.ExitStack() as stack:
+    with workloads.on_gpu() as stack:
         declared = workload.open_warm(stack, shapes=shapes)
         promoted = stack.enter_context(workloads.open_on_span(workload))
         missing = workload.open_warm(stack, profiles=[workload.span()], max_contexts=1)

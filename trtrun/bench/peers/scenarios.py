@@ -16,7 +16,6 @@ from trtrun.bench.peers.vision_pipelines import pipelines
 from trtrun.bench.peers.workloads import Workload
 from trtrun.bench.processes import in_fresh_processes
 from trtrun.bench.startup import empty_caches, start_new_process
-from trtrun.cuda import open_gpu
 from trtrun.engine import Engine
 from trtrun.media import opencv
 from trtrun.onnx.writer import Graph
@@ -94,7 +93,7 @@ def batching(job: Job) -> Result:
     shapes = [one, (_CALLERS, *one[1:])]
     inputs = _bursts(workload, _CALLERS, 2 if job.quick else 50)
     heat = Heat(job, functools.partial(_burst_error, workload.reference()))
-    with open_gpu().active(), contextlib.ExitStack() as stack:
+    with workloads.on_gpu() as stack:
         threads = stack.enter_context(ThreadPoolExecutor(_CALLERS))
         open_warm = functools.partial(workload.open_warm, stack, shapes=shapes)
 
@@ -160,7 +159,7 @@ def _compile_for_stream(*arguments: Any) -> None:
 
 def vision(job: Job, name: str) -> Result:
     opencv.load().setNumThreads(len(job.cores))  # more threads than cores would slow the peer
-    with open_gpu().active(), contextlib.ExitStack() as stack:
+    with workloads.on_gpu() as stack:
 
         def make_runner(engine: Engine) -> Callable[[Outputs], Outputs]:
             engine.warmup()  # so that the peer finds its kernels compiled

@@ -2,13 +2,14 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from trtrun.bench import feeds, stages, timing
 from trtrun.bench.peers.heat import Job
 from trtrun.bench.peers.reference import Reference, blotches
+from trtrun.cuda import open_gpu
 from trtrun.engine import Engine
 from trtrun.errors import Error
 from trtrun.profiles import Profile, Shape, exact_profile
@@ -72,6 +73,13 @@ def fcn(job: Job) -> Workload:
 
 
 WORKLOADS = {"faces": faces, "deeplab": deeplab, "fcn": fcn}
+
+
+@contextlib.contextmanager
+def on_gpu() -> Iterator[contextlib.ExitStack]:
+    """Keep the GPU current for the peers. All that the stack holds is freed when the block ends."""
+    with open_gpu().active(may_hold_locks=False), contextlib.ExitStack() as stack:
+        yield stack
 
 
 def promote_shapes(engine: Engine, stream: Sequence[np.ndarray], wanted: Sequence[Shape]) -> None:
