@@ -27,8 +27,7 @@ def test_eight_threads_on_drifting_shapes_under_a_memory_limit(backend, cases, m
         monkeypatch.setattr(Device, "used_memory", lambda device: 0)
     options = {"backend": backend.option}
     limit = soak.room_for(2, cases, **options)
-    # A real GPU serves thousands of calls while it compiles the kernels for one context.
-    report = soak.churn(cases, 8, options, limit, calls=40000 if backend.is_real_gpu else 1500)
+    report = soak.churn(cases, 8, options, limit, calls=1500)
     assert report["faults"] == []
     assert report["refused"] > 0
     assert report["hits"] + report["misses"] == report["calls"] - report["refused"]

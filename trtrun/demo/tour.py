@@ -82,7 +82,7 @@ def run(image: np.ndarray, photo_path: Path, backend: str = "auto") -> Tour:
     with Engine(model, shapes=_DECLARED, profiles=[_RANGE], backend=backend) as engine:
         calls = []
         for _ in range(_ROUNDS):
-            engine.warmup()  # also waits for a context that is being bound in the background
+            engine.warmup()
             calls += [_classify(engine, tensor, labels) for tensor in tensors]
         profiles = [str(profile) for profile in engine.profiles]
         return Tour(model, photo_path, engine.backend, engine.description, profiles, calls)

@@ -57,7 +57,7 @@ def dispatch(model: str, options: Dict[str, Any]) -> None:
     with _open(model, options) as engine:
         for _ in range(3):
             _compare(engine, [_A, _B, _A, _C, _D] * 4)
-            engine.warmup()  # waits for a context that is being bound in the background
+            engine.warmup()
         bound = {row.shapes["x"] for row in engine.stats().shapes if row.context is not None}
         for shape in (_A, _B, _C, _D):
             if shape not in bound:
