@@ -136,6 +136,7 @@ LEFT_OUT = (
     "test_reduce_max_bool",  # TensorRT 8 refuses to reduce bools
     "test_reduce_max_empty_set_bool",
     "test_reduce_min_bool",
+    "test_gridsample_volumetric",  # TensorRT samples images only
     "test_resize_downsample_scales_cubic_align",  # its answer differs between releases of onnx
 )
 
