@@ -11,7 +11,7 @@ import logging
 import os
 import re
 from pathlib import Path
-from typing import Iterator, List, NamedTuple, Optional, Tuple
+from typing import IO, Iterator, List, NamedTuple, Optional, Tuple
 
 from trtrun.support import files
 
@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _FORMAT = b"trtrun-cache 1 "
 _MAX_LINE_BYTES = 1 << 16
+_NOTE_ENDS = 500  # a long note loses its middle, since its end names the machine
 _ENTRY = re.compile(r"([\w-]+)-[0-9a-f]{32}\.trtrun")
 _LEFTOVER = re.compile(r"\.[\w-]+-[0-9a-f]{32}\.trtrun\.(part|lock)")
 
@@ -31,34 +32,23 @@ class Entry(NamedTuple):
     note: str
 
 
+class Content(NamedTuple):
+    note: str
+    data: bytes
+
+
 def read(kind: str, key: str) -> Optional[bytes]:
     """Return an entry's data, or None. A damaged entry is removed, with a warning."""
-    path = _path(kind, key)
-    try:
-        with path.open("rb") as file:
-            first, header = file.readline(_MAX_LINE_BYTES), file.readline(_MAX_LINE_BYTES)
-            data = file.read()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        logger.warning("Cannot read the cache entry %s: %s.", path, error.strerror)
-        return None
-    if first != _checksum_line(header, data) or _field(header, "name") != path.name:
-        logger.warning("The cache entry %s is damaged, and will be rebuilt.", path)
-        with contextlib.suppress(OSError):
-            path.unlink()
-        return None
-    return data
+    content = read_file(_path(kind, key).name)
+    return content.data if content else None
 
 
 def write(kind: str, key: str, data: bytes, note: str = "") -> None:
     """Store an entry atomically. `note` is what `trtrun cache` shows for it."""
-    path = _path(kind, key)
-    header = json.dumps({"name": path.name, "note": note[:1000]}).encode() + b"\n"
+    if len(note) > 2 * _NOTE_ENDS:
+        note = f"{note[:_NOTE_ENDS]}...{note[-_NOTE_ENDS:]}"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _remove_leftovers()
-        files.write_atomically(path, _checksum_line(header, data), header, data)
+        write_file(_path(kind, key).name, Content(note, data))
     except OSError as error:
         logger.warning(
             "The %s entry is not cached, so the next start makes it again. Set TRTRUN_CACHE to "
@@ -66,6 +56,52 @@ def write(kind: str, key: str, data: bytes, note: str = "") -> None:
             kind,
             error,
         )
+
+
+def read_file(name: str) -> Optional[Content]:
+    """Like `read`, for the entry with this file name."""
+    path = files.cache_root() / name
+    try:
+        with path.open("rb") as file:
+            content = decode(name, file, os.fstat(file.fileno()).st_size)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        logger.warning("Cannot read the cache entry %s: %s.", path, error.strerror)
+        return None
+    if content is None:
+        logger.warning("The cache entry %s is damaged, and will be rebuilt.", path)
+        with contextlib.suppress(OSError):
+            path.unlink()
+    return content
+
+
+def write_file(name: str, content: Content) -> None:
+    """Like `write`, for the entry with this file name. A failure raises `OSError`."""
+    files.cache_root().mkdir(parents=True, exist_ok=True)
+    _remove_leftovers()
+    files.write_atomically(files.cache_root() / name, *encode(name, content))
+
+
+def encode(name: str, content: Content) -> Tuple[bytes, ...]:
+    """Return the pieces of an entry's file."""
+    header = json.dumps({"name": name, "note": content.note}).encode() + b"\n"
+    return _checksum_line(header, content.data), header, content.data
+
+
+def decode(name: str, file: IO[bytes], size: int) -> Optional[Content]:
+    """Read an entry's file of `size` bytes. Return None if it is damaged, or has another name."""
+    first, header = file.readline(_MAX_LINE_BYTES), file.readline(_MAX_LINE_BYTES)
+    if _field(header, "name") != name:
+        return None
+    data = file.read(size)
+    return Content(_field(header, "note"), data) if first == _checksum_line(header, data) else None
+
+
+def kind_of(name: str) -> Optional[str]:
+    """Return the kind of the entry with this file name, or None if no entry is named so."""
+    match = _ENTRY.fullmatch(name)
+    return match.group(1) if match else None
 
 
 def stamp(kind: str, key: str) -> Optional[Tuple[int, int]]:
@@ -97,13 +133,13 @@ def entries() -> List[Entry]:
     """List every entry, the newest first."""
     found = []
     for path in _files():
-        match = _ENTRY.fullmatch(path.name)
-        if match:
+        kind = kind_of(path.name)
+        if kind:
             with contextlib.suppress(OSError), path.open("rb") as file:
                 file.readline(_MAX_LINE_BYTES)
                 note = _field(file.readline(_MAX_LINE_BYTES), "note")
                 status = os.fstat(file.fileno())
-                found.append(Entry(match.group(1), path, status.st_size, status.st_mtime, note))
+                found.append(Entry(kind, path, status.st_size, status.st_mtime, note))
     return sorted(found, key=lambda entry: -entry.written)
 
 

@@ -20,7 +20,7 @@ COMMANDS = {
     "verify": "compare an engine's outputs with ONNX Runtime's",
     "bench": "measure latency and throughput",
     "tune": "turn recorded traffic into a profile file",
-    "cache": "list or clear the cached plans",
+    "cache": "list or clear the cached plans, or move them to another board",
     "doctor": "check this machine's set-up and say how to mend it",
     "segnet": "segment images, video or a camera",
     "detectnet": "detect objects in images, video or a camera",

@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 from pathlib import Path
-from typing import Callable, Iterator, List, Optional, Sequence, Tuple, Union
+from typing import BinaryIO, Callable, Iterator, List, Optional, Tuple, Union
 
 from trtrun.errors import Error, InputError
 
@@ -55,13 +55,19 @@ def check_target(path: PathLike) -> None:
 
 def write_atomically(path: PathLike, *pieces: bytes) -> None:
     """Leave either the old file or all of `pieces`, whenever the process or the power stops."""
+    with open_atomically(path) as file:
+        file.writelines(pieces)
+
+
+@contextlib.contextmanager
+def open_atomically(path: PathLike) -> Iterator[BinaryIO]:
+    """Open a new file that takes the place of `path` if the block ends without an error."""
     full = os.path.expanduser(path)
     try:
-        if os.path.exists(full) and not os.path.isfile(full):
-            with open(full, "wb") as file:  # a pipe or a device must not be replaced by a file
-                file.writelines(pieces)
-        else:
-            _replace(Path(os.path.realpath(full)), pieces)
+        # A pipe or a device must not be replaced by a file.
+        is_special = os.path.exists(full) and not os.path.isfile(full)
+        with open(full, "wb") if is_special else _replacing(Path(os.path.realpath(full))) as file:
+            yield file
     except OSError as error:
         raise WriteError(f"cannot write {os.fspath(path)}: {error.strerror or error}.") from None
 
@@ -92,12 +98,13 @@ def claim(path: Path, on_wait: Optional[Callable[[], None]] = None) -> Iterator[
             os.close(descriptor)
 
 
-def _replace(target: Path, pieces: Sequence[bytes]) -> None:
+@contextlib.contextmanager
+def _replacing(target: Path) -> Iterator[BinaryIO]:
     partial = target.with_name(f".{target.name[:60]}.part")
     with claim(partial) as descriptor:
         with open(descriptor, "wb", closefd=False) as file:
             file.truncate()
-            file.writelines(pieces)
+            yield file
         with contextlib.suppress(OSError):
             shutil.copymode(str(target), str(partial))
         os.fsync(descriptor)
