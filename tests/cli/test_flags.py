@@ -157,7 +157,7 @@ def test_flags_that_can_have_no_effect_are_named(folder, run_cli, no_tensorrt):
     assert run_cli(*line.split())[2] == ""
     code, _, err = run_cli(*line.split(), "--useCudaGraph", "--fp16", "--warmUp=200")
     assert code == 0
-    assert "ignores --useCudaGraph --warmUp=200." in err
+    assert "--useCudaGraph --warmUp=200 have no effect" in err
     assert "no effect: precision." in err
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-from typing import List
 
 from trtrun.building.build import build
 from trtrun.cli import model_flags, output
@@ -15,13 +14,6 @@ from trtrun.support.units import format_bytes
 
 _log = logging.getLogger(__name__)
 
-# A pasted trtexec line often carries these, which only steer the timed run after its build.
-_TIMING_FLAGS = (
-    "--avgRuns", "--dumpOutput", "--dumpProfile", "--duration", "--exportOutput", "--exportProfile",
-    "--exportTimes", "--idleTime", "--iterations", "--loadInputs", "--noDataTransfers",
-    "--percentile", "--separateProfileRun", "--sleepTime", "--threads", "--useCudaGraph",
-    "--useManagedMemory", "--useProfile", "--useSpinWait", "--warmUp",
-)  # fmt: skip
 _SHAPE_OPTIONS = ("shapes", "profiles", "max_batch")
 
 
@@ -46,19 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_flags.add_build_flags(parser)
 
 
-def prepare_argv(parser: argparse.ArgumentParser, argv: List[str]) -> List[str]:
-    """trtexec joins every value to its flag with '=', so each of these is one word."""
-    timing = [word for word in argv if word.split("=")[0] in _TIMING_FLAGS]
-    parser.set_defaults(timing_flags=timing)
-    return [word for word in argv if word not in timing]
-
-
 def run(args: argparse.Namespace) -> int:
     path = model_flags.source(args)
     options = model_flags.engine_options(args)
-    if args.timing_flags:
-        unused = " ".join(args.timing_flags)
-        _log.warning("build times nothing, so it ignores %s. See `trtrun bench`.", unused)
     model = read_model(path)
     sources = [path, *model.external_files, args.calibration, *(args.plugins or ())]
     output.check_targets([args.output, args.save_profiles], sources)

@@ -9,7 +9,7 @@ import sys
 from typing import Any, List, Optional, Sequence
 
 from trtrun import __version__
-from trtrun.cli import output
+from trtrun.cli import output, trtexec_flags
 from trtrun.errors import Error
 
 COMMANDS = {
@@ -87,8 +87,16 @@ class _ExitCode:
 
 
 def _run(command: Any, argv: List[str], prog: str, description: Optional[str]) -> int:
-    args = _parse(command, _Parser(prog=prog, description=description), argv)
+    parser = _Parser(prog=prog, description=description)
+    _add_verbosity(parser)
+    command.add_arguments(parser)
+    if hasattr(command, "prepare_argv"):
+        argv = command.prepare_argv(parser, argv)
+    argv, notes = trtexec_flags.sift(parser, argv)
+    args = _parse(parser, argv)
     with output.show_logs(args.verbose):
+        for note in notes:
+            _log.warning("%s", note)
         try:
             code = command.run(args)
             sys.stdout.flush()
@@ -125,11 +133,7 @@ def _choose_command(argv: List[str]) -> str:
     return str(name)
 
 
-def _parse(command: Any, parser: _Parser, argv: List[str]) -> argparse.Namespace:
-    _add_verbosity(parser)
-    command.add_arguments(parser)
-    if hasattr(command, "prepare_argv"):
-        argv = command.prepare_argv(parser, argv)
+def _parse(parser: _Parser, argv: List[str]) -> argparse.Namespace:
     args, unknown = parser.parse_known_args(argv)
     flags = [word for word in unknown if word.startswith("-")]
     if unknown and not flags:

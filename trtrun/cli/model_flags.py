@@ -1,7 +1,6 @@
 """The flags that name a model and set its options, the same in every command."""
 
 import argparse
-import logging
 import re
 from typing import Any, Dict, Optional
 
@@ -11,8 +10,6 @@ from trtrun.cli.shape_flags import add_shape_flags, shape_options
 from trtrun.errors import InputError
 from trtrun.onnx.model import read_if_onnx
 from trtrun.support.terminal import as_typed
-
-_log = logging.getLogger(__name__)
 
 # Options whose flag's value passes through as it is.
 _PLAIN_OPTIONS = (
@@ -84,8 +81,9 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
         help="as in trtexec: run only on DLA core N, unless --allowGPUFallback",
     )
     add("--allowGPUFallback", dest="gpu_fallback", help="see --useDLACore", **_switch(True))
+    # trtexec_flags.sift drops these two. They are defined for programs that parse by themselves.
     add("--timingCacheFile", dest="timing_cache_file", help=argparse.SUPPRESS)
-    add("--explicitBatch", action="store_true", help=argparse.SUPPRESS)  # always so for ONNX
+    add("--explicitBatch", action="store_true", help=argparse.SUPPRESS)
 
 
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
@@ -128,8 +126,6 @@ def engine_options(args: argparse.Namespace) -> Dict[str, Any]:
         options["dla_core"] = args.trtexec_dla_core
         is_plan = has_source and read_if_onnx(source(args)) is None
         options["gpu_fallback"] = None if is_plan else bool(args.gpu_fallback)
-    if args.timing_cache_file:
-        _log.warning("--timingCacheFile is not used: trtrun keeps the timing cache in its cache.")
     if has_source:
         options.update(shape_options(args, source(args)))
     return {name: value for name, value in options.items() if value is not None}
