@@ -4,11 +4,8 @@ from typing import List, Mapping, NamedTuple, Optional
 
 import numpy as np
 
-from trtrun.backends.cpu import open_session
-from trtrun.onnx import schema
-from trtrun.onnx.edit import prepare_for_parser
 from trtrun.onnx.model import Model
-from trtrun.onnx.wire import Field, read_fields, write_field
+from trtrun.verification.reference import open_with_tensors
 
 FP16_MAX = 65504.0
 
@@ -23,19 +20,7 @@ def find_overflow(model: Model, feed: Mapping[str, np.ndarray]) -> Optional[Over
     """Run the model in ONNX Runtime with every tensor exposed, and find values beyond fp16."""
     made = [name for node in model.nodes for name in node.outputs if name]
     declared = {info.name for info in model.outputs}
-    extra = b"".join(
-        write_field(schema.GRAPH_OUTPUT, write_field(schema.VALUE_NAME, name))
-        for name in made
-        if name not in declared
-    )
-
-    def extend(field: Field) -> bytes:
-        if field.number != schema.MODEL_GRAPH:
-            return bytes(field.encoded)
-        return write_field(field.number, bytes(field.block) + extra)
-
-    prepared = prepare_for_parser(model, [], inline_weights=True)
-    session = open_session(b"".join(map(extend, read_fields(prepared))))
+    session = open_with_tensors(model, [name for name in made if name not in declared])
     peaks = {name: peak(array) for name, array in zip(made, session.run(made, feed))}
     peaks.update((name, peak(array)) for name, array in feed.items())
     large = {name for name, value in peaks.items() if value > FP16_MAX}

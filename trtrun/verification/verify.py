@@ -4,34 +4,27 @@ import logging
 import math
 import numbers
 import os
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Any, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from trtrun.backends.cpu import open_session
 from trtrun.building.samples import name_arrays
 from trtrun.errors import Error, InputError, OutOfMemoryError
-from trtrun.onnx.edit import output_aliases, prepare_for_parser
-from trtrun.onnx.element_types import FLOAT16
 from trtrun.onnx.model import Model, read_model
-from trtrun.profiles import Profile, Shape, TensorInfo, at_corner, format_shape
+from trtrun.profiles import at_corner, format_shape
 from trtrun.shapes import limits
 from trtrun.support import board
 from trtrun.support.checks import option_error
 from trtrun.support.units import MIB, format_bytes
 from trtrun.verification.overflow import Overflow, find_overflow, peak
-from trtrun.verification.report import FAILED, OK, SKIPPED, Comparison, Report, compare
+from trtrun.verification.reference import DEFAULT_RANGE, Feed, Reference, default_tolerance
+from trtrun.verification.report import FAILED, OK, SKIPPED, Comparison, Report
 
 _log = logging.getLogger("trtrun.building")
 
-# fp32 leaves room for TF32. A ready plan does not tell its precision, so it is held to fp16's.
-_TOLERANCES = {"fp32": 1e-2, "fp16": 5e-2, "int8": 2e-1, None: 5e-2}
-_DEFAULT_RANGE = (0.0, 1.0)
 _WIDE_SCALE = 1000  # inputs of unknown range are also tried this large, as pixels or millimetres
 _MAX_GENERATED_BYTES = 256 * MIB
 _TRACE_GROWTH = 256  # the memory of all a network's tensors, as a multiple of its inputs'
-
-Feed = Dict[str, np.ndarray]
 
 
 class _Call(NamedTuple):
@@ -71,10 +64,10 @@ def verify(
         raise InputError(f"verify takes an Engine and then its ONNX model, not {engine!r:.100}.")
     if tolerance is not None and not (_is_number(tolerance) and tolerance >= 0):
         raise option_error(tolerance, "tolerance", "a number such as 0.01")
-    bounds = _DEFAULT_RANGE if input_range is None else _read_range(input_range)
+    bounds = DEFAULT_RANGE if input_range is None else _read_range(input_range)
     onnx = read_model(model)
     if tolerance is None:
-        tolerance = max(_TOLERANCES[engine.precision], _TOLERANCES[_model_precision(onnx)])
+        tolerance = default_tolerance(onnx, engine.precision)
     verifier = _Verifier(engine, onnx, float(tolerance))
     for call in verifier.given_calls(inputs):
         verifier.run(call)
@@ -120,8 +113,7 @@ class _Verifier:
                 f"the engine takes the inputs {self._input_names}, but {model.label} has {known}. "
                 "Pass the model that the engine was built from."
             )
-        self._session = open_session(prepare_for_parser(model, [], inline_weights=True))
-        self._random = np.random.RandomState(0)
+        self._reference = Reference(model)
 
     def given_calls(self, inputs: Any) -> Iterator[_Call]:
         items = [] if inputs is None else inputs if isinstance(inputs, (list, tuple)) else [inputs]
@@ -161,7 +153,8 @@ class _Verifier:
                     remark = f"{format_bytes(size)} of inputs is too much to make up"
                     self.rows += self._rows_for_all_outputs(label, SKIPPED, remark)
                 else:
-                    self.run(_Call(label, self._generate(shapes, bounds), is_generated=True))
+                    feed = self._reference.random_feed(shapes, bounds)
+                    self.run(_Call(label, feed, is_generated=True))
 
     def look_for_overflow(self, range_is_unknown: bool) -> Tuple[Optional[Overflow], str]:
         """Find an fp16 overflow that explains a failure, or that could cause one elsewhere.
@@ -213,16 +206,14 @@ class _Verifier:
         return True, f"OK: {text}"
 
     def _compare(self, call: _Call) -> List[Comparison]:
-        aliases = output_aliases(self.model)
-        names = [info.name for info in self.model.outputs]
         try:
-            expected = self._session.run([aliases.get(name, name) for name in names], call.feed)
+            expected = self._reference.run(call.feed)
         except Exception as error:  # its exceptions have no common base
             reason = f"ONNX Runtime cannot run it: {' '.join(str(error).split())}"
             if call.is_generated:
                 return self._rows_for_all_outputs(call.label, SKIPPED, reason[:200])
             raise InputError(f"{call.label} does not fit {self.model.label}. {reason}") from None
-        if call.is_generated and not all(np.isfinite(array).all() for array in expected):
+        if call.is_generated and not self._reference.is_finite(expected):
             return self._rows_for_all_outputs(
                 call.label, SKIPPED, "the model gives NaN or Inf on random data"
             )
@@ -235,16 +226,7 @@ class _Verifier:
             return self._rows_for_all_outputs(
                 call.label, SKIPPED if is_too_large else FAILED, str(error)
             )
-        rows = []
-        for name, reference in zip(names, expected):
-            array = got.get(name, got.get(aliases.get(name)))
-            is_late = name in self.model.late_outputs
-            rows.append(
-                Comparison(call.label, name, FAILED, remark="the engine has no such output")
-                if array is None
-                else compare(call.label, name, array, reference, self.tolerance, is_late)
-            )
-        return rows
+        return self._reference.judge(call.label, got, expected, self.tolerance)
 
     def _rows_for_all_outputs(self, label: str, status: str, remark: str) -> List[Comparison]:
         return [Comparison(label, info.name, status, remark=remark) for info in self.model.outputs]
@@ -262,30 +244,6 @@ class _Verifier:
             for name, dtype, shape in self.model.inputs
             if name not in self._input_names
         }
-
-    def _generate(self, exact: Profile, bounds: Tuple[float, float]) -> Feed:
-        feed = self._unused_inputs()
-        for info in self.model.inputs:
-            if info.name in exact.values:
-                values = np.array(exact.values[info.name].opt, info.dtype)
-                feed[info.name] = values.reshape(exact.shapes[info.name].opt)
-            elif info.name not in feed:
-                feed[info.name] = self._draw(info, exact.shapes[info.name].opt, bounds)
-        return feed
-
-    def _draw(self, info: TensorInfo, shape: Shape, bounds: Tuple[float, float]) -> np.ndarray:
-        if info.dtype.kind == "f":
-            return np.asarray(self._random.uniform(*bounds, size=shape), info.dtype)
-        end = 256 if info.dtype == np.uint8 else 2  # other integers are mostly indices
-        return np.asarray(self._random.randint(end, size=shape, dtype=np.uint8), info.dtype)
-
-
-def _model_precision(model: Model) -> str:
-    """Return the precision of the file's own nodes. TensorRT keeps it; ONNX Runtime may widen
-    it."""
-    if model.is_quantized:
-        return "int8"
-    return "fp16" if FLOAT16 in model.element_types.values() else "fp32"
 
 
 def _size(call: _Call) -> int:

@@ -1,0 +1,108 @@
+"""A model on ONNX Runtime: inputs to try it on, its outputs, and the verdict on a plan's."""
+
+from typing import Any, Dict, Iterable, List, Mapping, Tuple
+
+import numpy as np
+
+from trtrun.backends.cpu import open_session
+from trtrun.onnx import schema
+from trtrun.onnx.edit import output_aliases, prepare_for_parser
+from trtrun.onnx.element_types import FLOAT16
+from trtrun.onnx.model import Model
+from trtrun.onnx.wire import Field, read_fields, write_field
+from trtrun.profiles import Profile
+from trtrun.verification.report import FAILED, OK, SKIPPED, Comparison, compare
+from trtrun.verification.selections import Paired, Selections
+
+Feed = Dict[str, np.ndarray]
+
+DEFAULT_RANGE = (0.0, 1.0)
+# fp32 leaves room for TF32. A plan that does not tell its precision is held to fp16's.
+_TOLERANCES = {"fp32": 1e-2, "fp16": 5e-2, "int8": 2e-1, None: 5e-2}
+
+
+class Reference:
+    """An ONNX Runtime session for a model, with the inner tensors that judging needs."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._aliases = output_aliases(model)
+        self._selections = Selections(model)
+        known = {info.name for info in model.inputs + model.outputs}
+        inner = [name for name in self._selections.tensors if name not in known]
+        self._names = [info.name for info in model.outputs] + inner
+        self._session = open_with_tensors(model, inner)
+        self._random = np.random.RandomState(0)
+
+    def random_feed(self, exact: Profile, bounds: Tuple[float, float] = DEFAULT_RANGE) -> Feed:
+        """Return seeded random inputs of these shapes. One that `exact` lacks is all zeros."""
+        feed = {}
+        for name, dtype, declared in self._model.inputs:
+            if name not in exact.shapes:
+                values = np.zeros(tuple(map(abs, declared)))
+            elif name in exact.values:
+                values = np.reshape(exact.values[name].opt, exact.shapes[name].opt)
+            elif dtype.kind == "f":
+                values = self._random.uniform(*bounds, size=exact.shapes[name].opt)
+            else:
+                end = 256 if dtype == np.uint8 else 2  # other integers are mostly indices
+                values = self._random.randint(end, size=exact.shapes[name].opt, dtype=np.uint8)
+            feed[name] = np.asarray(values, dtype)
+        return feed
+
+    def run(self, feed: Feed) -> Feed:
+        """Return the tensors for `judge`. ONNX Runtime's exceptions have no common base."""
+        results = self._session.run([self._aliases.get(name, name) for name in self._names], feed)
+        return {**feed, **dict(zip(self._names, results))}
+
+    def is_finite(self, expected: Feed) -> bool:
+        return all(np.isfinite(expected[info.name]).all() for info in self._model.outputs)
+
+    def judge(
+        self, call: str, outputs: Mapping[str, np.ndarray], expected: Feed, tolerance: float
+    ) -> List[Comparison]:
+        """Compare each of a plan's outputs with what `run` gave."""
+        rows, got = {}, {}
+        for name, _, _ in self._model.outputs:
+            array = outputs.get(name, outputs.get(self._aliases.get(name, name)))
+            if array is None:
+                rows[name] = Comparison(call, name, FAILED, remark="the engine has no such output")
+            else:
+                got[name], is_late = array, name in self._model.late_outputs
+                rows[name] = compare(call, name, array, expected[name], tolerance, is_late)
+        if any(rows[name].status != OK for name in self._selections.movable):
+            for name, paired in self._selections.pair(got, expected, tolerance).items():
+                rows[name] = _judge_rows(rows[name], paired, tolerance)
+        return list(rows.values())
+
+
+def default_tolerance(model: Model, precision: Any) -> float:
+    """Allow for the plan's precision and the file's own. ONNX Runtime may widen the latter."""
+    own = "fp16" if FLOAT16 in model.element_types.values() else "fp32"
+    return max(_TOLERANCES[precision], _TOLERANCES["int8" if model.is_quantized else own])
+
+
+def open_with_tensors(model: Model, names: Iterable[str]) -> Any:
+    """Open an ONNX Runtime session that has these inner tensors as further outputs."""
+    extra = b"".join(
+        write_field(schema.GRAPH_OUTPUT, write_field(schema.VALUE_NAME, name)) for name in names
+    )
+
+    def extend(field: Field) -> bytes:
+        if field.number != schema.MODEL_GRAPH:
+            return bytes(field.encoded)
+        return write_field(field.number, bytes(field.block) + extra)
+
+    data = prepare_for_parser(model, [], inline_weights=True)
+    if extra:
+        data = b"".join(map(extend, read_fields(data)))
+    return open_session(data)
+
+
+def _judge_rows(in_place: Comparison, paired: Paired, tolerance: float) -> Comparison:
+    row = compare(in_place.call, in_place.output, paired.got, paired.expected, tolerance, False)
+    left_out = f"{paired.left_out} of {paired.rows} left out for near-ties"
+    if row.status == OK and 2 * paired.left_out > paired.rows:
+        return in_place._replace(status=SKIPPED, error=None, remark=f"too few rows: {left_out}")
+    remarks = ["rows paired in any order", left_out if paired.left_out else "", row.remark]
+    return row._replace(shape=in_place.shape, remark="; ".join(filter(None, remarks)))
