@@ -6,6 +6,7 @@ import os
 import pickle
 import re
 import tempfile
+from abc import ABC, abstractmethod
 from collections import abc
 from pathlib import Path
 from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
@@ -28,6 +29,19 @@ _SCALE = re.compile(r"(.+): *([0-9a-fA-F]{1,8})")
 _SAMPLES = "a folder of .npy or .npz files, an iterable of inputs, or a calibration cache"
 
 
+class SampleSource(ABC):
+    """Samples that are slow to make, so that the cache's key holds what they are made from."""
+
+    example: Sample  # with the shapes that every sample has
+
+    @abstractmethod
+    def digest(self) -> str:
+        """Hash all that the samples depend on, as it is now."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Sample]: ...
+
+
 class CalibrationData:
     """The int8 calibration samples or cache, checked and hashed for the plan's cache key.
 
@@ -40,11 +54,14 @@ class CalibrationData:
         self._items: Iterable[Any] = ()
         self._spool: Any = None
         self._fingerprints: List[Tuple[Any, ...]] = []
+        self._source = source if isinstance(source, SampleSource) else None
         table = None
-        if isinstance(source, (str, os.PathLike)):
+        if self._source:
+            self._items = [self._source.example]
+        elif isinstance(source, (str, os.PathLike)):
             path = Path(os.path.expanduser(source))
             if path.is_dir():
-                self._items = _sample_files(path)
+                self._items = sample_files(path) or _refuse_folder(path)
             else:
                 table = _read_table(path, model)
         elif isinstance(source, (list, tuple, np.ndarray)) and np.iterable(source):
@@ -55,18 +72,26 @@ class CalibrationData:
             raise InputError(f"calibration is a {type(source).__name__}, but it takes {_SAMPLES}.")
         hasher = hashlib.sha256(table or b"")
         self.for_job = Calibration(table, profiles[0] if table else self._scan(hasher))
-        self.digest = hasher.hexdigest()
+        self.digest = self._source.digest() if self._source else hasher.hexdigest()
 
     def __iter__(self) -> Iterator[Sample]:
+        if self._source:
+            yield from self._checked(self._source)
+            if self._source.digest() != self.digest:
+                raise self._changed("a calibration file")
+            return
         hasher = hashlib.sha256()
         for index, (sample, fingerprint) in enumerate(zip(self._read(), self._fingerprints)):
             sample = {name: array.copy() for name, array in sample.items()}  # safe from changes
             if _fingerprint(hasher, sample) != fingerprint:
-                raise BuildError(
-                    f"calibration sample {index} changed during the build of {self._model.label}, "
-                    "so no plan was kept. Start again once the samples are in place."
-                )
+                raise self._changed(f"calibration sample {index}")
             yield sample
+
+    def _changed(self, what: str) -> BuildError:
+        return BuildError(
+            f"{what} changed during the build of {self._model.label}, so no plan was kept. "
+            "Start again once the samples are in place."
+        )
 
     def _read(self) -> Iterator[Sample]:
         if self._spool is None:
@@ -154,21 +179,24 @@ def _fingerprint(hasher: Any, sample: Sample) -> Tuple[Any, ...]:
     return (hasher.digest(), *(array.shape for array in sample.values()))
 
 
-def _sample_files(folder: Path) -> Sequence[Path]:
+def sample_files(folder: Path) -> Sequence[Path]:
+    """List the folder's .npy and .npz files."""
     try:
-        paths = sorted(
+        return sorted(
             path
             for path in folder.iterdir()
             if path.suffix.lower() in (".npy", ".npz") and not path.name.startswith(".")
         )
     except OSError as error:
         raise InputError(f"cannot read the folder {folder}: {error.strerror}.") from None
-    if not paths:
-        raise InputError(
-            f"the calibration folder {folder} has no .npy or .npz files. Pictures need the "
-            "model's own preprocessing: apply it and numpy.save each result, or pass the arrays."
-        )
-    return paths
+
+
+def _refuse_folder(folder: Path) -> Sequence[Path]:
+    raise InputError(
+        f"the calibration folder {folder} has no .npy or .npz files. Pictures need the model's own "
+        "preprocessing: give them to a class of trtrun.vision or to its command, such as "
+        "`trtrun detectnet`, or apply it yourself and numpy.save each result."
+    )
 
 
 def _read_table(path: Path, model: Model) -> bytes:

@@ -54,6 +54,10 @@ def main(argv: Optional[Sequence[str]] = None) -> int:
         name = _choose_command(words)
         words.remove(name)
         command = importlib.import_module(f"trtrun.cli.{name}")
+        if hasattr(command, "network_options"):
+            from trtrun.cli.photo_check import with_verify  # here, as it imports trtrun.vision
+
+            command = with_verify(command, name)
         with contextlib.redirect_stdout(output.PrintableStream(sys.stdout)):
             outcome.code = _run(command, words, f"trtrun {name}", COMMANDS[name])
     return outcome.code

@@ -46,7 +46,8 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
         "--calibration",
         "--calib",
         metavar="PATH",
-        help="for int8: a folder of .npy or .npz inputs, or a calibration cache",
+        help="for int8: a folder of .npy or .npz inputs, or a calibration cache; a vision "
+        "command also takes a folder of photos, or a video",
     )
     add(
         "--keep-fp32",

@@ -10,6 +10,7 @@ from trtrun.engine import Engine
 from trtrun.errors import InputError
 from trtrun.onnx.model import read_if_onnx
 from trtrun.support.terminal import printable
+from trtrun.verification.report import Report
 from trtrun.verification.verify import verify
 
 
@@ -31,8 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("LOW", "HIGH"),
         help="the range of the random floats at the profiles' corners (0 1)",
     )
-    add("--tolerance", type=float, help="the relative error to allow (by precision)")
+    add_tolerance_flag(parser)
     output.add_json_flag(parser)
+
+
+def add_tolerance_flag(parser: Any) -> None:
+    text = "the relative error to allow (by precision)"
+    parser.add_argument("--tolerance", type=float, help=text)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -45,7 +51,12 @@ def run(args: argparse.Namespace) -> int:
         report = verify(
             engine, reference, args.input, input_range=args.input_range, tolerance=args.tolerance
         )
-    if args.json:
+    return print_report(report, args.json)
+
+
+def print_report(report: Report, as_json: bool) -> int:
+    """Print the report, and return the exit status."""
+    if as_json:
         output.print_json(report.as_dict())
     else:
         rows = tuple(

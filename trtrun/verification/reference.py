@@ -37,6 +37,7 @@ class Reference:
     def random_feed(self, exact: Profile, bounds: Tuple[float, float] = DEFAULT_RANGE) -> Feed:
         """Return seeded random inputs of these shapes. One that `exact` lacks is all zeros."""
         feed = {}
+        values: np.ndarray
         for name, dtype, declared in self._model.inputs:
             if name not in exact.shapes:
                 values = np.zeros(tuple(map(abs, declared)))

@@ -81,7 +81,7 @@ class Selections:
                 fits = len(ours) == len(theirs) and (ours == theirs or name in self._late)
                 if fits and ours[:axis] + ours[axis + 1 :] == theirs[:axis] + theirs[axis + 1 :]:
                     groups[theirs[: axis + 1], ours[axis]].append(name)
-        paired = {}
+        paired: Dict[str, Paired] = {}
         for (lead, count), names in groups.items():
             if min(*lead, count) > 0 and max(lead[-1], count) <= _MAX_ROWS:
                 choosers = frozenset().union(*(self._choosers[name] for name in names))

@@ -4,13 +4,13 @@ import logging
 import math
 import numbers
 import os
-from typing import Any, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Any, Iterable, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
 from trtrun.building.samples import name_arrays
 from trtrun.errors import Error, InputError, OutOfMemoryError
-from trtrun.onnx.model import Model, read_model
+from trtrun.onnx.model import read_model
 from trtrun.profiles import at_corner, format_shape
 from trtrun.shapes import limits
 from trtrun.support import board
@@ -62,17 +62,32 @@ def verify(
     """
     if not all(hasattr(engine, name) for name in ("infer", "profiles", "_source")):
         raise InputError(f"verify takes an Engine and then its ONNX model, not {engine!r:.100}.")
-    if tolerance is not None and not (_is_number(tolerance) and tolerance >= 0):
-        raise option_error(tolerance, "tolerance", "a number such as 0.01")
     bounds = DEFAULT_RANGE if input_range is None else _read_range(input_range)
-    onnx = read_model(model)
-    if tolerance is None:
-        tolerance = default_tolerance(onnx, engine.precision)
-    verifier = _Verifier(engine, onnx, float(tolerance))
-    for call in verifier.given_calls(inputs):
+    verifier = _Verifier(engine, model, tolerance)
+    for call in verifier.given_calls(_named_inputs(inputs)):
         verifier.run(call)
     verifier.run_corners(bounds)
+    return _report(verifier, range_is_unknown=inputs is None and input_range is None)
 
+
+def verify_calls(
+    engine: Any, model: Any, calls: Iterable[Tuple[str, Any]], tolerance: Optional[float]
+) -> Report:
+    """Like `verify`, on these calls alone. Each is a name for the report, and the inputs."""
+    verifier = _Verifier(engine, model, tolerance)
+    for call in verifier.given_calls(calls):
+        verifier.run(call)
+    return _report(verifier, range_is_unknown=False)
+
+
+def _named_inputs(inputs: Any) -> Iterator[Tuple[str, Any]]:
+    items = [] if inputs is None else inputs if isinstance(inputs, (list, tuple)) else [inputs]
+    for index, item in enumerate(items):
+        yield os.fspath(item) if isinstance(item, (str, os.PathLike)) else f"inputs[{index}]", item
+
+
+def _report(verifier: "_Verifier", range_is_unknown: bool) -> Report:
+    engine, tolerance = verifier.engine, verifier.tolerance
     notes = []
     if engine.backend == "cpu":
         notes.append(
@@ -80,7 +95,6 @@ def verify(
             "itself. It says nothing of TensorRT: verify on the board."
         )
         _log.warning("%s", notes[-1])
-    range_is_unknown = inputs is None and input_range is None
     overflow, advice = verifier.look_for_overflow(range_is_unknown)
     if overflow:
         notes.append(advice + _overflow_note(overflow))
@@ -99,8 +113,13 @@ def verify(
 class _Verifier:
     """Runs calls through the engine and ONNX Runtime, and collects the comparisons in `rows`."""
 
-    def __init__(self, engine: Any, model: Model, tolerance: float) -> None:
-        self.engine, self.model, self.tolerance = engine, model, tolerance
+    def __init__(self, engine: Any, source: Any, tolerance: Optional[float]) -> None:
+        if tolerance is not None and not (_is_number(tolerance) and tolerance >= 0):
+            raise option_error(tolerance, "tolerance", "a number such as 0.01")
+        model = read_model(source)
+        if tolerance is None:
+            tolerance = default_tolerance(model, engine.precision)
+        self.engine, self.model, self.tolerance = engine, model, float(tolerance)
         self.rows: List[Comparison] = []
         self.failed_call: Optional[_Call] = None  # the smallest that failed
         # The user's passing call with the largest values, or else the first generated one.
@@ -115,11 +134,9 @@ class _Verifier:
             )
         self._reference = Reference(model)
 
-    def given_calls(self, inputs: Any) -> Iterator[_Call]:
-        items = [] if inputs is None else inputs if isinstance(inputs, (list, tuple)) else [inputs]
+    def given_calls(self, inputs: Iterable[Tuple[str, Any]]) -> Iterator[_Call]:
         taken = [info for info in self.model.inputs if info.name in self._input_names]
-        for index, item in enumerate(items):
-            what = os.fspath(item) if isinstance(item, (str, os.PathLike)) else f"inputs[{index}]"
+        for what, item in inputs:
             feed = {**self._unused_inputs(), **name_arrays(item, taken, what)}
             shapes = ", ".join(
                 f"{name}:{format_shape(feed[name].shape)}" for name in self._input_names

@@ -9,6 +9,7 @@ from typing import Any, Callable, ClassVar, Dict, List, Optional, Sequence, Type
 import numpy as np
 
 from trtrun.errors import InputError, ModelError
+from trtrun.verification.report import Report
 from trtrun.vision import classes
 from trtrun.vision.gpu.pipeline import KernelFiles
 from trtrun.vision.input import conventions
@@ -16,6 +17,7 @@ from trtrun.vision.input.conventions import Settings
 from trtrun.vision.input.frames import Frame, read_frame, read_frames
 from trtrun.vision.input.preprocessing import Placement, Preprocessing, Size
 from trtrun.vision.outputs import NotFinite, OutputInfos, Outputs
+from trtrun.vision.photos import verify_on_photos, with_samples
 from trtrun.vision.runner import Batch, GpuRun, Runner
 
 logger = logging.getLogger(__name__)
@@ -72,11 +74,24 @@ class Network(ABC):
             input_name: The name of the model's input. It is only checked.
             output_names: The outputs to use, where the model has others too.
             engine_options: Options of `trtrun.Engine`, such as `max_batch`, `backend` and
-                `precision`. On a Jetson, `precision` defaults to "fp16".
+                `precision`. On a Jetson, `precision` defaults to "fp16". With "int8",
+                `calibration` also takes a folder of photos, a glob or a video.
         """
         settings = conventions.given_settings(mean, std, channels, resize, letterbox, pad)
         self._given_labels, self._label_source = classes.given_labels(labels)
         self._seconds = [0.0] * len(_STAGES)
+        arguments = (model, settings, sizes, input_name, output_names)
+        self._open(*arguments, with_samples(self, arguments, engine_options))
+
+    def _open(
+        self,
+        model: Any,
+        settings: Settings,
+        sizes: Any,
+        input_name: Optional[str],
+        output_names: Optional[Sequence[str]],
+        engine_options: Dict[str, Any],
+    ) -> None:
         self._runner = runner = Runner(model, sizes, input_name, engine_options)
         self.engine = runner.engine
         try:
@@ -144,6 +159,18 @@ class Network(ABC):
         for size in self.sizes:
             gray = read_frame(np.full((*size, 3), 128, np.uint8), None)
             self._run_batch(size, [gray], None, [0.0] * len(_STAGES))
+
+    def verify(
+        self, photos: Any, model: Any = None, *, tolerance: Optional[float] = None
+    ) -> Report:
+        """Compare the network's outputs with ONNX Runtime's on real images, like `trtrun.verify`.
+
+        Args:
+            photos: The path of a folder, a glob, an image or a video. Up to 16 images are used.
+            model: The ONNX model, if the network was opened from a plan or from bytes.
+            tolerance: The largest error that passes, as in `trtrun.verify`.
+        """
+        return verify_on_photos(self, photos, model, tolerance)
 
     def close(self) -> None:
         """Free the Engine and the kernels. Earlier results stay valid."""

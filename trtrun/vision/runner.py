@@ -116,14 +116,19 @@ class Runner:
 
     def run_with_opencv(self, batch: Batch, on_preprocessed: Callable[[], None]) -> Outputs:
         """Make the input on the host, run it, and return the outputs for the whole batch."""
+        inputs = self.make_inputs(batch)
+        on_preprocessed()
+        return self.engine.infer(inputs)
+
+    def make_inputs(self, batch: Batch) -> Dict[str, np.ndarray]:
+        """Pre-process the frames on the host. It works on after the Engine has closed."""
         image = self.image
         tensor = np.empty(image.shape(batch.capacity, batch.size), self.engine.inputs[0].dtype)
         planar = tensor.transpose(0, 3, 1, 2) if image.channels_last else tensor
         for target, frame, placement in zip(planar, batch.frames, batch.placements):
             write_input(target, frame, placement, batch.preprocessing)
         tensor[len(batch.frames) :] = tensor[len(batch.frames) - 1]
-        on_preprocessed()
-        return self.engine.infer({image.name: tensor})
+        return {image.name: tensor}
 
     def run_with_kernels(
         self,
