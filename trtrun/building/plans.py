@@ -97,6 +97,11 @@ def _from_builder(recipe: Recipe) -> Obtained:
         plan = loaded.plan if loaded else None
         check_output_dims(recipe.model, recipe.profiles, built.output_dims, plan)
         cache.write("plan", recipe.key, built.plan, recipe.note)
+        if plan:  # after caching, as a board that is short of memory may kill this process here
+            from trtrun.verification.new_plan import check_values  # a cached start needs none of it
+
+            precision = recipe.options.precision
+            check_values(recipe.model, recipe.profiles, plan, precision, recipe.samples)
         on_failure.pop_all()
     return built.plan, loaded
 

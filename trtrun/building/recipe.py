@@ -7,13 +7,14 @@ import hashlib
 import json
 import logging
 from pathlib import Path
-from typing import Any, Iterator, List, Optional, Sequence, Tuple
+from typing import Any, Iterable, Iterator, List, Optional, Sequence, Tuple
 
 from trtrun.backends.tensorrt import library
 from trtrun.backends.tensorrt.job import Built, Job, Node, RetryableError, may_need_libraries
 from trtrun.backends.tensorrt.precision import is_strongly_typed
 from trtrun.building import cache
 from trtrun.building.options import WITHOUT_LIBRARIES, BuildOptions
+from trtrun.building.plan_outline import network_name
 from trtrun.cuda.device import Device
 from trtrun.errors import BuildError, InputError
 from trtrun.onnx.edit import prepare_for_parser
@@ -71,6 +72,11 @@ class Recipe(contextlib.AbstractContextManager):
         self.key = json.dumps(parts, sort_keys=True)
         shapes = "; ".join(map(str, profiles))
         self.note = f"{model.label}, {options.precision}, {shapes}, {platform(device)}"
+
+    @property
+    def samples(self) -> Optional[Iterable[Any]]:
+        """The calibration samples, which can be read more than once."""
+        return self._samples
 
     def __exit__(self, *_: object) -> None:
         if self._samples:
@@ -144,6 +150,7 @@ class Recipe(contextlib.AbstractContextManager):
             dla_core=options.dla_core,
             gpu_fallback=options.gpu_fallback,
             timing_cache=cache.read("timing", platform(self.device)) or b"",
+            name=network_name(self.model, library.load().max_name_length),
         )
 
 

@@ -54,9 +54,11 @@ def build_plan(standin, network, config):
             "10: [optimizer.cpp::computeCosts] Error Code 10: Internal Error (Could not find any "
             f"implementation for node {network._layers[0].name}.)"
         )
+    if len(network.name.encode()) > (128 if standin.release.has("-8.0") else 4095):
+        standin.violate("the network's name is longer than NvInfer.h allows")
     model = _executable_model(network, flags)
     spec = _describe(standin, network, config, model, profiles)
-    spec.update(flags=record["flags"], dla_core=record["dla_core"])
+    spec.update(flags=record["flags"], dla_core=record["dla_core"], name=network.name)
     payload = model.SerializeToString()
     if config._timing_cache and not standin.release.is_rtx:
         config._timing_cache._entries.add(spec["digest"])

@@ -17,7 +17,7 @@ class ICudaEngine:
         self._standin.track("engines", -1)
         check_destruction(self._standin, self._plan.cuda_context, "an engine")
 
-    name = property(lambda self: "Unnamed Network 0")
+    name = property(lambda self: self._plan.spec["name"])
     num_layers = property(lambda self: len(self._plan.spec["layers"]))
     num_optimization_profiles = property(lambda self: len(self._plan.profiles))
     device_memory_size = only("-10.13")(property(lambda self: self._plan.program.scratch_bytes()))

@@ -44,6 +44,7 @@ def build_plan(job: Job, next_sample: NextSample, report: Callable[[str], None])
         if not parser.parse(job.onnx, job.path):
             raise BuildError(refusals.explain_parser(library, job, parser))
         refusals.warn_of_differences(library, job)
+        network.name = job.name
         _add_profiles(library, builder, network, config, job)
         precision.hold_types(library, network, config, job)
         _check_dla_layers(network, config, job)

@@ -47,6 +47,7 @@ class Job(NamedTuple):
     dla_core: Optional[int]
     gpu_fallback: bool
     timing_cache: bytes
+    name: str  # the network's, which the plan keeps
 
 
 def may_need_libraries(job: Job) -> bool:

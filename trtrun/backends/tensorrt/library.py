@@ -62,6 +62,7 @@ class Library:
         self.has_binding_api = hasattr(trt.IExecutionContext, "execute_async_v2")
         self.has_late_outputs = hasattr(trt, "IOutputAllocator")  # whose shape the data decides
         self.shares_profiles = not self.has_binding_api  # the two changed together, in 10.0
+        self.max_name_length = 128 if self.version.startswith("8.0.") else 4095  # a network's
         self._thread = threading.local()
         self.logger = self._make_logger()
 

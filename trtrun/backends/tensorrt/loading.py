@@ -84,6 +84,14 @@ def load_plan(
         raise failure
 
 
+def name_of(plan: Any) -> str:
+    """Return the name of the network that a loaded plan was built from."""
+    try:
+        return plan.engine.name
+    except UnicodeDecodeError:  # a C++ program may give it any bytes
+        return ""
+
+
 def _create_runtime(library: Library, dla_core: Optional[int]) -> Any:
     library.take_errors()
     try:

@@ -1,0 +1,117 @@
+"""The check of values after each build.
+
+It runs on made-up data, unasked, so it speaks only of errors that rounding cannot explain.
+"""
+
+import logging
+from typing import Iterable, Iterator, List, Optional, Sequence, Tuple
+
+from trtrun.backends.interface import Plan
+from trtrun.backends.single_run import run_once
+from trtrun.errors import Error
+from trtrun.onnx.model import Model
+from trtrun.profiles import Profile, at_corner
+from trtrun.shapes import limits
+from trtrun.support import board
+from trtrun.verification.reference import Feed, Reference, default_tolerance
+from trtrun.verification.report import FAILED, Comparison
+
+_log = logging.getLogger("trtrun.building")
+
+_TOLERANCES = 3  # of those of `verify`
+# ONNX Runtime's memory, as multiples of the weights while it loads them, and of the inputs.
+_WEIGHT_COPIES, _ACTIVATION_FACTOR = 4, 64
+
+
+def check_values(
+    model: Model,
+    profiles: Sequence[Profile],
+    plan: Plan,
+    precision: str,
+    samples: Optional[Iterable[Feed]],
+) -> None:
+    """Warn if a new plan's outputs are far from ONNX Runtime's. It never fails the build.
+
+    `profiles` are the plan's, with their repeats. `samples` are those that int8 was calibrated on.
+    """
+    tolerance = _TOLERANCES * default_tolerance(model, precision)
+    weights = len(model.data) + sum(path.stat().st_size for path in model.external_files)
+    room = board.available_memory() - _WEIGHT_COPIES * weights
+    is_int8 = precision == "int8" or model.is_quantized
+    # Random data lies outside the ranges that int8 was calibrated for.
+    sample = next(iter(samples or ()), None) if is_int8 else None
+    if room <= 0 or _is_random(model) or (is_int8 and sample is None):
+        _log.debug("The plan's values are not checked: too little memory, or nothing to compare.")
+        return
+    try:
+        reference = Reference(model)
+    except Error as error:
+        _log.debug("The plan's values are not checked: %s", error)
+        return
+    for index, label, feed in _calls(model, profiles, reference, sample, room):
+        try:
+            expected = reference.run(feed)
+            if not reference.is_finite(expected):
+                continue
+            got = run_once(plan, min(index, len(plan.profiles) - 1), feed)  # static: just one
+        except Exception as error:  # such as data that the model cannot take, or no GPU memory
+            _log.debug("The plan's values on %s are not checked: %s", label, error)
+            continue
+        rows = reference.judge(label, got, expected, tolerance)
+        wrong = [row for row in rows if _is_wrong(row, model, precision, tolerance)]
+        if wrong:
+            _warn(model, precision, wrong)
+            return
+
+
+def _calls(
+    model: Model,
+    profiles: Sequence[Profile],
+    reference: Reference,
+    sample: Optional[Feed],
+    room: int,
+) -> Iterator[Tuple[int, str, Feed]]:
+    """Yield a call for each profile, as each has its own kernels: its index, a name, the inputs."""
+    for profile in dict.fromkeys(profiles):
+        index = profiles.index(profile)
+        if sample is not None:
+            is_held = all(profile.shapes[name].holds(x.shape) for name, x in sample.items())
+            if is_held and _ACTIVATION_FACTOR * sum(x.nbytes for x in sample.values()) <= room:
+                yield index, "the first calibration sample", sample
+            continue
+        for corner in ("opt", "min"):
+            if _ACTIVATION_FACTOR * limits.input_bytes(model.inputs, profile, corner) <= room:
+                shapes = at_corner(profile, corner)
+                yield index, f"random data at {shapes}", reference.random_feed(shapes)
+                break
+
+
+def _is_random(model: Model) -> bool:
+    operators = {node.op_type for graph in model.graph.walk() for node in graph.nodes}
+    return any(name.startswith(("Random", "Multinomial", "Bernoulli")) for name in operators)
+
+
+def _is_wrong(row: Comparison, model: Model, precision: str, tolerance: float) -> bool:
+    """Leave out what a threshold can cause: a few elements, a count, or an ArgMax below fp32."""
+    if row.status != FAILED:
+        return False
+    if row.error is None:
+        return row.output not in model.late_outputs
+    is_float = any(info.name == row.output and info.dtype.kind == "f" for info in model.outputs)
+    return row.error > tolerance and (is_float or precision == "fp32")
+
+
+def _warn(model: Model, precision: str, rows: List[Comparison]) -> None:
+    first = rows[0]
+    _log.warning(
+        "The new %s plan of %s differs from ONNX Runtime on %s: %s%s. Check it on real inputs "
+        "with `trtrun verify` or trtrun.verify, and the same options. The plan is kept, so this "
+        "warning will not come again.",
+        precision,
+        model.label,
+        first.call,
+        f"in output '{first.output}', {first.remark}"
+        if first.error is None
+        else f"output '{first.output}' is off by {first.error:.0%}",
+        f", and {len(rows) - 1} more are off too" if len(rows) > 1 else "",
+    )
