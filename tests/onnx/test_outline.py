@@ -27,7 +27,7 @@ def test_random_graphs(tmp_path):
                 inputs.append(rng.choice([*names, "small", "small", "large"]))
             nodes.append(node(op_type, inputs, [str(index)]))
             names.append(str(index))
-        outputs = dict.fromkeys([names[-1], rng.choice([*names, "small"])], [1])
+        outputs = {name: [1] for name in (names[-1], rng.choice([*names, "small"]))}
         weights = {"small": np.float32([255]), "large": np.zeros(99, np.float32)}
         model = read_model(
             save_model(tmp_path / "m", nodes, {"x": ["N", 3, 4, 4]}, outputs, weights)
