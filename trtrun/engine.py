@@ -1,4 +1,4 @@
-"""`Engine`: one model, at many shapes."""
+"""`Engine`, the public class that runs one model at many shapes."""
 
 import weakref
 from concurrent.futures import Future
@@ -6,26 +6,54 @@ from typing import Any, Callable, Dict, Mapping, Optional, Tuple, TypeVar, Union
 
 import numpy as np
 
-from trtrun.building.source import Source, open_source
 from trtrun.errors import InputError
 from trtrun.profiles import Profile, Shape, TensorInfo
 from trtrun.runtime.context import Context
-from trtrun.runtime.core import Core, lanes_of
+from trtrun.runtime.model import LoadedModel, load_model
 from trtrun.runtime.no_copy import NoCopy
 from trtrun.runtime.options import RunOptions
-from trtrun.runtime.queue.scheduler import Scheduler
-from trtrun.runtime.signals import this_thread
+from trtrun.runtime.runtime import Runtime
 from trtrun.runtime.stats import Stats, gather
+from trtrun.shapes.traffic import Traffic
+from trtrun.support.signals import this_thread
 
 Result = TypeVar("Result")
 
 
 class Engine:
-    """Runs an ONNX model or a TensorRT plan (a path, or bytes), with a context per common shape.
+    """Runs an ONNX model or a TensorRT plan, with an execution context for each common shape.
 
-    `shapes` are the shapes in common use; `profiles` are ranges for the rest, or a profile file.
-    `build_options` are those of `trtrun.build`. docs/engine.md describes every option.
-    Any thread may call any method.
+    Any thread may call any method. Use it in a `with` block, or call `close()`.
+
+    Args:
+        source: An ONNX model or a TensorRT plan, as a path or as bytes. An ONNX model is built
+            once, and its plan is cached.
+        shapes: The input shapes in common use; each keeps a context of its own. An entry is a
+            shape, or {input name: shape}. For a shape tensor, give its values instead.
+        profiles: Ranges for other shapes: a `Profile`, a list of them, or a profile file's path.
+            With neither `shapes` nor `profiles`, only the batch may be dynamic, and it is 1.
+        max_batch: Also serve each single shape at every batch size from 1 to this.
+        backend: "tensorrt", or "cpu" for ONNX Runtime. "auto" takes TensorRT. Where that cannot
+            run, it raises on a Jetson, and elsewhere takes the CPU with a warning.
+        max_contexts: The most execution contexts alive, over all streams. By default each stream
+            has one for every declared shape and range, and three for other shapes that recur.
+        memory_limit: A bound on `stats().device_bytes`, as bytes or as text such as "512MiB".
+            Contexts of undeclared shapes are evicted to stay within it.
+        graphs: Whether a shape that has its own context replays a CUDA graph.
+        share_scratch: Whether the contexts of a stream share one block of scratch memory.
+        memory: "mapped" lets the GPU use the pinned host buffers in place. "device" gives it its
+            own, with a transfer each way. "auto" is mapped on a Jetson.
+        streams: How many calls may overlap, from 1 to 32. Each stream has its own contexts.
+        share_with: Another Engine, whose streams and scratch memory this one uses too. That saves
+            memory, and their calls take turns.
+        queue_size: The most calls that may wait in the queue of `submit` and of batching.
+        when_full: What `submit` does when the queue is full: "block", or "drop_oldest", which
+            cancels the oldest waiting call.
+        batch_wait: Seconds, from 0 to 1. Calls of one shape that arrive within this time run as
+            one batch. By default calls are not batched.
+        build_options: How an ONNX model is built: precision ("fp32", "fp16" or "int8"), keep_fp32,
+            tf32, calibration, workspace, tactic_sources, plugins, dla_core and gpu_fallback.
+            `help(trtrun.build)` describes them. A ready plan takes only plugins and dla_core.
     """
 
     def __init__(
@@ -61,45 +89,43 @@ class Engine:
         ).checked()
         if share_with is not None and not isinstance(share_with, Engine):
             raise InputError(f"share_with is {share_with!r:.100}, but it takes another Engine.")
-        lanes = lanes_of(share_with._core if share_with else None, streams)
-        self._source = open_source(
+        shared = share_with._runtime if share_with else None
+        if shared:
+            shared.check_can_share(options.streams)
+        self._source = load_model(
             source,
             shapes=shapes,
             profiles=profiles,
             max_batch=max_batch,
             backend=backend,
-            streams=streams,
+            streams=options.streams,
             build_options=build_options,
             other_options=(*RunOptions._fields, "backend", "share_with"),
         )
-        self._core: Core = Core(self._source)
-        self._finalizer = weakref.finalize(self, self._core.close)  # also at exit
-        try:
-            self._core.open(options, lanes)
-            self._scheduler = Scheduler(self._core, options)
-        except BaseException:
-            self.close()
-            raise
-        self._signature = self._core.setup.signature
+        self._runtime: Runtime = Runtime(self._source, options, shared)
+        self._finalizer = weakref.finalize(self, self._runtime.close)  # also at exit
+        self._signature = self._source.signature
         self._batches = batch_wait is not None
 
     @property
     def inputs(self) -> Tuple[TensorInfo, ...]:
-        return tuple(self._source.inputs)
+        """The name, type and shape of each input, with -1 in each dim that varies."""
+        return self._source.inputs
 
     @property
     def outputs(self) -> Tuple[TensorInfo, ...]:
+        """The outputs, described like `inputs`. The first read may bind contexts."""
         shown = self._signature.shown
-        return tuple(info._replace(name=shown[info.name]) for info in self._core.outputs())
+        return tuple(info._replace(name=shown[info.name]) for info in self._runtime.outputs())
 
     @property
     def profiles(self) -> Tuple[Profile, ...]:
         """The plan's profiles, without repeats."""
-        return self._core.setup.dispatcher.profiles
+        return self._source.dispatcher.profiles
 
     @property
     def backend(self) -> str:
-        """Either "tensorrt" or "cpu"."""
+        """The name of the back end that runs the model, as `backend=` takes it."""
         return self._source.plan.backend
 
     @property
@@ -109,7 +135,7 @@ class Engine:
 
     @property
     def precision(self) -> Optional[str]:
-        """What the plan was built for. None for a ready plan, which does not tell."""
+        """The precision that the plan was built for, or None for a ready plan."""
         return self._source.precision
 
     @property
@@ -118,45 +144,70 @@ class Engine:
         return self._source.metadata
 
     def infer(self, inputs: Any, *, device_outputs: bool = False) -> Dict[str, Any]:
-        """Run one array, or `{name: array}`. The outputs are the caller's own.
+        """Run the model and return {output name: array}. No later call changes those arrays.
 
-        Inputs may be on the GPU. With `device_outputs` the outputs stay there.
+        Args:
+            inputs: One array, or {input name: array}. An array may be in GPU memory.
+            device_outputs: Leave the outputs in GPU memory, as objects that have
+                `__cuda_array_interface__`. The CPU back end gives NumPy arrays either way.
         """
         key, arrays = self._signature.read(inputs)
-        if device_outputs and self._source.plan.device.is_gpu:
-            return self._core.run(key, Context.infer_to_device, arrays)
+        if device_outputs and self._source.plan.device.has_device_arrays:
+            return self._runtime.run(key, Context.infer_to_device, arrays)
         if self._batches and not this_thread.is_worker:
-            return self._scheduler.infer(key, arrays)
-        return self._core.run(key, Context.infer, arrays)
+            return self._runtime.queue().infer(key, arrays)
+        return self._runtime.run(key, Context.infer, arrays)
 
     def submit(self, inputs: Any) -> "Future[Dict[str, np.ndarray]]":
-        """Queue a call. The arrays are free again on return; a wrong one raises here."""
+        """Queue a call, and return a Future of its outputs.
+
+        Args:
+            inputs: As for `infer`. They are checked and copied before this returns.
+        """
         key, arrays = self._signature.read(inputs)
-        return self._scheduler.submit(key, arrays)
+        return self._runtime.queue().submit(key, arrays)
 
     def no_copy(self, shapes: Any, *, device: bool = False) -> NoCopy:
-        """Borrow a shape's own buffers: as NumPy views, or with `device` as device arrays."""
-        return NoCopy(self, self._core, self._signature.read_shapes(shapes), device)
+        """Borrow the buffers of one shape's context, to run it without copying inputs or outputs.
+
+        Args:
+            shapes: The input shapes, as one entry of the constructor's `shapes`.
+            device: Give the buffers as device arrays instead of NumPy views.
+        """
+        return NoCopy(self, self._runtime, self._signature.read_shapes(shapes), device)
 
     def output_shapes(self, shapes: Any) -> Dict[str, Shape]:
-        """The output shapes for one entry like those of `shapes=`; -1 where the data decides."""
-        return self._signature.show(self._core.output_shapes(self._signature.read_shapes(shapes)))
+        """Return {output name: shape}, with -1 in each dim that depends on the data.
+
+        Args:
+            shapes: The input shapes, as one entry of the constructor's `shapes`.
+        """
+        return self._signature.show(
+            self._runtime.output_shapes(self._signature.read_shapes(shapes))
+        )
 
     def warmup(self) -> None:
-        """Bind the declared shapes, the spares, and shapes that have earned a context, now."""
-        self._core.warm_up()
+        """Create the contexts for the declared shapes, the ranges and recurring shapes now."""
+        self._runtime.warm_up()
 
     def stats(self) -> Stats:
-        return gather(self._core, self._scheduler.dropped)
+        """Return counts, memory and latencies. It never waits for a call, and prints as a table."""
+        return gather(self._runtime)
 
     def save_traffic(self, path: Any) -> None:
-        """Write the count of the shapes served so far, for `trtrun tune`."""
-        served = (pool.traffic for pool in self._core.pools)
-        self._scheduler.answerer.batched_traffic.merged(served).save(path)
+        """Write how often each shape has been served, for `trtrun tune`.
+
+        Args:
+            path: The file to write.
+        """
+        queue, signature = self._runtime.queue_if_used, self._signature
+        parts = [queue.answerer.batched_traffic] if queue else []
+        parts += [pool.traffic for pool in self._runtime.pools]
+        Traffic(signature.names, signature.shape_inputs).merged(parts).save(path)
 
     def close(self) -> None:
         """Finish the calls that are running or queued, and free everything."""
-        self._core.close()
+        self._runtime.close()
         self._finalizer.detach()
 
     def __enter__(self) -> "Engine":
@@ -172,16 +223,17 @@ class Engine:
 # For trtrun's own upper layers, which put kernels and timers around the network.
 
 
-def source_of(engine: Engine) -> Source:
+def source_of(engine: Engine) -> LoadedModel:
+    """Return the model that `engine` runs."""
     return engine._source
 
 
 def run_bound(engine: Engine, shapes: Any, work: Callable[[Context], Result]) -> Result:
     """Call `work` with the context for `shapes`, its stream held and the device active."""
     key = engine._signature.read_shapes(shapes)
-    return engine._core.run(key, lambda context, _: work(context), None)
+    return engine._runtime.run(key, lambda context, _: work(context), None)
 
 
 def on_close(engine: Engine, callback: Callable[[], None]) -> None:
     """Have `callback` run at close, with the device active. It must not refer to `engine`."""
-    engine._core.on_close.append(callback)
+    engine._runtime.on_close.append(callback)

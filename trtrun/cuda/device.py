@@ -1,14 +1,16 @@
 """The small interface that everything above uses to reach a device."""
 
 import contextlib
+import functools
 import threading
 from abc import ABC, abstractmethod
 from typing import Any, Callable, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from trtrun.cuda.libcuda import Graph
+from trtrun.cuda.libcuda import Event, Graph
 from trtrun.cuda.usage import own_device_bytes
+from trtrun.support.signals import defers_close, this_thread
 
 ALIGNMENT = 512  # the strictest that TensorRT asks of a tensor or a scratch block
 
@@ -50,6 +52,7 @@ class Memory:
         with self._lock:
             self._holders += 1
 
+    @defers_close
     def release(self) -> None:
         with self._lock:
             self._holders -= 1
@@ -84,9 +87,24 @@ class Stream(ABC):
     def close(self) -> None: ...
 
 
-class _Pushes(threading.local):
-    def __init__(self) -> None:
+class Pushes(threading.local):
+    """This thread's pushes of a CUDA context. `push` and `pop` must be the driver's C functions.
+
+    Each is joined with its entry in `stack`, so that after Ctrl-C the count is still right.
+    """
+
+    def __init__(self, push: Callable[[], Any], pop: Callable[[], Any]) -> None:
         self.stack: List[None] = []
+        self.push = _in_one_step(push, functools.partial(self.stack.append, None))
+        self.pop = _in_one_step(self.stack.pop, pop)
+
+
+def _in_one_step(*calls: Callable[[], Any]) -> Callable[[], Tuple[Any, ...]]:
+    """Return a function that makes `calls` in turn, and gives their results.
+
+    It is built of C iterators, so no Python code runs between the calls and no signal parts them.
+    """
+    return zip(*(iter(call, object()) for call in calls)).__next__
 
 
 class Device(ABC):
@@ -98,11 +116,10 @@ class Device(ABC):
 
     driver: str
     info: DeviceInfo
-    is_gpu = True
-    quiet: Any  # a lock: calls that wait for the whole device must not meet a graph capture
-
-    def __init__(self) -> None:
-        self.pushes = _Pushes()  # a GPU notes each push here, until its pop
+    has_device_arrays = True  # whether it takes and gives `__cuda_array_interface__`
+    runs_kernels = True  # whether it can load CUDA code
+    capture_lock: Any  # keeps calls that wait for the whole device away from a graph capture
+    pushes: Pushes
 
     @abstractmethod
     def push(self) -> None: ...
@@ -115,42 +132,54 @@ class Device(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
-        """Device memory. Zero bytes still gives an address."""
+        """Allocate device memory. Zero bytes still gives an address."""
 
     @abstractmethod
     def allocate_host(self, nbytes: int) -> Memory:
-        """Pinned host memory, mapped so that the device can also use it in place."""
+        """Allocate pinned host memory, mapped so that the device can also use it in place."""
 
     @abstractmethod
     def create_stream(self) -> Stream:
-        """A stream that does not wait for the default stream."""
+        """Create a stream that does not wait for the default stream."""
+
+    def create_event(self) -> Any:
+        """Create an event that times work on a stream, with the methods of `libcuda.Event`."""
+        return Event()
+
+    def maps_buffers(self, memory: str) -> bool:
+        """Whether the device works in the pinned host buffers, under the option `memory`."""
+        # A GPU with memory of its own would read mapped memory over PCIe.
+        return memory == "mapped" or (memory == "auto" and self.info.integrated)
+
+    def own_memory(self) -> Optional[int]:
+        """Return the GPU memory that this process uses, or None where the driver does not tell."""
+        return own_device_bytes()
 
     def used_memory(self) -> int:
-        """By this process where the driver tells that, and otherwise by all of them."""
-        own = own_device_bytes() if self.is_gpu else None
-        return own or self.info.total_memory - self.free_memory()
+        """Return the GPU memory in use: by this process where that is known, else by all."""
+        return self.own_memory() or self.info.total_memory - self.free_memory()
 
-    def capture(self, stream: Stream, enqueue: Callable[[], None], in_order: bool) -> Graph:
-        """A graph of what `enqueue` puts on `stream`. `in_order`: no kernel may start early."""
+    def capture(self, stream: Stream, enqueue: Callable[[], None], in_order: bool = False) -> Graph:
+        """Record what `enqueue` puts on `stream`. With `in_order`, no kernel may start early."""
         raise NotImplementedError
 
-    @property
-    def depth(self) -> int:
-        """The number of this thread's pushes that are yet to be popped."""
-        return len(self.pushes.stack)
-
     def pop_to(self, depth: int) -> None:
-        while self.depth > depth:
+        """Pop until this thread has `depth` pushes left."""
+        while len(self.pushes.stack) > depth:
             self.pop()
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        depth = self.depth
-        try:  # both are inside, since Ctrl-C may come just before or after either
+        """Make the device's context current on this thread for a `with` block."""
+        depth, was_busy = len(self.pushes.stack), this_thread.is_busy
+        try:  # the push and the pop are inside, since Ctrl-C may come on either side of them
+            this_thread.is_busy = True
             self.push()
             yield
             self.pop()
+            this_thread.is_busy = was_busy
         except BaseException:
+            this_thread.is_busy = was_busy
             self.pop_to(depth)
             raise
 
@@ -167,5 +196,5 @@ class _HostBytes:
 
 
 def bytes_at(address: int, nbytes: int, owner: object = None) -> np.ndarray:
-    """Host memory as an array. It, and every view made from it, keeps `owner` alive."""
+    """Return host memory as an array. It, and every view of it, keeps `owner` alive."""
     return np.asarray(_HostBytes(address, nbytes, owner))

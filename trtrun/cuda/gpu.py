@@ -1,12 +1,11 @@
-"""What the two drivers have in common."""
+"""`Gpu`: the part of a device that is the same over pycuda and cuda-python."""
 
 import functools
 import gc
-import operator
 import os
 import threading
 from abc import abstractmethod
-from typing import Any, Callable, List, Optional, Tuple
+from typing import Callable, Optional, Tuple
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from trtrun.errors import OutOfMemoryError
 from trtrun.support.units import format_bytes
 
 NON_BLOCKING_STREAM = 1
-_CALL = operator.methodcaller("__call__")
 
 # The device address, the host's view if there is one, and how to free it.
 Allocation = Tuple[int, Optional[np.ndarray], Callable[[], None]]
@@ -24,9 +22,8 @@ Allocation = Tuple[int, Optional[np.ndarray], Callable[[], None]]
 
 class Gpu(Device):
     def __init__(self) -> None:
-        super().__init__()
         self.pid = os.getpid()
-        self.quiet = threading.RLock()
+        self.capture_lock = threading.RLock()
 
     @abstractmethod
     def _allocate(self, nbytes: int) -> Allocation: ...
@@ -40,8 +37,8 @@ class Gpu(Device):
     def allocate_host(self, nbytes: int) -> Memory:
         return self._own(self._allocate_host, nbytes, "pinned")
 
-    def capture(self, stream: Stream, enqueue: Callable[[], None], in_order: bool) -> Graph:
-        with self.quiet:
+    def capture(self, stream: Stream, enqueue: Callable[[], None], in_order: bool = False) -> Graph:
+        with self.capture_lock:
             collecting = gc.isenabled()
             gc.disable()  # a finalizer that frees memory on this thread would break the capture
             try:
@@ -62,13 +59,8 @@ class Gpu(Device):
 
     def _free(self, free: Callable[[], None]) -> None:
         if self.pid == os.getpid():  # a forked child must leave its parent's memory alone
-            with self.quiet, self.active():
+            with self.capture_lock, self.active():
                 free()
-
-
-def in_one_step(*calls: Callable[[], Any]) -> List[Any]:
-    """Call C functions in turn. No Python code runs between them, so Ctrl-C cannot part them."""
-    return list(map(_CALL, calls))
 
 
 def split_version(version: int) -> Tuple[int, int]:

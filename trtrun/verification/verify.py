@@ -8,6 +8,7 @@ from typing import Any, Iterable, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
+from trtrun.backends.selection import BY_NAME
 from trtrun.building.samples import name_arrays
 from trtrun.errors import Error, InputError, OutOfMemoryError
 from trtrun.onnx.model import read_model
@@ -89,7 +90,7 @@ def _named_inputs(inputs: Any) -> Iterator[Tuple[str, Any]]:
 def _report(verifier: "_Verifier", range_is_unknown: bool) -> Report:
     engine, tolerance = verifier.engine, verifier.tolerance
     notes = []
-    if engine.backend == "cpu":
+    if BY_NAME[engine.backend].is_reference:
         notes.append(
             "The engine runs on the CPU back end, so this only compares ONNX Runtime with "
             "itself. It says nothing of TensorRT: verify on the board."

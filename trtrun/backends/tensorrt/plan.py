@@ -1,4 +1,4 @@
-"""What a loaded plan does alike under the binding API and the name API."""
+"""The part of a loaded plan that the binding API and the name API have in common."""
 
 import logging
 import threading
@@ -29,7 +29,7 @@ class Tensor(NamedTuple):
 
 class TensorRTPlan(Plan):
     backend = "tensorrt"
-    can_capture = True
+    can_capture = needs_warm_up = True
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class TensorRTPlan(Plan):
 
     @abstractmethod
     def _read_tensors(self) -> List[Tensor]:
-        """Shapes have -1 where they vary: over all profiles if it can tell, else in the first."""
+        """List the tensors, with -1 where a dim varies: in any profile, or else in the first."""
 
     @abstractmethod
     def _format(self, name: str, profile: int) -> Any: ...
@@ -88,13 +88,19 @@ class TensorRTPlan(Plan):
         self, profile: int, stream: Stream, share_scratch: bool, one_shape: bool
     ) -> ExecutionContext:
         needs_scratch = share_scratch and self._can_attach
+        context = self.create_raw_context(profile, stream, needs_scratch, one_shape)
+        return self._wrap(context, profile, needs_scratch)
+
+    def create_raw_context(
+        self, profile: int, stream: Stream, needs_scratch: bool, one_shape: bool
+    ) -> Any:
+        """Create TensorRT's own IExecutionContext, on `profile`."""
         self.library.take_errors()
         if self.library.shares_profiles:
-            context = self._create_on_profile(profile, stream, needs_scratch, one_shape)
-        else:  # a new context may hold profile 0 for a moment, when another thread wants it
-            with self._choosing_profile:
-                context = self._create_on_profile(profile, stream, needs_scratch, one_shape)
-        return self._wrap(context, profile, needs_scratch)
+            return self._create_on_profile(profile, stream, needs_scratch, one_shape)
+        # A new context may hold profile 0 for a moment, when another thread wants it.
+        with self._choosing_profile:
+            return self._create_on_profile(profile, stream, needs_scratch, one_shape)
 
     def stop_attaching(self, reason: str) -> None:
         self._can_attach = False
@@ -106,7 +112,7 @@ class TensorRTPlan(Plan):
         return device_error(action, self.library.take_errors())
 
     def close(self) -> None:
-        with self.device.quiet:
+        with self.device.capture_lock:
             self.engine = None
             self._runtime = None
 
@@ -204,7 +210,7 @@ def device_error(action: str, reason: str) -> DeviceError:
 
 
 def read_dims(dims: Any) -> Optional[Shape]:
-    """A `Dims` as a tuple, or None for TensorRT's invalid one."""
+    """Return a `Dims` as a tuple, or None for TensorRT's invalid one."""
     try:
         return tuple(dims)
     except ValueError:

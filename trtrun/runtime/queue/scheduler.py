@@ -8,47 +8,48 @@ from time import perf_counter, sleep
 from typing import Any, Callable, Deque, Dict, List, Optional, Sequence, Set
 
 from trtrun.errors import DeviceError
-from trtrun.runtime import signals
-from trtrun.runtime.core import Core
-from trtrun.runtime.options import RunOptions
 from trtrun.runtime.pool import closed_error
 from trtrun.runtime.queue.answering import Answerer, Request
 from trtrun.runtime.queue.batching import Batcher, Outputs
-from trtrun.runtime.queue.futures import CallFuture, Waiter
+from trtrun.runtime.queue.futures import CallFuture, Waiter, may_hold_a_future
 from trtrun.runtime.queue.staging import Staged, Staging
+from trtrun.runtime.queue.wakeup import Wakeup
+from trtrun.runtime.runtime import Runtime
 from trtrun.runtime.signature import Array, Key
+from trtrun.support import signals
 
 _log = logging.getLogger(__name__)
 
 _BACKLOG = 10  # queues' worth of waiting calls at which the user is told
-_LOOK_FOR_ROOM = 0.1  # seconds, in case Ctrl-C took the caller that the bell woke
+_LOOK_FOR_ROOM = 0.1  # seconds between looks, in case Ctrl-C interrupted the woken caller
 
 
 class Scheduler:
-    def __init__(self, core: Core, options: RunOptions) -> None:
+    def __init__(self, runtime: Runtime) -> None:
+        options = runtime.options
         self.dropped = 0
-        self._core = core
+        self._runtime = runtime
         self._options = options
         self._lock = threading.RLock()
-        self._staging = Staging(core.setup, self._lock, core.evict_for)
-        self._batcher = None if options.batch_wait is None else Batcher(core, options.queue_size)
-        self.answerer = Answerer(core, self._staging, self._batcher)
+        self._staging = Staging(runtime, self._lock)
+        self._batcher = None if options.batch_wait is None else Batcher(runtime, options.queue_size)
+        self.answerer = Answerer(runtime, self._staging, self._batcher)
         self._queue: Deque[Request] = deque()
-        # Whoever a bell wakes rings it again, if there is work or room for another.
-        self._has_work = signals.Bell()
-        self._has_room = signals.Bell()
+        # A thread that is woken wakes the next, if there is work or room for that one too.
+        self._has_work = Wakeup()
+        self._has_room = Wakeup()
         self._workers: List[threading.Thread] = []
         self._leaders: Set[int] = set()  # callers that are running a batch
         self._watchers = 0  # waiting workers that will wake in time for any call that comes now
         self._closed = self._has_warned = False
-        core.scheduler = self
-        core.on_close.append(self._staging.close)
 
+    @signals.defers_close
     def submit(self, key: Key, arrays: Sequence[Array]) -> "Future[Outputs]":
         future = CallFuture()
         self._enqueue(key, arrays, future)
         return future
 
+    @signals.defers_close
     def infer(self, key: Key, arrays: Sequence[Array]) -> Outputs:
         waiter = Waiter()
         batch = self._enqueue(key, arrays, waiter)
@@ -59,6 +60,10 @@ class Scheduler:
                 self._leaders.remove(threading.get_ident())
         return waiter.result()
 
+    def may_be_blocked(self) -> bool:
+        """Whether a worker may need a lock that this thread holds, so that `finish` would hang."""
+        return bool(self._workers) and may_hold_a_future()
+
     def finish(self) -> None:
         """Refuse new calls, and wait for those that were accepted."""
         try:
@@ -66,17 +71,20 @@ class Scheduler:
                 self._closed = True
         finally:
             signals.release_if_held(self._lock)
-        self._has_work.ring()
-        self._has_room.ring()
+        self._has_work.notify()
+        self._has_room.notify()
         for worker in self._workers:
             worker.join()
         while self._leaders:
             sleep(0.001)
 
+    def close(self) -> None:
+        """Free the staging memory, after `finish`."""
+        self._staging.close()
+
     def _enqueue(self, key: Key, arrays: Sequence[Array], future: Any) -> List[Request]:
-        """Returns the batch that this call fills, where the caller is to run it."""
-        self._core.check_open()
-        self._core.setup.dispatcher.rank(key)
+        """Queue a call. If it fills a batch that its caller is to run, return that batch."""
+        self._runtime.model.dispatcher.rank(key)
         dropped: List[CallFuture] = []
         staged: Optional[Staged] = None
         try:
@@ -93,8 +101,8 @@ class Scheduler:
             return batch
         except BaseException:
             signals.release_if_held(self._lock)
-            self._has_work.ring()
-            self._has_room.ring()
+            self._has_work.notify()
+            self._has_room.notify()
             if staged:
                 self._staging.give_back(staged)
             for other in dropped:
@@ -105,7 +113,7 @@ class Scheduler:
         """Whether there is room for one more call, if need be by moving another to `dropped`."""
         if self._closed:
             raise closed_error()
-        if len(self._workers) < len(self._core.pools):
+        if len(self._workers) < len(self._runtime.pools):
             self._start_workers()
         if len(self._queue) < self._options.queue_size:
             return True
@@ -115,12 +123,12 @@ class Scheduler:
         if is_a_drop:
             place = self._first_place(lambda queued: isinstance(queued, CallFuture))
         if place is None:
-            self._has_work.ring()
+            self._has_work.notify()
             if len(self._queue) >= _BACKLOG * self._options.queue_size:
                 self._warn_of_backlog()
             return signals.this_thread.is_worker
         leaving = self._queue[place]
-        dropped += (leaving.future,)  # no call in between, at which Ctrl-C could come
+        dropped += (leaving.future,)  # not append(), as Ctrl-C can come after any call
         del self._queue[place]
         self.dropped += is_a_drop
         self._staging.give_back(leaving.staged)
@@ -132,7 +140,7 @@ class Scheduler:
             _log.warning(
                 "Callbacks submit to %s faster than it runs, so its queue grows past queue_size. "
                 "Call infer() in the callback, or open it with when_full='drop_oldest'.",
-                self._core.source.label,
+                self._runtime.model.label,
             )
 
     def _first_place(self, wanted: Callable[[Any], bool]) -> Optional[int]:
@@ -141,26 +149,29 @@ class Scheduler:
     def _add(self, request: Request) -> List[Request]:
         self._queue.append(request)
         if len(self._queue) < self._options.queue_size:
-            self._has_room.ring()
+            self._has_room.notify()
         places_left = self._batch_size(request.key) - len(self._queue)
         if not places_left and self._caller_may_lead(request.key):
             self._leaders.add(threading.get_ident())
             return self._take_ready()
         if places_left <= 0 or not self._watchers:
-            self._has_work.ring()
+            self._has_work.notify()
         return []
 
     def _batch_size(self, key: Key) -> int:
         return self._batcher.sizes(key)[-1] if self._batcher else 1
 
     def _caller_may_lead(self, key: Key) -> bool:
-        """It spares waking a worker, but Ctrl-C must strand nobody, and no callback run here."""
+        """Whether this caller may run the batch itself, which saves waking a worker.
+
+        Ctrl-C on the main thread would strand the other callers, and callbacks belong on a worker.
+        """
         return threading.current_thread() is not threading.main_thread() and all(
             request.key == key and isinstance(request.future, Waiter) for request in self._queue
         )
 
     def _start_workers(self) -> None:
-        while len(self._workers) < len(self._core.pools):
+        while len(self._workers) < len(self._runtime.pools):
             worker = threading.Thread(target=self._serve, name="trtrun-submit", daemon=True)
             try:
                 worker.start()
@@ -169,19 +180,19 @@ class Scheduler:
             self._workers.append(worker)
 
     def _serve(self) -> None:
-        signals.this_thread.is_worker = True
+        signals.this_thread.is_worker = signals.this_thread.is_busy = True
         while self._serve_one():
             pass
-        self._has_work.ring()
+        self._has_work.notify()
 
     def _serve_one(self) -> bool:
-        """A function of its own, so that an idle worker keeps no future or result alive."""
+        """Run one batch. Its locals end here, so an idle worker keeps no future or result alive."""
         requests = self._take()
         self.answerer.settle(requests)
         return bool(requests)
 
     def _take(self) -> List[Request]:
-        """The next calls to run together; none once the queue is closed and empty."""
+        """Wait for the next calls to run together. Returns none once closed and empty."""
         # A worker stays on watch after a batch, so that the next one's first call need not wake it.
         seconds, is_watching = self._options.batch_wait, False
         while True:
@@ -206,13 +217,13 @@ class Scheduler:
         for index in reversed(places):
             del self._queue[index]
         if requests:
-            self._has_room.ring()
+            self._has_room.notify()
             if self._queue:
-                self._has_work.ring()
+                self._has_work.notify()
         return requests
 
     def _ready(self) -> List[int]:
-        """The places of the oldest call's batch if it can wait no longer, else of a full one."""
+        """Return the queue positions of the oldest batch if it is due, else of any full one."""
         if self._batcher is None:
             return [0]
         by_key: Dict[Key, List[int]] = {}
