@@ -10,6 +10,7 @@ from trtrun.backends.selection import TENSORRT, choose_backend, choose_device, m
 from trtrun.backends.tensorrt import loading
 from trtrun.building import dims
 from trtrun.building.options import BuildOptions, read_build_options, read_options
+from trtrun.building.plan_outline import read_outline
 from trtrun.building.plans import close_plan, load_plan, obtain_plan
 from trtrun.building.recipe import Recipe
 from trtrun.errors import DeviceError, InputError, ModelError, PlanError, ShapeError
@@ -100,11 +101,7 @@ def served_tensors(
 
     A plan may lack an unused input, narrow a type, or put its `outputs` in another order.
     """
-    aliases = output_aliases(model)
-    shapes = {info.name: info.shape for info in outputs}
-    names = [aliases.get(info.name, info.name) for info in model.outputs]
-    served = tuple(TensorInfo(n, o.dtype, shapes[n]) for n, o in zip(names, model.outputs))
-    return planning.served_inputs(model.inputs, profiles), served
+    return planning.served_inputs(model.inputs, profiles), _served_outputs(model, outputs)
 
 
 def refuse_build_options(label: str, options: Mapping[str, Any]) -> None:
@@ -118,9 +115,9 @@ def refuse_build_options(label: str, options: Mapping[str, Any]) -> None:
 
 
 def open_plan(
-    label: str, data: bytes, shapes: Any, backend: str, given: Mapping[str, Any]
-) -> Tuple[Plan, Tuple[Profile, ...], Dict[str, Any]]:
-    """Load a ready plan. Returns it, its declared shapes, and any metadata before it."""
+    source: Any, label: str, data: bytes, shapes: Any, backend: str, given: Mapping[str, Any]
+) -> Tuple[Plan, Tuple[Profile, ...], Dict[str, Any], Optional[Model]]:
+    """Load a ready plan. Returns it, its declared shapes, and its model's metadata and outline."""
     options = read_options(given)
     way_out = "Only the ONNX model that it was built from can run on the CPU."
     if not may_build_plans(backend):
@@ -134,9 +131,44 @@ def open_plan(
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(close_plan, plan)
         declared = [_served_entry(label, plan, entry) for entry in planning.list_entries(shapes)]
+        path = label if isinstance(source, (str, os.PathLike)) else None
+        outline = read_outline(label, path, data, loading.name_of(plan))
+        if outline is not None:
+            _check_outline(label, plan, outline)
+            metadata = {**outline.metadata, **metadata}
         on_failure.pop_all()
     exact = [profile for profile in plan.profiles if profile.is_exact]
-    return plan, tuple(dict.fromkeys(declared + exact)), metadata
+    return plan, tuple(dict.fromkeys(declared + exact)), metadata, outline
+
+
+def plan_tensors(plan: Plan, outline: Optional[Model]) -> Tuple[Tensors, Tensors, Tensors]:
+    """Return a ready plan's inputs, its outputs, and those again under their public names.
+
+    With an outline, they have the model's own order and types.
+    """
+    if outline is None:
+        return plan.inputs, plan.outputs, plan.outputs
+    shapes = {info.name: info.shape for info in plan.inputs}
+    inputs = tuple(i._replace(shape=shapes[i.name]) for i in outline.inputs if i.name in shapes)
+    return inputs, _served_outputs(outline, plan.outputs), outline.outputs
+
+
+def _served_outputs(model: Model, outputs: Tensors) -> Tensors:
+    aliases = output_aliases(model)
+    shapes = {info.name: info.shape for info in outputs}
+    names = [aliases.get(info.name, info.name) for info in model.outputs]
+    return tuple(TensorInfo(n, o.dtype, shapes[n]) for n, o in zip(names, model.outputs))
+
+
+def _check_outline(label: str, plan: Plan, outline: Model) -> None:
+    aliases = output_aliases(outline)
+    known = {info.name for info in outline.inputs}
+    outputs = {aliases.get(info.name, info.name) for info in outline.outputs}
+    if outputs != {i.name for i in plan.outputs} or any(i.name not in known for i in plan.inputs):
+        raise PlanError(
+            f"{label} describes other inputs or outputs than it has, so it is damaged. Rebuild it: "
+            "trtrun build MODEL.onnx -o MODEL.engine"
+        )
 
 
 def _served_entry(label: str, plan: Plan, entry: Any) -> Profile:

@@ -93,8 +93,9 @@ def _describe_plan(path: str, load_options: Dict[str, Any]) -> Description:
 
     return found._replace(
         facts={**found.facts, "loaded_by": plan.description},
+        metadata=source.metadata,
         inputs=tuple(map(tensor, source.inputs)),
-        outputs=tuple(map(tensor, outputs)),
+        outputs=tuple(tensor(o._replace(name=source.signature.shown[o.name])) for o in outputs),
         profiles=plan.profiles,
     )
 

@@ -97,7 +97,7 @@ def _middle_and_tail(model: Model, head: Mapping[Node, _Step]) -> Iterator[_Step
                 wanted.add(node.inputs[0])
     shown = {*head, *tail}
     taken = {*made, *(name for node in model.nodes for name in (*node.inputs, *node.outputs))}
-    between = [node.outputs[0] for node in head if node.op_type not in _REARRANGING]
+    between = [name for node in head if node.op_type not in _REARRANGING for name in node.outputs]
     for index, op_type in enumerate(sorted({n.op_type for n in model.nodes if n not in shown})):
         name = str(index)
         while name in taken:
@@ -108,7 +108,7 @@ def _middle_and_tail(model: Model, head: Mapping[Node, _Step]) -> Iterator[_Step
         yield "Initializer", [], [name]
     for node in reversed(tail):
         passed_on = node.inputs[:1] if node.op_type in _REARRANGING else []
-        yield node.op_type, [*passed_on, *between], node.outputs
+        yield node.op_type, [*passed_on, *between] if node.inputs else [], node.outputs
 
 
 def _node(op_type: str, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:

@@ -22,10 +22,11 @@ class LoadedModel(NamedTuple):
     label: str  # its name in messages
     common: Tuple[Profile, ...]  # the declared shapes, as exact profiles
     metadata: Dict[str, Any]
-    # The remaining fields are known only for an ONNX model.
+    # The next three fields are known only for an ONNX model.
     model: Optional[Model] = None  # the ONNX graph, without its weights
     precision: Optional[str] = None
     keep_fp32: Tuple[str, ...] = ()  # node names
+    outline: Optional[Model] = None  # only for a ready plan that trtrun built: see onnx/outline.py
 
     @property
     def inputs(self) -> Tuple[TensorInfo, ...]:
@@ -61,11 +62,12 @@ def load_model(
     label, data = sources.read_plan(source)
     if data is not None:
         sources.refuse_build_options(label, {"profiles": profiles, "max_batch": max_batch, **given})
-        plan, common, metadata = sources.open_plan(label, data, shapes, backend, given)
-        signature = Signature(plan, plan.inputs, plan.outputs, plan.outputs)
-        return LoadedModel(
-            plan, signature, Dispatcher(signature, plan.profiles, ()), label, common, metadata
+        plan, common, metadata, outline = sources.open_plan(
+            source, label, data, shapes, backend, given
         )
+        signature = Signature(plan, *sources.plan_tensors(plan, outline))
+        dispatcher = Dispatcher(signature, plan.profiles, ())
+        return LoadedModel(plan, signature, dispatcher, label, common, metadata, outline=outline)
     model, chosen, options = sources.read_onnx(source, shapes, profiles, max_batch, given)
     plan, outputs, precision, kept = sources.open_onnx(
         model, chosen, streams, backend, options, given

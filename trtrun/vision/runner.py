@@ -69,7 +69,7 @@ class Runner:
         self.image = self.sizes.image
         loaded = source_of(self.engine)
         self.label = loaded.label  # the model's name in messages
-        self.graph: Optional[Model] = loaded.model  # None for a ready plan
+        self.graph: Optional[Model] = loaded.model or loaded.outline  # None for others' plans
         self._plan = loaded.plan
         self.kernels: Optional[KernelPath] = None  # None where OpenCV does their work
 
