@@ -152,9 +152,10 @@ def test_a_size_that_the_network_cannot_halve(backend, shared):
         open_net(SegNet, shared / "cases" / "multiple_of_32.onnx", backend, sizes=[(100, 100)])
 
 
-def test_ready_plans(standin, tmp_path, caplog):
+def test_ready_plans(standin, tmp_path, caplog, cache_folder, monkeypatch):
+    monkeypatch.setattr("trtrun.building.recipe.network_name", lambda *_: "from trtexec")
     plan = tmp_path / "m.engine"
-    trtrun.build(brightest(tmp_path), plan, profiles=[RANGE])
+    plan.write_bytes(trtrun.build(brightest(tmp_path), profiles=[RANGE]))
     for sizes, used in [(None, (24, 48)), ([(36, 60)], (36, 60))]:
         with SegNet(plan, sizes=sizes, **RAW) as net:
             net.warmup()
