@@ -35,6 +35,8 @@ def seen(source):
 def test_metadata_order_and_types(backend, tmp_path, run_cli):
     if backend.name == "cpu":
         pytest.skip("the CPU back end runs no plan")
+    if backend.name == "8.0":
+        pytest.skip("a name on TensorRT 8.0 is too short for an outline")
     model, plan = mixed(tmp_path, names="{0: 'caf\xe9'}", task="pose"), tmp_path / "m.engine"
     data = trtrun.build(model, plan)
     assert seen(data) == seen(plan) == seen(model)
@@ -81,6 +83,13 @@ def test_what_the_name_cannot_hold_lies_beside_the_plan(use_standin, tmp_path, c
     assert "has lost" not in caplog.text
     assert seen(data)[0] == ({} if version == "8.0" else {"task": "classify"})
     assert "has lost some of what its model told" in caplog.text
+
+
+def test_a_model_with_no_metadata_loses_none(use_standin, tmp_path, caplog):
+    use_standin("8.0")
+    assert seen(trtrun.build(mixed(tmp_path), tmp_path / "m.engine"))[0] == {}
+    assert seen(tmp_path / "m.engine") == seen(tmp_path / "m.onnx")
+    assert not caplog.text
 
 
 def test_a_plan_that_an_earlier_release_cached(use_standin, tmp_path, jobs, monkeypatch, caplog):

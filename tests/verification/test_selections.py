@@ -98,7 +98,8 @@ def test_nms_may_reorder_rows_and_keep_one_fewer(tmp_path):
 
 
 def test_a_trained_detr_passes_with_rounded_weights_and_fails_with_wrong_ones(shared):
-    pytest.importorskip("onnxruntime", "1.12", reason="needs an ONNX Runtime that reads opset 17")
+    if onnx.defs.onnx_opset_version() < 17:
+        pytest.skip("needs opset 17 in onnx and ONNX Runtime")
     path = shared / "task-models" / "deimv2_atto_raw.onnx"
     proto = onnx.load(str(path))
     matrices = [t for t in proto.graph.initializer if len(t.dims) > 1 and np.prod(t.dims) > 256]

@@ -1,8 +1,8 @@
 """Keeping a model's outline with its plan, so that the plan means what the model did.
 
 TensorRT refuses a plan with bytes before or after it, but keeps the network's name. So the name is
-"trtrun VERSION whole|partial OUTLINE", compressed and in Base64. Where it is too short for all the
-metadata, a file beside the plan has the whole outline.
+"trtrun VERSION EXTENT OUTLINE", with the outline compressed and in Base64. Where it is too short
+for that, a file beside the plan has the whole outline.
 """
 
 import base64
@@ -25,7 +25,8 @@ _log = logging.getLogger(__name__)
 _VERSION = 1
 _SUFFIX = ".trtrun.json"
 _NAME = re.compile(r"trtrun (\d{1,9}) (\S+) ?(.*)", re.DOTALL)
-_WHOLE, _PARTIAL = "whole", "partial"
+# "partial" lacks some metadata. "none" has no outline, of a model that has no metadata to lose.
+_WHOLE, _PARTIAL, _NONE = "whole", "partial", "none"
 
 
 def network_name(model: Model, limit: int) -> str:
@@ -36,7 +37,7 @@ def network_name(model: Model, limit: int) -> str:
         if len(name) <= limit:
             return name
         if not metadata:
-            return f"trtrun {_VERSION} {_PARTIAL}"
+            return f"trtrun {_VERSION} {_PARTIAL if model.metadata else _NONE}"
         longest = max(map(len, metadata.values()))
         metadata = {key: text for key, text in metadata.items() if 2 * len(text) < longest}
         extent = _PARTIAL
@@ -52,7 +53,8 @@ def write_beside(path: files.PathLike, plan: bytes, name: str, model: Model) -> 
         "outline": _encode(write_outline(model, model.metadata)),
     }
     files.write_atomically(_full(path) + _SUFFIX, json.dumps(content, indent=1).encode() + b"\n")
-    _log.warning(
+    _log.log(
+        logging.WARNING if model.metadata else logging.INFO,
         "The plan cannot hold all that %s tells of itself, so keep %s beside it.",
         model.label,
         os.fspath(path) + _SUFFIX,
