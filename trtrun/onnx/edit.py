@@ -96,7 +96,7 @@ def _rewrite_graph(model: Model, graph: Bytes, profiles: Sequence[Profile]) -> I
 
     dims = _input_dims(model, profiles)
     for info in model.inputs:
-        yield write_field(schema.GRAPH_INPUT, _declaration(info, dims.get(info.name)))
+        yield write_field(schema.GRAPH_INPUT, declaration(info, dims.get(info.name)))
     aliases = output_aliases(model)
     for name, alias in aliases.items():
         parts = {
@@ -107,7 +107,7 @@ def _rewrite_graph(model: Model, graph: Bytes, profiles: Sequence[Profile]) -> I
         yield write_field(schema.GRAPH_NODE, b"".join(write_field(*part) for part in parts.items()))
     for info in model.outputs:
         renamed = info._replace(name=aliases.get(info.name, info.name))
-        yield write_field(schema.GRAPH_OUTPUT, _declaration(renamed, None))
+        yield write_field(schema.GRAPH_OUTPUT, declaration(renamed, None))
 
 
 def _has_only_branches(node: Node) -> bool:
@@ -151,7 +151,7 @@ def _input_dims(model: Model, profiles: Sequence[Profile]) -> Dict[str, List[Dim
     return dims
 
 
-def _declaration(info: TensorInfo, dims: Optional[Iterable[Dim]]) -> bytes:
+def declaration(info: TensorInfo, dims: Optional[Iterable[Dim]]) -> bytes:
     tensor_type = write_field(schema.TYPE_ELEMENT, ELEMENT_TYPES[info.dtype.name])
     if dims is not None:
         sizes = [

@@ -10,7 +10,7 @@ from typing import Dict, Iterator, List, Mapping, Sequence, Set, Tuple
 import numpy as np
 
 from trtrun.onnx import schema
-from trtrun.onnx.edit import _declaration
+from trtrun.onnx.edit import declaration
 from trtrun.onnx.element_types import FLOAT32
 from trtrun.onnx.flow import op_types
 from trtrun.onnx.graph import Node
@@ -40,8 +40,8 @@ def write_outline(model: Model, metadata: Mapping[str, str]) -> bytes:
             for name, values in constants.items()
             if name in read
         ),
-        *(write_field(schema.GRAPH_INPUT, _declaration(info, info.shape)) for info in model.inputs),
-        *(write_field(schema.GRAPH_OUTPUT, _declaration(info, None)) for info in model.outputs),
+        *(write_field(schema.GRAPH_INPUT, declaration(info, info.shape)) for info in model.inputs),
+        *(write_field(schema.GRAPH_OUTPUT, declaration(info, None)) for info in model.outputs),
     ]
     pairs = (write_field(_PAIR_KEY, k) + write_field(_PAIR_VALUE, v) for k, v in metadata.items())
     return b"".join(
