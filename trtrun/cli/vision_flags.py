@@ -12,6 +12,7 @@ from trtrun.errors import InputError
 from trtrun.media.orientation import FLIPS
 from trtrun.media.video_files import CODECS
 from trtrun.support.terminal import as_typed
+from trtrun.vision.input.conventions import RESIZE_MODES
 from trtrun.vision.input.preprocessing import Preprocessing
 from trtrun.vision.zoo import networks
 
@@ -57,9 +58,10 @@ def add_network_flags(parser: argparse.ArgumentParser, names: Sequence[str]) -> 
     add("--mean", type=numbers, metavar="M[,M,M]", help="to subtract, on the 0..255 scale")
     add("--std", type=numbers, metavar="S[,S,S]", help="to divide by, on the 0..255 scale")
     add("--channels", type=str.lower, choices=("rgb", "bgr"), help="the order that the model wants")
-    add("--resize", type=str.lower, choices=("stretch", "letterbox"))
+    add("--resize", type=str.lower, choices=RESIZE_MODES)
     add("--letterbox", type=str.lower, choices=("top-left", "center"), help="where the frame goes")
     add("--pad", type=numbers, metavar="P[,P,P]", help="the value around a letterboxed frame")
+    add("--crop", type=float, metavar="SHARE", help="of the shorter side, kept by a centre crop")
     add(
         "--size",
         dest="sizes",

@@ -34,6 +34,7 @@ class Network(ABC):
 
     _kernel_files: ClassVar[KernelFiles] = {}  # what the task's `decode_on_gpu` launches
     _keeps_frames = False  # whether results read their frame on the GPU after the call
+    _answers_every_pixel = False  # then no part of a frame may be cropped away
 
     def __init__(
         self,
@@ -46,6 +47,7 @@ class Network(ABC):
         resize: Optional[str] = None,
         letterbox: Optional[str] = None,
         pad: Any = None,
+        crop: Optional[float] = None,
         sizes: Any = None,
         input_name: Optional[str] = None,
         output_names: Optional[Sequence[str]] = None,
@@ -64,9 +66,11 @@ class Network(ABC):
                 the model's channel order.
             std: The divisor in that formula, in the same form.
             channels: "rgb" or "bgr", the order that the model takes.
-            resize: "stretch", or "letterbox" to keep the image's aspect.
+            resize: "stretch", or to keep the image's aspect "letterbox" or "crop" (its centre).
             letterbox: Where a letterboxed image lies: "top-left" or "center".
             pad: The letterbox border's value, one number or three. Default: the mean.
+            crop: The share of the shorter side that a centre crop keeps, from 0.25 to 1. Default:
+                1. "Resize to 256, then crop 224" is 0.875.
             sizes: The (height, width) sizes to run at. Each image gets the closest in aspect.
                 A model of dynamic height and width needs this, `shapes` or `profiles`.
             input_name: The name of the model's input. It is only checked.
@@ -74,7 +78,7 @@ class Network(ABC):
             engine_options: Options of `trtrun.Engine`, such as `max_batch`, `backend` and
                 `precision`. On a Jetson, `precision` defaults to "fp16".
         """
-        settings = conventions.given_settings(mean, std, channels, resize, letterbox, pad)
+        settings = conventions.given_settings(mean, std, channels, resize, letterbox, pad, crop)
         self._given_labels, self._label_source = classes.given_labels(labels)
         self._seconds = [0.0] * len(_STAGES)
         self._runner = runner = Runner(model, sizes, input_name, engine_options)
@@ -240,6 +244,11 @@ class Network(ABC):
         steps, origin = conventions.choose_preprocessing(
             runner.image, dtype, given, defaults, self.engine.metadata, runner.graph
         )
+        if steps.resize == "crop" and self._answers_every_pixel:
+            raise InputError(
+                f"resize is 'crop', but {type(self).__name__} answers for every pixel, so the "
+                "model must see them all. Pass resize='stretch' or 'letterbox'."
+            )
         logger.info(
             "Pre-processing for %s: %s, with mean and std from %s.", runner.label, steps, origin
         )

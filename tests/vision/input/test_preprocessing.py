@@ -8,7 +8,7 @@ import trtrun
 from tests.conftest import Backend
 from tests.models import node, save_model
 from tests.vision.helpers import RAW, Spy, echo, noise, open_net, with_metadata
-from trtrun.vision import DetectNet, ImageNet
+from trtrun.vision import DetectNet, ImageNet, SegNet
 
 CPU = Backend("cpu")
 NCHW = [1, 3, 24, 40]
@@ -77,6 +77,24 @@ def test_letterbox_channels_and_normalisation(backend, tmp_path, letterbox, top,
         canvas = np.full((24, 40, 3), (1, 2, 3), np.uint8)
         canvas[y : y + height, x : x + width] = cv2.resize(image, (width, height))[:, :, ::-1]
         assert_resized(spy(image) * std[:, None, None] + mean[:, None, None], planar(canvas))
+
+
+def test_centre_crop(backend, tmp_path):
+    spy = Spy(echo(tmp_path, NCHW), backend, crop=0.8, **RAW)
+    for shape, (height, width), (top, left) in [
+        ((60, 201), (30, 100), (3, 30)),
+        ((400, 200), (100, 50), (38, 5)),  # reduced enough to send only some rows
+        ((3, 5), (30, 50), (3, 5)),
+        ((2, 9000), (30, 32767), (3, 16363)),  # as wide as the kernel can count
+    ]:
+        image = noise(*shape)
+        resized = cv2.resize(image, (width, height))
+        assert_resized(spy(image), planar(resized[top : top + 24, left : left + 40]))
+
+
+def test_a_segmenter_refuses_to_crop(tmp_path):
+    with pytest.raises(trtrun.InputError, match="answers for every pixel"):
+        open_net(SegNet, echo(tmp_path, NCHW), CPU, resize="crop")
 
 
 def test_channels_last_half_input(backend, tmp_path):
@@ -219,7 +237,9 @@ def test_bad_images(tmp_path, image, pixel_format, message):
         ({"std": 0}, "above 0"),
         ({"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}, r"mean=\(123.675,"),
         ({"channels": "grb"}, "'rgb' or 'bgr'"),
-        ({"resize": "crop"}, "'stretch' or 'letterbox'"),
+        ({"resize": "fit"}, "'stretch', 'letterbox' or 'crop'"),
+        ({"crop": 224}, "0.25 to 1"),
+        ({"crop": 0.9, "resize": "stretch"}, "crop= is for resize='crop'"),
         ({"pad": 300}, "0 to 255"),
         ({"sizes": [(1, 3, 24, 40)]}, "pairs"),
         ({"sizes": [(40, 24)]}, r"fixes its \(height, width\) at \(24, 40\)"),

@@ -21,6 +21,7 @@ UNIT = {"mean": 0, "std": 255}
 SIGNED_UNIT = {"mean": 127.5, "std": 127.5}
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
+RESIZE_MODES = ("stretch", "letterbox", "crop")
 LAST_RESORT = "ImageNet's convention"
 
 _PIXEL_RANGES: Dict[str, Settings] = {
@@ -42,7 +43,12 @@ _OUTPUT_KINDS = {
 
 def given_settings(*values: Any) -> Settings:
     """The settings that the caller gave, from a value or None for each `Preprocessing` field."""
-    return {name: x for name, x in zip(Preprocessing._fields, values) if x is not None}
+    given = {name: x for name, x in zip(Preprocessing._fields, values) if x is not None}
+    if "resize" in given:
+        given["resize"] = check_choice(given["resize"], "resize", RESIZE_MODES)
+    if "crop" in given and given.setdefault("resize", "crop") != "crop":
+        raise InputError(f"crop= is for resize='crop', but resize is {given['resize']!r}.")
+    return given
 
 
 def choose_preprocessing(
@@ -93,9 +99,10 @@ def choose_preprocessing(
         mean,
         std,
         channels,
-        check_choice(setting("resize", "stretch"), "resize", ("stretch", "letterbox")),
+        setting("resize", "stretch"),
         check_choice(setting("letterbox", "top-left"), "letterbox", ("top-left", "center")),
         tuple(round(check_number(value, "pad", 0, 255)) for value in pad),
+        check_number(setting("crop", 1), "crop", 0.25, 1),
     )
     return steps, origin
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from trtrun.errors import ModelError
 from trtrun.media import opencv
+from trtrun.media.image_decoding import MAX_SIDE
 from trtrun.profiles import Shape, TensorInfo, format_shape
 from trtrun.vision.input.frames import Frame, to_rgb
 
@@ -49,7 +50,10 @@ def find_layout(tensor: TensorInfo) -> ImageInput:
 
 
 class Placement(NamedTuple):
-    """The rectangle that a frame of size `frame` fills in a network input of size `size`."""
+    """The rectangle that a frame of size `frame` fills in a network input of size `size`.
+
+    After a centre crop it reaches past the input's edges, so `top` and `left` may be negative.
+    """
 
     frame: Size
     size: Size
@@ -60,7 +64,7 @@ class Placement(NamedTuple):
 
 
 class Preprocessing(NamedTuple):
-    """Resize, pad, order the channels, then (pixel - mean) / std."""
+    """Resize, pad or crop, order the channels, then (pixel - mean) / std."""
 
     mean: PerChannel
     std: PerChannel
@@ -68,11 +72,22 @@ class Preprocessing(NamedTuple):
     resize: str
     letterbox: str
     pad: Tuple[int, ...]
+    crop: float  # the share that a centre crop keeps of the side that it cuts less
 
     def place(self, frame: Size, size: Size) -> Placement:
         (rows, columns), (height, width) = frame, size
         if self.resize == "stretch":
             return Placement(frame, size, 0, 0, height, width)
+        if self.resize == "crop":
+            height, width = round(height / self.crop), round(width / self.crop)
+            # The long side is rounded down, as in torchvision.
+            height, width = (
+                max(height, rows * width // columns),
+                max(width, columns * height // rows),
+            )
+            height, width = min(height, MAX_SIDE), min(width, MAX_SIDE)
+            top, left = -((height - size[0]) // 2), -((width - size[1]) // 2)
+            return Placement(frame, size, top, left, height, width)
         centred = self.letterbox == "center"
         whole = round if centred else int  # as Ultralytics and YOLOX do, respectively
         if rows * width > columns * height:
@@ -86,6 +101,8 @@ class Preprocessing(NamedTuple):
         resize = self.resize
         if resize == "letterbox":
             resize += f" ({self.letterbox}, pad {_numbers(self.pad)})"
+        elif resize == "crop":
+            resize = f"centre crop of {self.crop:.1%}"
         channels = self.channels.upper() if len(self.mean) == 3 else "gray"
         return f"{channels}, {resize}, (pixel - {_numbers(self.mean)}) / {_numbers(self.std)}"
 
@@ -103,6 +120,9 @@ def write_input(
     cv2 = opencv.load()
     _, _, top, left, height, width = placement
     resized = opencv.resize(frame.on_host(), (width, height)).reshape(height, width, -1)
+    if steps.resize == "crop":
+        height, width = placement.size
+        resized, top, left = resized[-top : height - top, -left : width - left], 0, 0
     if len(target) == 1:
         planes = [cv2.cvtColor(to_rgb(resized, frame.order), cv2.COLOR_RGB2GRAY)]
     else:

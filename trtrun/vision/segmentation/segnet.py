@@ -55,6 +55,7 @@ class SegNet(Network):
 
     _kernel_files = KERNEL_FILES
     _keeps_frames = True
+    _answers_every_pixel = True
 
     def __init__(
         self,

@@ -6,7 +6,7 @@
 typedef unsigned char uint8;
 typedef long long int64;
 
-// In the order of TENSOR_TYPES in gpu_path.py.
+// In the order of TENSOR_TYPES in pipeline.py.
 enum TensorType { FLOAT32, FLOAT16, UINT8, INT32, INT64, INT8, BOOL };
 
 // Bits of the flag word that the host reads with each result.

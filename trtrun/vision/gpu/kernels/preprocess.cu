@@ -1,11 +1,11 @@
-// Resize or letterbox, channel order, normalisation and layout, in one pass.
+// Resize, letterbox or crop, channel order, normalisation and layout, in one pass.
 #include "common.cuh"
 
 struct Preprocess {
     Pixels frame;  // with its channels in the model's order, or as RGB for a gray model
     void* tensor;
     int type, channels, channels_last, tensor_height, tensor_width;
-    int top, left, height, width;  // where the frame goes
+    int top, left, height, width;  // where the frame goes; a crop reaches past the tensor
     int paired_rows;  // the frame holds only the rows that are read: two for each row of `height`
     float mean[3], scale[3], pad[3];
 };
@@ -15,7 +15,7 @@ struct Tap {
     int first, second, weight;
 };
 
-// Whole numbers only, so that sampled_rows() in gpu_path.py finds the very same rows.
+// Whole numbers only, so that sampled_rows() in pipeline.py finds the very same rows.
 __device__ inline Tap find_tap(int position, int size, int source_size) {
     const int scaled = (2 * position + 1) * source_size - size;
     if (scaled < 0) return Tap{0, 0, 0};
