@@ -68,6 +68,43 @@ def test_a_task_supplies_only_configure_and_decode(backend, tmp_path):
         assert net._run(blue, None) == expected[1]
 
 
+class FrameSizes(Network):
+    _extra_inputs = {"sizes": lambda placement: placement.frame}  # noqa: RUF012
+
+    def configure(self, outputs):
+        return RAW
+
+    def decode(self, outputs, placement):
+        return outputs["y"][0].tolist()
+
+
+def adding_its_sizes(folder, batch, count=2):
+    """Gives an integer input, which comes before the image, plus the image's brightest value."""
+    nodes = [
+        node("ReduceMax", ["x"], ["brightest"], axes=[1, 2, 3]),
+        node("Flatten", ["brightest"], ["column"]),
+        node("Cast", ["sizes"], ["floats"], to=1),
+        node("Add", ["floats", "column"], ["y"]),
+    ]
+    inputs = {"sizes": (np.int64, [batch, count]), "x": [batch, 3, "H", "W"]}
+    return save_model(folder / "two.onnx", nodes, inputs, {"y": [batch, count]})
+
+
+@pytest.mark.parametrize("batch, options", [("N", {"max_batch": 2}), (2, {"memory": "mapped"})])
+def test_a_task_feeds_inputs_beside_the_image(backend, tmp_path, batch, options):
+    model = adding_its_sizes(tmp_path, batch)
+    with open_net(FrameSizes, model, backend, sizes=[(8, 8)], **options) as net:
+        images = [np.full((10 * n, 20 * n, 3), n, np.uint8) for n in (1, 2, 3)]
+        assert net._run(images, None) == [[11, 21], [22, 42], [33, 63]]
+
+
+def test_inputs_that_a_task_cannot_feed(tmp_path):
+    with pytest.raises(trtrun.ModelError, match="the inputs 'sizes', 'x'"):
+        open_net(LeftColor, adding_its_sizes(tmp_path, 1), CPU, sizes=[(8, 8)])
+    with pytest.raises(trtrun.ModelError, match="'sizes' is 1x3"):
+        open_net(FrameSizes, adding_its_sizes(tmp_path, 1, 3), CPU, sizes=[(8, 8)]).warmup()
+
+
 def test_of_equal_aspects_the_nearer_area_wins(tmp_path):
     net = open_net(SegNet, brightest(tmp_path), CPU, sizes=[(12, 24), (48, 96)])
     net.segment([noise(10, 20), noise(100, 200), noise(200, 400)])

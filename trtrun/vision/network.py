@@ -16,7 +16,7 @@ from trtrun.vision.input.conventions import Settings
 from trtrun.vision.input.frames import Frame, read_frame, read_frames
 from trtrun.vision.input.preprocessing import Placement, Preprocessing, Size
 from trtrun.vision.outputs import NotFinite, OutputInfos, Outputs
-from trtrun.vision.runner import Batch, GpuRun, Runner
+from trtrun.vision.runner import Batch, ExtraInputs, GpuRun, Runner
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +32,9 @@ class Network(ABC):
     Any thread may call. Results are the caller's own, and the caller's images are only read.
     """
 
+    # What to feed a model that has inputs beside the image, by name. Each function gets an image's
+    # `Placement` and returns its values, such as {"input_size": lambda placement: placement.size}.
+    _extra_inputs: ClassVar[ExtraInputs] = {}
     _kernel_files: ClassVar[KernelFiles] = {}  # what the task's `decode_on_gpu` launches
     _keeps_frames = False  # whether results read their frame on the GPU after the call
     _answers_every_pixel = False  # then no part of a frame may be cropped away
@@ -81,7 +84,7 @@ class Network(ABC):
         settings = conventions.given_settings(mean, std, channels, resize, letterbox, pad, crop)
         self._given_labels, self._label_source = classes.given_labels(labels)
         self._seconds = [0.0] * len(_STAGES)
-        self._runner = runner = Runner(model, sizes, input_name, engine_options)
+        self._runner = runner = Runner(model, sizes, input_name, self._extra_inputs, engine_options)
         self.engine = runner.engine
         try:
             self._output_names = self._select_outputs(output_names)
@@ -226,8 +229,8 @@ class Network(ABC):
         ]
 
     def _select_outputs(self, names: Optional[Sequence[str]]) -> List[str]:
-        input_name = self._runner.image.name
-        known = [output.name for output in self.engine.outputs if output.name != input_name]
+        input_name, fed = self._runner.image.name, [tensor.name for tensor in self.engine.inputs]
+        known = [output.name for output in self.engine.outputs if output.name not in fed]
         if not known:
             raise ModelError(f"the model only returns its input, '{input_name}'.")
         if names is None:
@@ -240,7 +243,7 @@ class Network(ABC):
         return wanted
 
     def _choose_preprocessing(self, given: Settings, defaults: Settings) -> Preprocessing:
-        runner, dtype = self._runner, self.engine.inputs[0].dtype
+        runner, dtype = self._runner, self._runner.inputs.tensor.dtype
         steps, origin = conventions.choose_preprocessing(
             runner.image, dtype, given, defaults, self.engine.metadata, runner.graph
         )

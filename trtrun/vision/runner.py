@@ -3,9 +3,21 @@
 No other file in `vision` uses the Engine's internals, or asks which back end runs the model.
 """
 
+import functools
 import logging
 import os
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple, TypeVar
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    List,
+    Mapping,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Tuple,
+    TypeVar,
+)
 
 import numpy as np
 
@@ -14,18 +26,20 @@ from trtrun.errors import BuildError, DeviceError, InputError, ModelError, OutOf
 from trtrun.media import opencv
 from trtrun.onnx.model import Model, read_if_onnx, read_model
 from trtrun.onnx.sniff import is_onnx
-from trtrun.profiles import TensorInfo
+from trtrun.profiles import TensorInfo, format_shape
 from trtrun.runtime.context import Context
 from trtrun.support import board
 from trtrun.vision.gpu.pipeline import KernelFiles, KernelPath, Workspace
 from trtrun.vision.input.frames import Frame
 from trtrun.vision.input.preprocessing import Placement, Preprocessing, Size, write_input
-from trtrun.vision.input.sizes import Sizes, image_input, read_sizes, shapes_for_onnx
+from trtrun.vision.input.sizes import Inputs, Sizes, read_inputs, read_sizes, shapes_for_onnx
 from trtrun.vision.outputs import Outputs, describe
 
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+# {an input's name: a function from an image's placement to that image's values, with no batch axis}
+ExtraInputs = Mapping[str, Callable[[Placement], Any]]
 
 _USUAL_STRIDE = 32
 
@@ -62,10 +76,18 @@ class Runner:
     """Owns a network's Engine. Closing that Engine also frees the kernels and their memory."""
 
     def __init__(
-        self, model: Any, sizes: Any, input_name: Optional[str], engine_options: Dict[str, Any]
+        self,
+        model: Any,
+        sizes: Any,
+        input_name: Optional[str],
+        extra_inputs: ExtraInputs,
+        engine_options: Dict[str, Any],
     ) -> None:
-        self.engine, self.sizes = _open_engine(model, sizes, input_name, engine_options)
-        self.image = self.sizes.image
+        sort = functools.partial(read_inputs, name=input_name, extra_names=extra_inputs)
+        self.engine, self.sizes = _open_engine(model, sizes, sort, engine_options)
+        self.inputs = sort(self.engine.inputs)
+        self.image = self.inputs.image
+        self._extra_inputs = extra_inputs
         loaded = source_of(self.engine)
         self.label = loaded.label  # the model's name in messages
         self.graph: Optional[Model] = loaded.model  # None for a ready plan
@@ -117,13 +139,13 @@ class Runner:
     def run_with_opencv(self, batch: Batch, on_preprocessed: Callable[[], None]) -> Outputs:
         """Make the input on the host, run it, and return the outputs for the whole batch."""
         image = self.image
-        tensor = np.empty(image.shape(batch.capacity, batch.size), self.engine.inputs[0].dtype)
+        tensor = np.empty(image.shape(batch.capacity, batch.size), self.inputs.tensor.dtype)
         planar = tensor.transpose(0, 3, 1, 2) if image.channels_last else tensor
         for target, frame, placement in zip(planar, batch.frames, batch.placements):
             write_input(target, frame, placement, batch.preprocessing)
         tensor[len(batch.frames) :] = tensor[len(batch.frames) - 1]
         on_preprocessed()
-        return self.engine.infer({image.name: tensor})
+        return self.engine.infer({image.name: tensor, **self._extra_values(batch)})
 
     def run_with_kernels(
         self,
@@ -138,6 +160,7 @@ class Runner:
         """
         image, kernels = self.image, self.kernels
         assert kernels is not None
+        extras = self._extra_values(batch)
 
         def work(context: Context) -> Result:
             workspace = kernels.workspace(context.stream_index, context.stream)
@@ -145,20 +168,45 @@ class Runner:
             sampled = workspace.send_frames(batch.frames, batch.placements, keep_frames)
             steps = batch.preprocessing
             workspace.write_input(tensor, address, image, steps, batch.placements, sampled)
+            if extras:
+                _feed(context, extras)
             on_preprocessed()
             context.launch()
             return read_outputs(GpuRun(context, workspace, batch))
 
-        return run_bound(self.engine, {image.name: image.shape(batch.capacity, batch.size)}, work)
+        return run_bound(self.engine, self.inputs.shapes(batch.capacity, batch.size), work)
+
+    def _extra_values(self, batch: Batch) -> Dict[str, np.ndarray]:
+        """The inputs beside the image. The last frame also pads a short batch."""
+        values = {}
+        for name, dtype, shape in self.inputs.extras:
+            rows = [self._extra_inputs[name](placement) for placement in batch.placements]
+            values[name] = np.array(rows + rows[-1:] * (batch.capacity - len(rows)), dtype)
+            if values[name].shape[1:] != shape[1:]:
+                raise ModelError(
+                    f"input '{name}' is {format_shape(shape)}, but for one image it is fed "
+                    f"{rows[0]!r:.100}. Run the model with trtrun.Engine."
+                )
+        return values
 
     def _output_infos(self, names: Sequence[str], count: int, size: Size) -> Dict[str, TensorInfo]:
-        shapes = self.engine.output_shapes({self.image.name: self.image.shape(count, size)})
+        shapes = self.engine.output_shapes(self.inputs.shapes(count, size))
         dtypes = {output.name: output.dtype for output in self._plan.outputs}
         return {name: TensorInfo(name, dtypes[name], shapes[name]) for name in names}
 
 
+def _feed(context: Context, values: Dict[str, np.ndarray]) -> None:
+    """Queue the upload of some inputs, and leave the others as the kernels wrote them."""
+    buffers = context.input_buffers
+    for (name, address), staged in zip(buffers.addresses.items(), buffers.arrays):
+        if name in values:
+            staged[...] = values[name]
+            if not buffers.mapped:
+                context.stream.upload(address, staged.reshape(-1))
+
+
 def _open_engine(
-    source: Any, sizes: Any, input_name: Optional[str], options: Dict[str, Any]
+    source: Any, sizes: Any, sort: Callable[..., Inputs], options: Dict[str, Any]
 ) -> Tuple[Engine, Sizes]:
     wanted = read_sizes(sizes)
     if wanted and options.get("shapes") is not None:
@@ -167,9 +215,10 @@ def _open_engine(
     if model is None:
         engine = Engine(source, **options)
     else:
-        engine = _open_onnx(model, wanted, input_name, dict(options))
+        engine = _open_onnx(model, sort(model.inputs), wanted, dict(options))
     try:
-        image = image_input(engine.inputs, input_name)
+        inputs = sort(engine.inputs)
+        image = inputs.image
         ranges = [profile.shapes[image.name] for profile in engine.profiles]
         common = [profile.shapes[image.name].opt for profile in source_of(engine).common]
         usual = common or [r.opt for r in ranges]
@@ -177,8 +226,9 @@ def _open_engine(
     except BaseException:
         engine.close()
         raise
-    singles = [image.shape(chosen.batch_size_for(size, 1), size) for size in chosen.all]
-    if model is None and options.get("shapes") is None and not set(singles) <= set(common):
+    singles = [inputs.shapes(chosen.batch_size_for(size, 1), size) for size in chosen.all]
+    are_declared = all(shapes[image.name] in common for shapes in singles)
+    if model is None and options.get("shapes") is None and not are_declared:
         # Only now is the plan's layout known, and only declared shapes keep their contexts.
         engine.close()
         engine = Engine(source, **{**options, "shapes": singles})
@@ -193,15 +243,13 @@ def _read_if_onnx(source: Any) -> Optional[Model]:
     return None
 
 
-def _open_onnx(
-    model: Model, wanted: List[Size], input_name: Optional[str], options: Dict[str, Any]
-) -> Engine:
+def _open_onnx(model: Model, inputs: Inputs, wanted: List[Size], options: Dict[str, Any]) -> Engine:
     if options.get("precision") is None:
         options.pop("precision", None)
         if board.is_jetson() and options.get("backend") != "cpu":
             options["precision"] = "fp16"
     has_shapes = any(options.get(name) is not None for name in ("shapes", "profiles"))
-    shapes = shapes_for_onnx(model, wanted, input_name, has_shapes)
+    shapes = shapes_for_onnx(model, inputs, wanted, has_shapes)
     if shapes:
         options["shapes"] = shapes
     try:

@@ -1,7 +1,7 @@
 """The input sizes that a network runs at, and which of them each frame gets."""
 
 import math
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Collection, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -10,6 +10,18 @@ from trtrun.onnx.model import Model
 from trtrun.profiles import Range, Shape, TensorInfo, format_shape, read_shape
 from trtrun.vision.input import conventions
 from trtrun.vision.input.preprocessing import ImageInput, Size, find_layout
+
+
+class Inputs(NamedTuple):
+    """A model's inputs: the image, and the extra ones that its task feeds."""
+
+    image: ImageInput
+    tensor: TensorInfo  # the image's
+    extras: List[TensorInfo]
+
+    def shapes(self, batch: int, size: Size) -> Dict[str, Shape]:
+        extras = {extra.name: (batch, *extra.shape[1:]) for extra in self.extras}
+        return {self.image.name: self.image.shape(batch, size), **extras}
 
 
 class Sizes:
@@ -64,13 +76,13 @@ class Sizes:
 
 
 def shapes_for_onnx(
-    model: Model, wanted: List[Size], input_name: Optional[str], has_shapes: bool
+    model: Model, inputs: Inputs, wanted: List[Size], has_shapes: bool
 ) -> List[Dict[str, Shape]]:
     """The Engine's `shapes=` for the wanted sizes, or else for the size in the model's metadata.
 
     `has_shapes` says that the caller passed `shapes=` or `profiles=`, so that no size is needed.
     """
-    image, tensor = image_input(model.inputs, input_name), model.inputs[0]
+    image, tensor = inputs.image, inputs.tensor
     declared = image.size(tensor.shape)
     if not wanted and not has_shapes and -1 in declared:
         stated = conventions.size_from_metadata(model.metadata)
@@ -89,20 +101,25 @@ def shapes_for_onnx(
                 f"sizes holds {size}, but {model.label} fixes its (height, width) at {declared}. "
                 "Leave sizes out: images are resized to fit."
             )
-    return [{image.name: image.shape(abs(tensor.shape[0]), size)} for size in wanted]
+    return [inputs.shapes(abs(tensor.shape[0]), size) for size in wanted]
 
 
-def image_input(inputs: Sequence[TensorInfo], name: Optional[str]) -> ImageInput:
-    """The layout of the model's only input, which must have `name` if that is given."""
-    names = ", ".join(f"'{tensor.name}'" for tensor in inputs)
-    if len(inputs) != 1:
+def read_inputs(
+    inputs: Sequence[TensorInfo], name: Optional[str], extra_names: Collection[str]
+) -> Inputs:
+    """Sort a model's inputs. The one that is no extra is the image, and must have any `name`."""
+    images = [tensor for tensor in inputs if tensor.name not in extra_names]
+    if len(images) != 1:
+        names = ", ".join(f"'{tensor.name}'" for tensor in inputs)
+        beside = "".join(f", or also '{extra}'" for extra in extra_names)
         raise ModelError(
-            f"the model has the inputs {names}, but this takes one whose only input is the image. "
-            "Run it with trtrun.Engine."
+            f"the model has the inputs {names}, but this takes one whose only input is the "
+            f"image{beside}. Run it with trtrun.Engine."
         )
-    if name not in (None, inputs[0].name):
-        raise InputError(f"input_name is {name!r}, but the model's input is {names}.")
-    return find_layout(inputs[0])
+    if name not in (None, images[0].name):
+        raise InputError(f"input_name is {name!r}, but the model's input is '{images[0].name}'.")
+    extras = [tensor for tensor in inputs if tensor.name in extra_names]
+    return Inputs(find_layout(images[0]), images[0], extras)
 
 
 def read_sizes(sizes: Any) -> List[Size]:
