@@ -5,7 +5,8 @@ from trtrun.media.video_inputs import VideoError
 from trtrun.media.video_output import VideoOutput
 from trtrun.media.video_source import VideoSource
 from trtrun.vision.classification import ImageNet, Prediction
-from trtrun.vision.detection.detectnet import Detection, DetectNet
+from trtrun.vision.detection.detectnet import DetectNet
+from trtrun.vision.detection.result import Detection
 from trtrun.vision.segmentation.result import Segmentation
 from trtrun.vision.segmentation.segnet import SegNet
 from trtrun.vision.zoo.networks import find_network

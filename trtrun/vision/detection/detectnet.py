@@ -3,7 +3,7 @@
 import functools
 import logging
 import re
-from typing import Any, List, NamedTuple, Optional, Sequence, Set
+from typing import Any, List, Optional, Sequence, Set
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from trtrun.vision.detection import recognition
 from trtrun.vision.detection.boxes import best_first, in_frame, suppress
 from trtrun.vision.detection.candidates import KERNEL_FILES, GpuSearch, find_on_host
 from trtrun.vision.detection.decoders import DetectorInfo, read_anchors
+from trtrun.vision.detection.result import Detection
 from trtrun.vision.input.conventions import Settings
 from trtrun.vision.input.frames import read_frame
 from trtrun.vision.input.preprocessing import Placement
@@ -33,18 +34,6 @@ _OVERLAY_WORDS = {
     "default": ("box", "lines", "labels", "conf"),
     "none": (),
 }
-
-
-class Detection(NamedTuple):
-    """One object. The edges are in the image's pixels."""
-
-    class_id: int
-    label: str
-    score: float
-    left: float
-    top: float
-    right: float
-    bottom: float
 
 
 class DetectNet(Network):

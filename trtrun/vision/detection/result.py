@@ -1,0 +1,93 @@
+"""What a detector reports of one object."""
+
+from typing import Any, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+_EXTRAS = ("mask", "keypoints", "corners", "track_id")
+
+
+class _Values(NamedTuple):
+    class_id: int
+    label: str
+    score: float
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+class Detection(_Values):
+    """One object. Positions are in the image's pixels.
+
+    It unpacks to, and compares by, its first seven values. The other four are None where they do
+    not apply. `_replace(track_id=7)` returns a copy with any of the eleven changed.
+
+    Args:
+        class_id: The class, counting from 0.
+        label: The class's name.
+        score: How sure the detector is, from 0 to 1.
+        left, top, right, bottom: The edges of an upright box, which lies within the image.
+        mask: HxW bool at the image's size, true on the object.
+        keypoints: Kx3 float32: each point's x, y and score.
+        corners: 4x2 float32: the x and y of an oriented box's corners, in order around it.
+        track_id: The number that a `Tracker` gives to the same object in every frame.
+    """
+
+    mask: Optional[np.ndarray] = None
+    keypoints: Optional[np.ndarray] = None
+    corners: Optional[np.ndarray] = None
+    track_id: Optional[int] = None
+
+    def __new__(
+        cls,
+        class_id: int,
+        label: str,
+        score: float,
+        left: float,
+        top: float,
+        right: float,
+        bottom: float,
+        *,
+        mask: Optional[np.ndarray] = None,
+        keypoints: Optional[np.ndarray] = None,
+        corners: Optional[np.ndarray] = None,
+        track_id: Optional[int] = None,
+    ) -> "Detection":
+        self = tuple.__new__(cls, (class_id, label, score, left, top, right, bottom))
+        self.mask, self.keypoints, self.corners, self.track_id = mask, keypoints, corners, track_id
+        return self
+
+    @property
+    def width(self) -> float:
+        """The upright box's width."""
+        return self.right - self.left
+
+    @property
+    def height(self) -> float:
+        """The upright box's height."""
+        return self.bottom - self.top
+
+    @property
+    def center(self) -> Tuple[float, float]:
+        """The (x, y) of the upright box's centre."""
+        return (self.left + self.right) / 2, (self.top + self.bottom) / 2
+
+    @property
+    def area(self) -> float:
+        """The upright box's area."""
+        return self.width * self.height
+
+    def _replace(self, **changes: Any) -> "Detection":  # type: ignore[misc, override]
+        extras = {name: changes.pop(name, getattr(self, name)) for name in _EXTRAS}
+        return type(self)(*_Values(*self)._replace(**changes), **extras)
+
+    def __repr__(self) -> str:
+        parts = [f"{name}={value!r}" for name, value in zip(self._fields, self)]
+        for name in _EXTRAS:
+            value = getattr(self, name)
+            if isinstance(value, np.ndarray):
+                parts.append(f"{name}=<{'x'.join(map(str, value.shape))} {value.dtype}>")
+            elif value is not None:
+                parts.append(f"{name}={value!r}")
+        return f"Detection({', '.join(parts)})"
