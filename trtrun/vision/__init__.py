@@ -9,6 +9,7 @@ from trtrun.vision.detection.detectnet import DetectNet
 from trtrun.vision.detection.result import Detection
 from trtrun.vision.segmentation.result import Segmentation
 from trtrun.vision.segmentation.segnet import SegNet
+from trtrun.vision.tracking import Tracker
 from trtrun.vision.zoo.networks import find_network
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Prediction",
     "SegNet",
     "Segmentation",
+    "Tracker",
     "VideoError",
     "VideoOutput",
     "VideoSource",
