@@ -26,10 +26,10 @@ from unittest import mock
 
 sys.path.pop(0)  # this folder, where `onnx` is a package of tests
 
-import trtrun
-import trtrun.vision
-from trtrun.building.options import BuildOptions
-from trtrun.cli.main import COMMANDS
+import trtrun  # noqa: E402
+import trtrun.vision  # noqa: E402
+from trtrun.building.options import BuildOptions  # noqa: E402
+from trtrun.cli.main import COMMANDS  # noqa: E402
 
 SAMPLES = Path(trtrun.__file__).resolve().parents[1] / "samples"
 PACKAGES = (trtrun, trtrun.vision)
