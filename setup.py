@@ -57,6 +57,7 @@ setup(
         'numpy>=1.13.3,!=1.19.5; python_version>="3.7"',
         "pillow>=8.3.2",
         "charset-normalizer>=2.0.12",
+        "pyyaml",
     ],
     # TensorRT comes from JetPack. Only `opencv` and `rtx` can hide a JetPack module.
     extras_require={

@@ -1,5 +1,6 @@
 """The names and colours of a model's classes."""
 
+import numbers
 import os
 from typing import Any, List, Optional, Sequence, Tuple
 
@@ -30,6 +31,8 @@ def fit_labels(labels: Optional[List[str]], source: str, count: int) -> List[str
     """Check that there is one name for each class, or make up names if there are none."""
     if labels is None:
         return [unnamed(class_id) for class_id in range(count)]
+    if len(labels) == count + 1 and not labels[0]:  # a label map whose ids count from 1
+        return labels[1:]
     if len(labels) != count:
         hint = "Give one name for each class, in the model's order."
         if len(labels) == count - 1:
@@ -40,6 +43,20 @@ def fit_labels(labels: Optional[List[str]], source: str, count: int) -> List[str
             f"{source} has {len(labels)} names, but the model has {count} classes. {hint}"
         )
     return labels
+
+
+def find_class(wanted: Any, labels: Sequence[str], name: str) -> int:
+    """The class that the option `name` means by a label, in any case, or by an id."""
+    if isinstance(wanted, str):
+        for names, text in ((labels, wanted), ([x.lower() for x in labels], wanted.lower())):
+            if text in names:
+                return names.index(text)
+    if isinstance(wanted, (str, numbers.Integral)) and str(wanted) in map(str, range(len(labels))):
+        return int(wanted)
+    wanted_kind = (
+        f"an id from 0 to {len(labels) - 1} or one of the labels: {', '.join(labels):.300}"
+    )
+    raise option_error(wanted, name, wanted_kind)
 
 
 def unnamed(class_id: int) -> str:

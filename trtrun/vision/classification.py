@@ -10,7 +10,7 @@ from trtrun.profiles import TensorInfo, volume
 from trtrun.support.checks import check_choice, check_count
 from trtrun.vision import classes, drawing, options
 from trtrun.vision.input import conventions
-from trtrun.vision.input.frames import read_frame
+from trtrun.vision.input.frames import Frame, read_frame
 from trtrun.vision.input.preprocessing import Placement
 from trtrun.vision.network import Network
 from trtrun.vision.outputs import OutputInfos, Outputs, check_finite, describe, sigmoid
@@ -35,6 +35,8 @@ class ImageNet(Network):
 
     The other arguments are the same for every network, and are described under `__init__`.
     """
+
+    _no_result = list
 
     def __init__(
         self,
@@ -69,15 +71,20 @@ class ImageNet(Network):
             **engine_options,
         )
 
-    def classify(self, image: Any, top: int = 5, *, pixel_format: Optional[str] = None) -> Any:
+    def classify(
+        self, image: Any, top: int = 5, *, boxes: Any = None, pixel_format: Optional[str] = None
+    ) -> Any:
         """Return the `top` likeliest classes as `Prediction`s, best first.
 
         `image` is an HxWxC uint8 array of any size, in NumPy or on the GPU, or a list of those,
         which gives a list of results.
+        `boxes` are `Detection`s, or (left, top, right, bottom) in the image's pixels. Each is then
+        classified on its own, all in one batch as far as `max_batch` allows, and the result has a
+        list for each box. That list is empty for a box that holds no pixel.
         `pixel_format` is "rgb" (the default), "bgr", "rgba", "bgra" or "gray".
         """
         check_count(top, "top")
-        return self._run(image, pixel_format, lambda scores, _: self._likeliest(scores, top))
+        return self._run(image, pixel_format, lambda x, _: self._likeliest(x, top), boxes)
 
     def overlay(
         self, image: Any, predictions: Sequence[Prediction], *, pixel_format: Optional[str] = None
@@ -102,6 +109,10 @@ class ImageNet(Network):
         output = _find_scores(outputs)
         self._scores_name, count = output.name, volume(output.shape)
         self.labels = classes.fit_labels(self._given_labels, self._label_source, count)
+        config = self._runner.export.config if self._softmax is None else {}
+        self._is_multi_label = config.get("problem_type") == "multi_label_classification"
+        if config and output.name == "logits":
+            self._softmax = True
         if self._softmax is None:
             kind = conventions.output_kind(self._runner.graph, output.name)
             self._softmax = {"logits": True, "probabilities": False}.get(kind or "")
@@ -116,17 +127,27 @@ class ImageNet(Network):
             softmax = bool(scores.min() < 0 or scores.max() > 1.001)
         if not softmax:
             return scores
-        if len(scores) == 1:  # a binary classifier with a single logit
+        if len(scores) == 1 or self._is_multi_label:  # each logit is a binary classifier's
             return sigmoid(scores)
         powers = np.exp(scores - scores.max())
         check_finite(powers)
         return powers / powers.sum()
 
+    def _finish(self, decoded: np.ndarray, frame: Frame) -> List[Prediction]:
+        return self._likeliest(decoded, 5)
+
     def _likeliest(self, scores: np.ndarray, top: int) -> List[Prediction]:
         return [
             Prediction(class_id, self.labels[class_id], float(scores[class_id]))
-            for class_id in np.argsort(-scores, kind="mergesort")[:top].tolist()
+            for class_id in _largest(scores, top)
         ]
+
+
+def _largest(scores: np.ndarray, count: int) -> List[int]:
+    """The indices of the largest scores, in order. Only the contenders are sorted."""
+    place = max(len(scores) - count, 0)
+    contenders = np.flatnonzero(scores >= np.partition(scores, place)[place])
+    return contenders[np.argsort(-scores[contenders], kind="mergesort")[:count]].tolist()
 
 
 def _find_scores(infos: OutputInfos) -> TensorInfo:

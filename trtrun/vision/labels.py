@@ -1,4 +1,4 @@
-"""Label and colour files: line n, counted from 0, describes class n."""
+"""Label and colour files. In plain text, line n, counted from 0, describes class n."""
 
 import logging
 import os
@@ -8,6 +8,7 @@ from typing import List, Optional, Tuple, Union
 
 from trtrun.errors import InputError
 from trtrun.support.text_files import read_text
+from trtrun.vision.label_maps import read_label_map
 
 _log = logging.getLogger(__name__)
 
@@ -19,17 +20,15 @@ _ID = r"\d{1,6}(?:\.0*)?|\d(?:\.\d+)?[eE]\+0[0-5]"  # also as a spreadsheet writ
 _NUMBERED = re.compile(rf'("?)(?P<id>{_ID})\1\s*[\s:,;]\s*(?P<name>\S.*)')
 _RANGE_END = re.compile(r"([-~\u2013\u2014\u2212]|\.\.+|to)\s+\d")  # not the sign of -5
 _ONE_NUMBER = re.compile(r"\d+[:,]\d")  # 6:30, or 0,5
-_STRUCTURED = re.compile(r"[\[{]\s*($|[\"'\d])|names\s*:|item\s*\{")
 
 
 def read_labels(path: Union[str, "os.PathLike[str]"]) -> List[str]:
-    """Read one class name per line. A blank line between names is a class with no name."""
-    lines = _read_lines(path, "label")
-    if _STRUCTURED.match(lines[0]):
-        raise InputError(
-            f"The label file {path} looks like JSON, YAML or a label map (it begins "
-            f"{lines[0][:30]!r}), but it takes one class name per line."
-        )
+    """Read a label map, or one class name per line, where a blank line is a class with no name."""
+    text = read_text(path, "label file")
+    names = read_label_map(text, path)
+    if names is not None:
+        return names
+    lines = _split_lines(text, path, "label")
     if len(lines) == 1 and not _SYNSET.match(lines[0]):
         lines = [name.strip() for name in re.split("[,;]", lines[0].rstrip(",;"))]
     lines = _without_numbers(lines, path)
@@ -38,7 +37,7 @@ def read_labels(path: Union[str, "os.PathLike[str]"]) -> List[str]:
 
 def read_colors(path: Union[str, "os.PathLike[str]"]) -> List[Color]:
     """Read `R G B`, `R G B A`, `id R G B` or `#rrggbb` per line. An absent alpha is None."""
-    rows, lines = [], _read_lines(path, "colour")
+    rows, lines = [], _split_lines(read_text(path, "colour file"), path, "colour")
     for number, line in enumerate(lines, start=1):
         values = _channel_values(line)
         if len(values) not in (3, 4):
@@ -121,8 +120,8 @@ def _unquoted(name: str) -> str:
     return name
 
 
-def _read_lines(path: Union[str, "os.PathLike[str]"], kind: str) -> List[str]:
-    lines = re.split("\r{0,3}\n|\r", read_text(path, f"{kind} file"), maxsplit=_MAX_LINES)
+def _split_lines(text: str, path: object, kind: str) -> List[str]:
+    lines = re.split("\r{0,3}\n|\r", text, maxsplit=_MAX_LINES)
     if len(lines) > _MAX_LINES and lines[-1]:
         raise InputError(f"The {kind} file {path} has more than the limit of {_MAX_LINES} lines.")
     # macOS writes an accent as a character of its own, which a typed name would not match.

@@ -3,31 +3,36 @@
 import functools
 import logging
 import time
-from abc import ABC, abstractmethod
 from typing import Any, Callable, ClassVar, Dict, List, Optional, Sequence, TypeVar
 
 import numpy as np
 
 from trtrun.errors import InputError, ModelError
+from trtrun.support.checks import option_error
 from trtrun.vision import classes
 from trtrun.vision.gpu.pipeline import KernelFiles
 from trtrun.vision.input import conventions
 from trtrun.vision.input.conventions import Settings
+from trtrun.vision.input.crops import Crops, read_regions
 from trtrun.vision.input.frames import Frame, read_frame, read_frames
 from trtrun.vision.input.preprocessing import Placement, Preprocessing, Size
-from trtrun.vision.outputs import NotFinite, OutputInfos, Outputs
+from trtrun.vision.outputs import NotFinite, OutputInfos, Outputs, check_finite
 from trtrun.vision.runner import Batch, ExtraInputs, GpuRun, Runner
 
 logger = logging.getLogger(__name__)
 
 Deferred = Callable[[], Any]  # finishes decoding one image on the host
+Finish = Optional[Callable[[Any, Frame], Any]]
 _Self = TypeVar("_Self", bound="Network")
 
 _STAGES = ("preprocess", "network", "postprocess")
 
 
-class Network(ABC):
-    """Runs images through a model. A task is a subclass that supplies `configure` and `decode`.
+class Network:
+    """Runs images through any model, with the resizing and normalising done on the GPU.
+
+    As it is, `run` gives the model's outputs. A task is a subclass that overrides `decode`, and
+    `configure` if it needs to look at the model first.
 
     Any thread may call. Results are the caller's own, and the caller's images are only read.
     """
@@ -38,6 +43,8 @@ class Network(ABC):
     _kernel_files: ClassVar[KernelFiles] = {}  # what the task's `decode_on_gpu` launches
     _keeps_frames = False  # whether results read their frame on the GPU after the call
     _answers_every_pixel = False  # then no part of a frame may be cropped away
+    _varies_batch = True  # whether to bind contexts for batches of every size, as boxes need
+    _no_result: ClassVar[type] = type(None)  # makes the result for a box that holds no pixel
 
     def __init__(
         self,
@@ -59,12 +66,13 @@ class Network(ABC):
         """Load the model, building its plan if the cache has none.
 
         Pre-processing that is left out comes from the model where it tells. Otherwise images are
-        stretched, and fed as RGB with ImageNet's mean and std.
+        stretched, and fed as RGB with ImageNet's mean and std, and a warning says so.
 
         Args:
             model: The path or the bytes of an ONNX model or a TensorRT plan, with one image input.
-            labels: A file or a list, with one name for each class. Default: the names in the
-                model's metadata, else "class 0", "class 1", ...
+            labels: A file or a list, with one name for each class. The file has a name per line,
+                or is a data.yaml, JSON or a .pbtxt. Default: the names in the model's metadata or
+                config.json, else "class 0", "class 1", ...
             mean: The input is (pixel - mean) / std. One number or three, on the 0..255 scale, in
                 the model's channel order.
             std: The divisor in that formula, in the same form.
@@ -84,17 +92,25 @@ class Network(ABC):
         settings = conventions.given_settings(mean, std, channels, resize, letterbox, pad, crop)
         self._given_labels, self._label_source = classes.given_labels(labels)
         self._seconds = [0.0] * len(_STAGES)
-        self._runner = runner = Runner(model, sizes, input_name, self._extra_inputs, engine_options)
+        self._runner = runner = Runner(
+            model, sizes, input_name, self._extra_inputs, self._varies_batch, engine_options
+        )
         self.engine = runner.engine
         try:
             self._output_names = self._select_outputs(output_names)
+            stated = runner.export.labels or conventions.labels_from_metadata(self.engine.metadata)
+            self._stated_class_count = len(stated) if stated else None
             if self._given_labels is None:
-                self._given_labels = conventions.labels_from_metadata(self.engine.metadata)
-                self._label_source = "the model's metadata"
-            self.labels: List[str] = self._given_labels or []
+                self._given_labels = stated
+                self._label_source = (
+                    "config.json" if runner.export.labels else "the model's metadata"
+                )
+            self.labels = unchecked = list(self._given_labels or ())
             defaults = self.configure(
                 {size: runner.inspect_outputs(self._output_names, size) for size in self.sizes}
             )
+            if self.labels is unchecked and unchecked:  # the outputs did not show the count
+                self._check_labels()
             self._preprocessing = self._choose_preprocessing(settings, defaults or {})
             runner.load_kernels(self._kernel_files)
             if self.uses_kernels and engine_options.get("batch_wait") is not None:
@@ -107,20 +123,36 @@ class Network(ABC):
             self.engine.close()
             raise
 
-    @abstractmethod
+    def run(self, image: Any, *, boxes: Any = None, pixel_format: Optional[str] = None) -> Any:
+        """Return what `decode` makes of the image's outputs.
+
+        Args:
+            image: An HxWxC uint8 array of any size, in NumPy or on the GPU. A list of those gives
+                a list of results.
+            boxes: `Detection`s, or (left, top, right, bottom) in the image's pixels. Each box is
+                then cut out and run as an image of its own, all in one batch as far as `max_batch`
+                allows. The result is a list, with None for a box that holds no pixel. For a list
+                of images, give a list of boxes for each.
+            pixel_format: "rgb" (the default), "bgr", "rgba", "bgra" or "gray".
+        """
+        return self._run(image, pixel_format, self._finish, boxes)
+
     def configure(self, outputs: OutputInfos) -> Optional[Settings]:
         """Check that the model suits the task, and prepare for `decode`. The constructor calls it.
 
         `outputs` holds the outputs' shapes and types for one image, at each input size. Return
         the pre-processing that such a model usually needs, such as {"std": 255}, or None.
         """
+        return None
 
-    @abstractmethod
     def decode(self, outputs: Outputs, placement: Placement) -> Any:
         """Turn one image's outputs, each with a batch axis of 1, into its result.
 
         `placement` says where the image lay in the network's input.
         """
+        for output in outputs.values():
+            check_finite(output)
+        return outputs
 
     def decode_on_gpu(self, run: GpuRun) -> List[Deferred]:
         """Wait for the run's stream, and return for each image a function that gives its result.
@@ -150,7 +182,7 @@ class Network(ABC):
         self.engine.warmup()
         for size in self.sizes:
             gray = read_frame(np.full((*size, 3), 128, np.uint8), None)
-            self._run_batch(size, [gray], None, [0.0] * len(_STAGES))
+            self._run_batch(size, [gray], None, None, [0.0] * len(_STAGES))
 
     def close(self) -> None:
         """Free the Engine and the kernels. Earlier results stay valid."""
@@ -162,38 +194,62 @@ class Network(ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _finish(self, decoded: Any, frame: Frame) -> Any:
+        """The result that `run` gives, for a task whose results need more than `decode` has."""
+        return decoded
+
     def _run(
-        self,
-        images: Any,
-        pixel_format: Optional[str],
-        finish: Optional[Callable[[Any, Frame], Any]] = None,
+        self, images: Any, pixel_format: Optional[str], finish: Finish = None, boxes: Any = None
     ) -> Any:
         """The result for one image, or a list of results for a list of images.
 
         `finish` replaces each decoded result with one that needs its frame, or the call's options.
         """
         frames, is_list = read_frames(images, pixel_format, self.uses_kernels)
-        results: List[Any] = [None] * len(frames)
         seconds = [0.0] * len(_STAGES)
-        for size, indices in self._runner.sizes.group([frame.shape for frame in frames]):
-            found = self._run_batch(size, [frames[index] for index in indices], finish, seconds)
-            for index, result in zip(indices, found):
-                results[index] = result
+        if boxes is None:
+            results = self._run_frames(frames, None, finish, seconds)
+        else:
+            per_image = boxes if is_list else [boxes]
+            if not isinstance(per_image, (list, tuple)) or len(per_image) != len(frames):
+                raise option_error(boxes, "boxes", f"a list for each of the {len(frames)} images")
+            results = [self._run_boxes(*pair, finish, seconds) for pair in zip(frames, per_image)]
         self._seconds = seconds
         return results if is_list else results[0]
+
+    def _run_boxes(
+        self, frame: Frame, boxes: Any, finish: Finish, seconds: List[float]
+    ) -> List[Any]:
+        regions = read_regions(boxes, frame.shape)
+        crops = Crops(frame, [region for region in regions if region])
+        found = iter(self._run_frames(list(map(frame.crop, crops.regions)), crops, finish, seconds))
+        return [next(found) if region else self._no_result() for region in regions]
+
+    def _run_frames(
+        self, frames: List[Frame], crops: Optional[Crops], finish: Finish, seconds: List[float]
+    ) -> List[Any]:
+        """Run frames in as few batches as they fit. `crops` says where they were cut from."""
+        results: List[Any] = [None] * len(frames)
+        for size, indices in self._runner.sizes.group([frame.shape for frame in frames]):
+            some = crops and Crops(crops.frame, [crops.regions[index] for index in indices])
+            batch = [frames[index] for index in indices]
+            for index, result in zip(indices, self._run_batch(size, batch, some, finish, seconds)):
+                results[index] = result
+        return results
 
     def _run_batch(
         self,
         size: Size,
         frames: List[Frame],
-        finish: Optional[Callable[[Any, Frame], Any]],
+        crops: Optional[Crops],
+        finish: Finish,
         seconds: List[float],
     ) -> List[Any]:
         """Run frames that share an input size, and add each stage's time to `seconds`."""
         runner, steps = self._runner, self._preprocessing
         placements = [steps.place((frame.shape[0], frame.shape[1]), size) for frame in frames]
         batch = Batch(
-            size, runner.sizes.batch_size_for(size, len(frames)), frames, placements, steps
+            size, runner.sizes.batch_size_for(size, len(frames)), frames, placements, steps, crops
         )
         started = preprocessed = time.perf_counter()
 
@@ -242,25 +298,38 @@ class Network(ABC):
             )
         return wanted
 
+    def _check_labels(self) -> None:
+        if self._stated_class_count:
+            count = self._stated_class_count
+            self.labels = classes.fit_labels(self.labels, self._label_source, count)
+        elif not self.labels[0]:
+            logger.warning(
+                "%s has no name for class 0, and the model does not show whether it counts from 1. "
+                "If it counts from 0, every name is off by one: pass labels= with a name per line.",
+                self._label_source,
+            )
+
     def _choose_preprocessing(self, given: Settings, defaults: Settings) -> Preprocessing:
         runner, dtype = self._runner, self._runner.inputs.tensor.dtype
         steps, origin = conventions.choose_preprocessing(
-            runner.image, dtype, given, defaults, self.engine.metadata, runner.graph
+            runner.image,
+            dtype,
+            given,
+            runner.export.settings,
+            defaults,
+            self.engine.metadata,
+            runner.graph,
         )
         if steps.resize == "crop" and self._answers_every_pixel:
-            raise InputError(
-                f"resize is 'crop', but {type(self).__name__} answers for every pixel, so the "
-                "model must see them all. Pass resize='stretch' or 'letterbox'."
-            )
+            if "resize" in given:
+                raise InputError(
+                    f"resize is 'crop', but {type(self).__name__} answers for every pixel, so the "
+                    "model must see them all. Pass resize='stretch' or 'letterbox'."
+                )
+            steps = steps._replace(resize="stretch")
         logger.info(
             "Pre-processing for %s: %s, with mean and std from %s.", runner.label, steps, origin
         )
-        if runner.graph is None and origin == conventions.LAST_RESORT:
-            logger.warning(
-                "A plan does not show whether it normalises its own input, so %s gets ImageNet's "
-                "mean and std. Pass mean= and std= to be sure (0 and 1 for raw pixels).",
-                runner.label,
-            )
         return steps
 
     def _not_finite_error(self) -> ModelError:

@@ -1,11 +1,10 @@
 """Running frames through an Engine, pre-processed by the CUDA kernels or by OpenCV.
 
-No other file in `vision` uses the Engine's internals, or asks which back end runs the model.
+Only this file and opening.py in `vision` use the Engine's internals, or ask which back end runs.
 """
 
 import functools
 import logging
-import os
 from typing import (
     Any,
     Callable,
@@ -15,24 +14,23 @@ from typing import (
     NamedTuple,
     Optional,
     Sequence,
-    Tuple,
     TypeVar,
 )
 
 import numpy as np
 
-from trtrun.engine import Engine, on_close, run_bound, source_of
-from trtrun.errors import BuildError, DeviceError, InputError, ModelError, OutOfMemoryError
+from trtrun.engine import on_close, run_bound, source_of
+from trtrun.errors import DeviceError, ModelError, OutOfMemoryError
 from trtrun.media import opencv
-from trtrun.onnx.model import Model, read_if_onnx, read_model
-from trtrun.onnx.sniff import is_onnx
+from trtrun.onnx.model import Model
 from trtrun.profiles import TensorInfo, format_shape
 from trtrun.runtime.context import Context
-from trtrun.support import board
 from trtrun.vision.gpu.pipeline import KernelFiles, KernelPath, Workspace
+from trtrun.vision.input.crops import Crops
 from trtrun.vision.input.frames import Frame
 from trtrun.vision.input.preprocessing import Placement, Preprocessing, Size, write_input
-from trtrun.vision.input.sizes import Inputs, Sizes, read_inputs, read_sizes, shapes_for_onnx
+from trtrun.vision.input.sizes import read_inputs
+from trtrun.vision.opening import open_engine
 from trtrun.vision.outputs import Outputs, describe
 
 logger = logging.getLogger(__name__)
@@ -40,8 +38,6 @@ logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 # {an input's name: a function from an image's placement to that image's values, with no batch axis}
 ExtraInputs = Mapping[str, Callable[[Placement], Any]]
-
-_USUAL_STRIDE = 32
 
 
 class Batch(NamedTuple):
@@ -52,6 +48,7 @@ class Batch(NamedTuple):
     frames: List[Frame]
     placements: List[Placement]
     preprocessing: Preprocessing
+    crops: Optional[Crops] = None  # set where the frames are parts of one image
 
 
 class GpuRun:
@@ -81,10 +78,13 @@ class Runner:
         sizes: Any,
         input_name: Optional[str],
         extra_inputs: ExtraInputs,
+        varies_batch: bool,
         engine_options: Dict[str, Any],
     ) -> None:
         sort = functools.partial(read_inputs, name=input_name, extra_names=extra_inputs)
-        self.engine, self.sizes = _open_engine(model, sizes, sort, engine_options)
+        self.engine, self.sizes, self.export = open_engine(
+            model, sizes, sort, varies_batch, engine_options
+        )
         self.inputs = sort(self.engine.inputs)
         self.image = self.inputs.image
         self._extra_inputs = extra_inputs
@@ -165,7 +165,11 @@ class Runner:
         def work(context: Context) -> Result:
             workspace = kernels.workspace(context.stream_index, context.stream)
             tensor, address = context.inputs[image.name], context.addresses[image.name]
-            sampled = workspace.send_frames(batch.frames, batch.placements, keep_frames)
+            sampled = None
+            if batch.crops is None:
+                sampled = workspace.send_frames(batch.frames, batch.placements, keep_frames)
+            else:
+                workspace.send_crops(batch.crops, keep_frames)
             steps = batch.preprocessing
             workspace.write_input(tensor, address, image, steps, batch.placements, sampled)
             if extras:
@@ -203,63 +207,3 @@ def _feed(context: Context, values: Dict[str, np.ndarray]) -> None:
             staged[...] = values[name]
             if not buffers.mapped:
                 context.stream.upload(address, staged.reshape(-1))
-
-
-def _open_engine(
-    source: Any, sizes: Any, sort: Callable[..., Inputs], options: Dict[str, Any]
-) -> Tuple[Engine, Sizes]:
-    wanted = read_sizes(sizes)
-    if wanted and options.get("shapes") is not None:
-        raise InputError("sizes= and shapes= say the same thing. Pass only one of them.")
-    model = _read_if_onnx(source)
-    if model is None:
-        engine = Engine(source, **options)
-    else:
-        engine = _open_onnx(model, sort(model.inputs), wanted, dict(options))
-    try:
-        inputs = sort(engine.inputs)
-        image = inputs.image
-        ranges = [profile.shapes[image.name] for profile in engine.profiles]
-        common = [profile.shapes[image.name].opt for profile in source_of(engine).common]
-        usual = common or [r.opt for r in ranges]
-        chosen = Sizes(image, wanted or [image.size(shape) for shape in usual], ranges)
-    except BaseException:
-        engine.close()
-        raise
-    singles = [inputs.shapes(chosen.batch_size_for(size, 1), size) for size in chosen.all]
-    are_declared = all(shapes[image.name] in common for shapes in singles)
-    if model is None and options.get("shapes") is None and not are_declared:
-        # Only now is the plan's layout known, and only declared shapes keep their contexts.
-        engine.close()
-        engine = Engine(source, **{**options, "shapes": singles})
-    return engine, chosen
-
-
-def _read_if_onnx(source: Any) -> Optional[Model]:
-    if isinstance(source, (str, os.PathLike)):
-        return read_if_onnx(os.fsdecode(source))
-    if isinstance(source, (bytes, bytearray, memoryview)) and is_onnx(bytes(source)):
-        return read_model(source)
-    return None
-
-
-def _open_onnx(model: Model, inputs: Inputs, wanted: List[Size], options: Dict[str, Any]) -> Engine:
-    if options.get("precision") is None:
-        options.pop("precision", None)
-        if board.is_jetson() and options.get("backend") != "cpu":
-            options["precision"] = "fp16"
-    has_shapes = any(options.get(name) is not None for name in ("shapes", "profiles"))
-    shapes = shapes_for_onnx(model, inputs, wanted, has_shapes)
-    if shapes:
-        options["shapes"] = shapes
-    try:
-        return Engine(model, **options)
-    except (ModelError, BuildError) as error:
-        odd = [size for size in wanted if size[0] % _USUAL_STRIDE or size[1] % _USUAL_STRIDE]
-        if not odd:
-            raise
-        rounded = tuple(-(-side // _USUAL_STRIDE) * _USUAL_STRIDE for side in odd[0])
-        raise type(error)(
-            f"{error}\nsizes holds {odd[0]}, and many networks take only multiples of "
-            f"{_USUAL_STRIDE}, such as {rounded}."
-        ) from error

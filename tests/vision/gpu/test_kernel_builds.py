@@ -124,7 +124,7 @@ def test_cmakes_build_runs_on_the_gpu(gpu, tmp_path, monkeypatch):
 
 def test_the_stand_in_catches_a_kernel_that_leaves_its_buffer(standin, tmp_path, monkeypatch):
     read = kernel_modules.read_source
-    bug = ("job.tensor, job.type, index,", "job.tensor, job.type, index + 100000,")
+    bug = ("tensor.type, index,", "tensor.type, index + 100000,")
     monkeypatch.setattr(kernel_modules, "read_source", lambda name: read(name).replace(*bug))
     with pytest.raises(BaseException, match="kernel preprocess touched"):
         runs_on_kernels(tmp_path)

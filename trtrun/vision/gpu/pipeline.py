@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import struct
 import threading
 import weakref
 from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
@@ -15,6 +16,7 @@ from trtrun.cuda.kernels import Kernel, Module
 from trtrun.profiles import TensorInfo, volume
 from trtrun.vision.gpu.kernel_modules import load_module
 from trtrun.vision.gpu.memory import Buffer, BufferPair
+from trtrun.vision.input.crops import Crops
 from trtrun.vision.input.frames import DevicePixels, Frame, Order, packed_strides
 from trtrun.vision.input.preprocessing import ImageInput, Placement, Preprocessing
 
@@ -29,7 +31,14 @@ NOT_FINITE, BAD_CLASS_ID = 1, 2
 KernelFiles = Mapping[str, Mapping[str, str]]
 
 PIXELS_FORMAT = "P5q2i"  # common.cuh's `Pixels`
-_PREPROCESS = {"preprocess": {"preprocess": f"{PIXELS_FORMAT}P10i9f"}}
+_SOURCE = struct.Struct(f"{PIXELS_FORMAT}5i0P")  # preprocess.cu's `Source`
+_TENSOR_FORMAT = "P5i9f0P"
+_PREPROCESS = {
+    "preprocess": {
+        "preprocess": f"{PIXELS_FORMAT}5i{_TENSOR_FORMAT}i",
+        "preprocess_crops": f"P{_TENSOR_FORMAT}i",
+    }
+}
 _XAVIER = (7, 2)
 _SAMPLE_ROWS_BELOW = 0.6  # of the frame's rows; above it, one plain copy is faster
 
@@ -40,6 +49,11 @@ class FrameBank(BufferPair):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self.readers: "weakref.WeakSet[Any]" = weakref.WeakSet()
+        self.outputs = Buffer(device.allocate)
+
+    def free(self) -> None:
+        super().free()
+        self.outputs.free()
 
 
 class KernelPath:
@@ -84,6 +98,7 @@ class KernelPath:
             while self._workspaces:
                 _, workspace = self._workspaces.popitem()
                 stack.callback(workspace.results.free)
+                stack.callback(workspace.crop_table.free)
                 for buffer in workspace.lendable:
                     stack.callback(buffer.free)
                 for bank in workspace.banks:
@@ -98,6 +113,7 @@ class Workspace:
         self.path = path
         self.stream = stream
         self.results = BufferPair(path.device)
+        self.crop_table = BufferPair(path.device)
         # Two, because a loop still holds its last result while it asks for the next.
         self.banks = [FrameBank(path.device), FrameBank(path.device)]
         # Pinned memory that a result may keep, in place of a copy. A Nano or TX2 reads it slowly.
@@ -114,10 +130,22 @@ class Workspace:
         For a strong reduction only the rows that the resize reads are uploaded. With `keep`, each
         frame is whole, and in memory that the caller cannot change.
         """
+        rows = [None if keep else _rows_to_send(*pair) for pair in zip(frames, placements)]
+        self._send(frames, rows, keep)
+        return [wanted is not None for wanted in rows]
+
+    def send_crops(self, crops: Crops, keep: bool) -> None:
+        """Make the crops readable on the device, by sending the one rectangle that holds them."""
+        frame, regions = crops.trimmed()
+        self._send([frame], [None], keep)
+        self.pixels = [self.pixels[0].crop(region) for region in regions]
+
+    def _send(
+        self, frames: Sequence[Frame], rows: Sequence[Optional[np.ndarray]], keep: bool
+    ) -> None:
         if self.banks[0].readers:
             self.banks.reverse()
             self.path.vacate(self.banks[0])
-        rows = [None if keep else _rows_to_send(*pair) for pair in zip(frames, placements)]
         sizes = [_bytes_to_hold(frame, wanted, keep) for frame, wanted in zip(frames, rows)]
         self.pixels = []
         offset, total = 0, sum(sizes)
@@ -127,7 +155,12 @@ class Workspace:
             else:
                 self.pixels.append(self._upload(frame.array, frame.order, wanted, offset, total))
             offset += nbytes
-        return [wanted is not None for wanted in rows]
+
+    def keep_output(self, address: int, nbytes: int) -> int:
+        """Queue a copy of an output that lasts as long as this call's frames. Gives its address."""
+        kept = self.banks[0].outputs.reserve(nbytes).address
+        self.stream.copy(kept, address, nbytes)
+        return kept
 
     def _upload(
         self, array: np.ndarray, order: Order, rows: Optional[np.ndarray], offset: int, total: int
@@ -161,21 +194,39 @@ class Workspace:
         image: ImageInput,
         steps: Preprocessing,
         placements: Sequence[Placement],
-        sampled: Sequence[bool],
+        sampled: Optional[Sequence[bool]],
     ) -> None:
-        """Queue the kernel that fills the input. The last frame also pads a short batch."""
-        height, width = image.size(tensor.shape)
+        """Queue the kernel that fills the input. The last frame also pads a short batch.
+
+        `sampled` is the result of `send_frames`, or None after `send_crops`.
+        """
+        count, (height, width) = tensor.shape[0], image.size(tensor.shape)
         layout = (TENSOR_TYPES[tensor.dtype], image.channels, image.channels_last, height, width)
-        image_bytes = image.channels * height * width * tensor.dtype.itemsize
+        target = (address, *layout, *_normalisation(steps))
         swap = steps.channels == "bgr" and image.channels == 3
-        for position in range(tensor.shape[0]):
-            index = min(position, len(placements) - 1)
-            pixels, placement = self.pixels[index], placements[index]
-            frame = pixel_fields(pixels, swap, placement.frame[0])
-            fields = (*layout, *placement[2:], sampled[index], *_normalisation(steps))
-            self.path.kernels["preprocess"].launch(
-                self.stream, height, width, *frame, address + position * image_bytes, *fields
+        sources = [
+            (*pixel_fields(pixels, swap, placement.frame[0]), *placement[2:], is_sampled)
+            for pixels, placement, is_sampled in zip(
+                self.pixels, placements, sampled or [False] * count
             )
+        ]
+        sources += sources[-1:] * (count - len(sources))
+        kernels, stream = self.path.kernels, self.stream
+        if sampled is None:
+            table = self._send_table(sources)
+            kernels["preprocess_crops"].launch(stream, height, count * width, table, *target, count)
+            return
+        for index, source in enumerate(sources):
+            kernels["preprocess"].launch(stream, height, width, *source, *target, index)
+
+    def _send_table(self, sources: Sequence[Tuple[int, ...]]) -> int:
+        """Upload `Source`s, and return their address. Every thread reads one, so not pinned."""
+        table = np.frombuffer(b"".join(_SOURCE.pack(*source) for source in sources), np.uint8)
+        staged = self.crop_table.host.reserve(len(table)).array[: len(table)]
+        address = self.crop_table.device.reserve(len(table)).address
+        staged[...] = table
+        self.stream.upload(address, staged)
+        return address
 
 
 def pixel_fields(pixels: DevicePixels, swap: bool, height: int) -> Tuple[int, ...]:

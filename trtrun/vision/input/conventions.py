@@ -7,6 +7,7 @@ from typing import Any, Dict, List, Mapping, Optional, Set, Tuple
 import numpy as np
 
 from trtrun.errors import InputError
+from trtrun.onnx.graph import Node
 from trtrun.onnx.model import Model
 from trtrun.support.checks import check_choice, check_number
 from trtrun.vision import options
@@ -21,9 +22,15 @@ UNIT = {"mean": 0, "std": 255}
 SIGNED_UNIT = {"mean": 127.5, "std": 127.5}
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
+IMAGENET = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
 RESIZE_MODES = ("stretch", "letterbox", "crop")
 LAST_RESORT = "ImageNet's convention"
 
+_FAMILY, _GRAPH = "the model's family", "the graph, which normalises its own input"
+_ULTRALYTICS_TASKS: Dict[str, Settings] = {
+    "classify": {"resize": "crop"},
+    "semantic": {"resize": "letterbox", "letterbox": "center", "pad": 114},
+}
 _PIXEL_RANGES: Dict[str, Settings] = {
     "nominalrange_0_255": RAW,
     "normalized_0_1": UNIT,
@@ -55,18 +62,22 @@ def choose_preprocessing(
     image: ImageInput,
     dtype: np.dtype,
     arguments: Settings,
+    export: Settings,
     family: Settings,
     metadata: Mapping[str, Any],
     model: Optional[Model],
 ) -> Tuple[Preprocessing, str]:
     """Take each setting from the first source that has it. Also say where mean and std are from."""
-    normalises = model is not None and begins_by_normalising(model, image.name)
+    first_steps = _first_arithmetic(model, image.name) if model else []
+    normalises = bool(first_steps)
+    is_sure = model is not None and all(_expects_raw_pixels(model, node) for node in first_steps)
     sources = [
         ("the arguments", arguments),
         ("the uint8 input", RAW if dtype == np.uint8 else {}),
+        ("the Hugging Face settings", export),
         ("the model's metadata", _from_metadata(metadata)),
-        ("the detector's family", family),
-        ("the graph, which normalises its own input", RAW if normalises else {}),
+        (_FAMILY, family),
+        (_GRAPH, RAW if normalises else {}),
     ]
 
     def setting(name: str, default: Any) -> Any:
@@ -91,7 +102,11 @@ def choose_preprocessing(
             "No %s= was given, so it is ImageNet's: %s. For none, pass %s=%d.",
             *(name, used, name, raw),
         )
-    if normalises and "the detector's family" in origins and max(std) > 1:
+    elif origins == [LAST_RESORT] * 2:
+        logger.warning("Nothing says how the model's pixels are scaled, %s", _guess("ImageNet's"))
+    elif _GRAPH in origins and not is_sure:
+        logger.warning("The graph scales its input, but does not show from what, %s", _guess("raw"))
+    if normalises and _FAMILY in origins and max(std) > 1:
         logger.warning("The graph seems to normalise its own input. If so, pass mean=0, std=1.")
     neutral = [min(max(value, 0), 255) for value in mean]
     pad = options.per_channel(setting("pad", neutral), "pad", image.channels)
@@ -105,6 +120,14 @@ def choose_preprocessing(
         check_number(setting("crop", 1), "crop", 0.25, 1),
     )
     return steps, origin
+
+
+def _guess(name: str) -> str:
+    return (
+        f"so {name} values are a guess, and a wrong one gives wrong answers. Pass mean= and std= "
+        "(--mean, --std): 0 and 255 for 0..1, 127.5 and 127.5 for -1..1, 0 and 1 for raw pixels, "
+        f"or for ImageNet's {IMAGENET_MEAN} and {IMAGENET_STD}."
+    )
 
 
 def _in_order(rgb: Tuple[float, ...], order: str, channels: int) -> Tuple[float, ...]:
@@ -131,7 +154,7 @@ def _from_metadata(metadata: Mapping[str, Any]) -> Settings:
     keys = {key.lower(): str(value).lower() for key, value in metadata.items()}
     settings: Dict[str, Any] = {}
     if keys.get("author") == "ultralytics":
-        settings.update(UNIT)
+        settings.update(UNIT, **_ULTRALYTICS_TASKS.get(keys.get("task", ""), {}))
     pixel_format = keys.get("image.bitmappixelformat")
     if pixel_format:
         settings["channels"] = "bgr" if pixel_format.startswith("bgr") else "rgb"
@@ -171,11 +194,11 @@ def labels_from_metadata(metadata: Mapping[str, Any]) -> Optional[List[str]]:
     return None
 
 
-def begins_by_normalising(model: Model, input_name: str) -> bool:
-    """Whether every use of the pixels in the graph begins with arithmetic by a constant."""
+def _first_arithmetic(model: Model, input_name: str) -> List[Node]:
+    """The nodes that first use the pixels, if each of them does arithmetic by a constant."""
     pixels = {input_name}
     derived: Set[str] = {input_name}
-    verdicts = []
+    found = []
     for node in model.nodes:  # ONNX keeps them in topological order
         if node.op_type == "Shape" or derived.isdisjoint(node.inputs):
             continue
@@ -184,9 +207,23 @@ def begins_by_normalising(model: Model, input_name: str) -> bool:
                 pixels.update(node.outputs)
             else:
                 varying = [name for name in node.inputs if name in derived]
-                verdicts.append(node.op_type in _ARITHMETIC and len(varying) == 1)
+                if node.op_type not in _ARITHMETIC or len(varying) != 1:
+                    return []
+                found.append(node)
         derived.update(node.outputs)
-    return bool(verdicts) and all(verdicts)
+    return found
+
+
+def _expects_raw_pixels(model: Model, node: Node) -> bool:
+    """Whether the node's constant suits only 0..255. Less a mean of 0.485, say, suits 0..1."""
+    tensors = [tensor for tensor in model.graph.initializers if tensor.name in node.inputs]
+    for other in model.nodes:
+        if other.op_type == "Constant" and set(other.outputs) <= set(node.inputs):
+            tensors += other.tensors
+    values = [abs(value) for tensor in tensors for value in tensor.values or ()]
+    if node.op_type == "Mul":
+        return max(values, default=1) < 0.1
+    return node.op_type == "ImageScaler" or max(values, default=0) > 10
 
 
 def output_kind(model: Optional[Model], output_name: str) -> Optional[str]:

@@ -14,6 +14,7 @@ from trtrun.profiles import Shape, format_shape
 from trtrun.support.checks import option_error
 
 Order = Tuple[int, int, int]  # the channels that hold red, green and blue
+Region = Tuple[int, int, int, int]  # whole pixels: left, top, right, bottom
 
 # name: (channels, order)
 PIXEL_FORMATS = {
@@ -39,6 +40,12 @@ class DevicePixels(NamedTuple):
         reaches = [(dim - 1) * stride for dim, stride in zip(self.shape, self.strides)]
         lowest = self.address + sum(reach for reach in reaches if reach < 0)
         return lowest, sum(map(abs, reaches)) + 1
+
+    def crop(self, region: Region) -> "DevicePixels":
+        left, top, right, bottom = region
+        address = self.address + top * self.strides[0] + left * self.strides[1]
+        shape = (bottom - top, right - left, self.shape[2])
+        return DevicePixels(address, shape, self.strides, self.order)
 
     def download(self, stream: Stream) -> np.ndarray:
         lowest, nbytes = self.span()
@@ -69,6 +76,17 @@ class Frame(NamedTuple):
         with device.active(), contextlib.closing(device.create_stream()) as stream:
             arrays.wait_for_producer(self.view, stream)
             return self.on_device().download(stream)
+
+    def crop(self, region: Region) -> "Frame":
+        """A part of the frame, which shares its pixels."""
+        if self.array is not None:
+            left, top, right, bottom = region
+            part = self.array[top:bottom, left:right]
+            return Frame(part.shape, self.order, part, None)
+        assert self.view is not None
+        address, shape, strides, _ = self.on_device().crop(region)
+        view = self.view._replace(address=address, shape=shape, strides=strides)
+        return Frame(shape, self.order, None, view)
 
     def to_rgb(self) -> np.ndarray:
         return to_rgb(self.on_host(), self.order)

@@ -8,7 +8,6 @@ import numpy as np
 from trtrun.errors import InputError, ModelError, ShapeError
 from trtrun.onnx.model import Model
 from trtrun.profiles import Range, Shape, TensorInfo, format_shape, read_shape
-from trtrun.vision.input import conventions
 from trtrun.vision.input.preprocessing import ImageInput, Size, find_layout
 
 
@@ -40,9 +39,21 @@ class Sizes:
                 )
             self._batches[size] = [(max(r.min[0], 1), r.max[0]) for r in holding]
 
+    def batch_steps(self, size: Size) -> List[int]:
+        """The batch sizes 1, 2, 3, 4, 6, 8, 12, ... as far as the profiles hold them, and the last.
+
+        A batch that is filled up to the next of these is less than a third padding.
+        """
+        largest = max(high for _, high in self._batches[size])
+        steps = [base << shift for base in (1, 3) for shift in range(largest.bit_length())]
+        return sorted({self.batch_size_for(size, step) for step in steps})
+
+    def batch_only_at(self, size: Size, counts: Sequence[int]) -> None:
+        self._batches[size] = [(count, count) for count in counts]
+
     def never_batch(self) -> None:
-        least = {size: self.batch_size_for(size, 1) for size in self.all}
-        self._batches = {size: [(count, count)] for size, count in least.items()}
+        for size in self.all:
+            self.batch_only_at(size, [self.batch_size_for(size, 1)])
 
     def batch_size_for(self, size: Size, frames: int) -> int:
         """The smallest batch size with room for so many frames, else the largest there is."""
@@ -75,17 +86,25 @@ class Sizes:
         return runs
 
 
-def shapes_for_onnx(
-    model: Model, inputs: Inputs, wanted: List[Size], has_shapes: bool
-) -> List[Dict[str, Shape]]:
-    """The Engine's `shapes=` for the wanted sizes, or else for the size in the model's metadata.
+def with_channels(model: Model, stated: Optional[int]) -> List[TensorInfo]:
+    """The model's inputs, where a dynamic axis that is named for channels has `stated`, or 3."""
+    inputs = []
+    for tensor in model.inputs:
+        named = zip(tensor.shape, model.dim_names[tensor.name])
+        shape = tuple(stated or 3 if "channel" in name.lower() else dim for dim, name in named)
+        inputs.append(tensor._replace(shape=shape) if len(shape) == 4 else tensor)
+    return inputs
 
-    `has_shapes` says that the caller passed `shapes=` or `profiles=`, so that no size is needed.
-    """
+
+def shapes_for_onnx(
+    model: Model, inputs: Inputs, wanted: List[Size], stated: Optional[Size]
+) -> List[Dict[str, Shape]]:
+    """The Engine's `shapes=` for the wanted sizes, else the model's own, else the `stated` one."""
     image, tensor = inputs.image, inputs.tensor
     declared = image.size(tensor.shape)
-    if not wanted and not has_shapes and -1 in declared:
-        stated = conventions.size_from_metadata(model.metadata)
+    if not wanted and -1 not in declared:
+        wanted = [declared]
+    elif not wanted:
         if stated is None:
             example = tuple(side if side > 0 else 512 for side in declared)
             raise ShapeError(

@@ -1,6 +1,6 @@
 """From a segmentation output to class ids at the frame's size, in NumPy and with the kernels."""
 
-from typing import List, NamedTuple, Sequence, Tuple
+from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from trtrun.vision.gpu.pipeline import (
     Workspace,
 )
 from trtrun.vision.input.preprocessing import Placement, Size
-from trtrun.vision.outputs import NotFinite, check_finite
+from trtrun.vision.outputs import NotFinite, check_finite, pixels_to_cells, sigmoid
 
 ClassMaps = Tuple[np.ndarray, np.ndarray]  # the ids of the output's cells, and of the pixels
 
@@ -42,10 +42,16 @@ class ScoreMap(NamedTuple):
     class_count: int
     ignored: int  # the class that never wins, or -1
     threshold: float  # above which a lone channel means class 1
+    kind: Optional[str]  # "logits", "probabilities" or "ids"; None if only the values can tell
 
     @property
     def id_type(self) -> np.dtype:
         return np.dtype(np.uint8 if self.class_count <= 256 else np.uint16)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of one image's output."""
+        return self.channels * self.grid[0] * self.grid[1] * self.dtype.itemsize
 
 
 def classify_on_host(output: np.ndarray, scores: ScoreMap, placement: Placement) -> ClassMaps:
@@ -56,13 +62,32 @@ def classify_on_host(output: np.ndarray, scores: ScoreMap, placement: Placement)
             raise _bad_class_id(scores)
         grid = ids.astype(scores.id_type)
         return grid, nearest_cells(grid, placement)
+    cells = _by_cell(output, scores)
+    grid = _argmax_classes(cells, scores).astype(scores.id_type)
+    return grid, _interpolated(cells, grid, scores, placement)
+
+
+def cell_probabilities(output: np.ndarray, scores: ScoreMap, class_id: int) -> np.ndarray:
+    """One class's probability in each of the output's cells."""
+    cells, kind = _by_cell(output, scores), scores.kind
+    if kind is None:
+        kind = "logits" if cells.min() < 0 or cells.max() > 1.001 else "probabilities"
+    if scores.channels == 1:
+        positive = sigmoid(cells[..., 0]) if kind == "logits" else cells[..., 0]
+        return positive if class_id else 1 - positive
+    if kind == "probabilities":
+        return np.ascontiguousarray(cells[..., class_id])
+    powers = np.exp(cells - cells.max(axis=-1, keepdims=True))
+    return powers[..., class_id] / powers.sum(axis=-1)
+
+
+def _by_cell(output: np.ndarray, scores: ScoreMap) -> np.ndarray:
+    """The scores as HxWxC float32, and finite, as a weight of 0 turns minus infinity into NaN."""
     if scores.channels_last:
         cells = output.reshape(*scores.grid, -1)
     else:
         cells = output.reshape(-1, *scores.grid).transpose(1, 2, 0)
-    cells = np.maximum(cells, np.float32(-1e30), dtype=np.float32, order="C")
-    grid = _argmax_classes(cells, scores).astype(scores.id_type)
-    return grid, _interpolated(cells, grid, scores, placement)
+    return np.maximum(cells, np.float32(-1e30), dtype=np.float32, order="C")
 
 
 def nearest_cells(grid: np.ndarray, placement: Placement) -> np.ndarray:
@@ -109,16 +134,9 @@ def _lerp(first: np.ndarray, second: np.ndarray, weight: np.ndarray) -> np.ndarr
     return first * (1 - weight) + second * weight
 
 
-def _pixels_to_cells(placement: Placement, grid: Size) -> Tuple[float, float, float, float]:
-    """Scale and offset for rows, then for columns: cell = (pixel + 0.5) * scale + offset."""
-    (rows, columns), (input_height, input_width), top, left, height, width = placement
-    down, across = grid[0] / input_height, grid[1] / input_width
-    return (down * height / rows, down * top - 0.5, across * width / columns, across * left - 0.5)
-
-
 def _neighbours(placement: Placement, grid: Size) -> List[Tuple[np.ndarray, ...]]:
     """For rows, then columns: each pixel's two nearest cells, and the weight of the second."""
-    factors = np.array(_pixels_to_cells(placement, grid), np.float32).reshape(2, 2)
+    factors = np.array(pixels_to_cells(placement, grid), np.float32).reshape(2, 2)
     result: List[Tuple[np.ndarray, ...]] = []
     for pixels, cells, (scale, offset) in zip(placement.frame, grid, factors):
         centres = np.arange(pixels, dtype=np.float32) + np.float32(0.5)
@@ -144,14 +162,14 @@ def classify_on_gpu(
     memory = (lendable or workspace.results.host).reserve(offsets[-1])
     pinned = memory.array[: offsets[-1]]
     strides = (scores.channels, 1) if scores.channels_last else (1, cells)
-    layout = (*strides, TENSOR_TYPES[scores.dtype], scores.channels, height, width, *scores[5:])
+    layout = (*strides, TENSOR_TYPES[scores.dtype], scores.channels, height, width, *scores[5:9])
 
     stream.fill(results, 0, _FAULTS_BYTES)
     for index, placement in enumerate(placements):
-        fields = (address + index * scores.channels * cells * scores.dtype.itemsize, *layout)
+        fields = (address + index * scores.nbytes, *layout)
         grid, classes = results + offsets[2 * index], results + offsets[2 * index + 1]
         rows, columns = placement.frame
-        factors = _pixels_to_cells(placement, scores.grid)
+        factors = pixels_to_cells(placement, scores.grid)
         kernels["classify_cells"].launch(stream, height, width, *fields, grid, results)
         kernels["classify_pixels"].launch(
             stream, rows, columns, *fields, grid, classes, columns, *factors

@@ -1,28 +1,38 @@
-"""The copy of a frame that a `Segmentation` keeps for its overlay, as the caller's may change.
+"""The copies that a `Segmentation` keeps: of its frame, and of the network's output for it.
 
-With the CUDA kernels the uploaded frame is that copy. It is downloaded only if the result is still
-alive when the memory is needed for another frame.
+With the CUDA kernels both stay on the GPU. They are downloaded only when asked for, or if the
+result is still alive when the memory is needed for another frame.
 """
 
+import contextlib
 import weakref
-from typing import Any, Optional, Tuple
+from typing import Any, Iterator, Optional, Tuple
 
 import numpy as np
 
 from trtrun.cuda.copying import copy_into
+from trtrun.cuda.device import Stream
 from trtrun.errors import DeviceError
 from trtrun.media import opencv
 from trtrun.vision import drawing
 from trtrun.vision.gpu.pipeline import KernelPath, Workspace, pixel_fields
 from trtrun.vision.input.frames import Order, to_rgb
+from trtrun.vision.segmentation.class_maps import ScoreMap
 
 
 class KeptFrame:
-    """A frame in host memory."""
+    """A frame and its output, in host memory."""
 
-    def __init__(self, array: Optional[np.ndarray], order: Order) -> None:
+    def __init__(
+        self, array: Optional[np.ndarray], order: Order, output: Optional[np.ndarray] = None
+    ) -> None:
         self._array = array
         self._order = order
+        self._output = output
+
+    def output(self) -> np.ndarray:
+        assert self._output is not None
+        return self._output
 
     def blend(self, classes: np.ndarray, palette: np.ndarray) -> np.ndarray:
         """A new RGB picture: each pixel mixed with its class's row of the RGBA `palette`."""
@@ -37,22 +47,45 @@ class KeptFrame:
 
 
 class FrameOnGpu(KeptFrame):
-    """A frame in a workspace's `FrameBank`, until `move_to_host` is called."""
+    """A frame and its output in a workspace's `FrameBank`, until `move_to_host` is called."""
 
-    def __init__(self, workspace: Workspace, index: int, engine: object) -> None:
+    def __init__(
+        self, workspace: Workspace, index: int, address: int, scores: ScoreMap, engine: object
+    ) -> None:
+        """`address` is that of the batch's outputs, from `Workspace.keep_output`."""
         self._pixels = workspace.pixels[index]
+        self._address, self._scores = address + index * scores.nbytes, scores
         super().__init__(None, self._pixels.order)
         self._path: KernelPath = workspace.path
         self._engine = weakref.ref(engine)
         workspace.banks[0].readers.add(self)
 
+    def output(self) -> np.ndarray:
+        _engine = self._engine()  # held, or its finalizer could free the output in mid-download
+        with self._path.side_lock:
+            if self._output is None:
+                output = np.empty(self._scores.nbytes, np.uint8)
+                with self._side_stream() as stream:
+                    stream.download(output, self._address)
+                    stream.synchronize()
+                self._output = output.view(self._scores.dtype)
+        return self._output
+
     def move_to_host(self) -> None:
         with self._path.side_lock:
+            if not self._scores.holds_ids:
+                self.output()
             if self._array is None:
-                if self._path.closed:
-                    raise DeviceError("the GPU failed as the network closed, and lost this frame.")
-                with self._path.device.active():
-                    self._array = self._pixels.download(self._path.side_stream)
+                with self._side_stream() as stream:
+                    self._array = self._pixels.download(stream)
+
+    @contextlib.contextmanager
+    def _side_stream(self) -> Iterator[Stream]:
+        """The stream for downloads. The caller holds `side_lock`."""
+        if self._path.closed:
+            raise DeviceError("the GPU failed as the network closed, and lost this frame.")
+        with self._path.device.active():
+            yield self._path.side_stream
 
     def blend(self, classes: np.ndarray, palette: np.ndarray) -> np.ndarray:
         engine = self._engine()  # held, or its finalizer could free the frame in mid-blend
@@ -87,4 +120,4 @@ class FrameOnGpu(KeptFrame):
 
     def __reduce__(self) -> Tuple[Any, ...]:
         self.move_to_host()
-        return KeptFrame, (self._array, self._order)
+        return KeptFrame, (self._array, self._order, self._output)

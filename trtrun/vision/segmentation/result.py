@@ -1,17 +1,24 @@
 """SegNet's result."""
 
-from typing import Dict, List, Sequence
+from typing import Any, Dict, List, Optional, Sequence, Union
 
 import numpy as np
 
-from trtrun.errors import InputError
+from trtrun.errors import InputError, ModelError
 from trtrun.profiles import format_shape
 from trtrun.support.checks import check_choice
 from trtrun.vision import drawing, options
-from trtrun.vision.classes import with_alpha
+from trtrun.vision.classes import find_class, with_alpha
+from trtrun.vision.input.frames import read_frame
 from trtrun.vision.input.preprocessing import Placement
 from trtrun.vision.labels import Color
-from trtrun.vision.segmentation.class_maps import ClassMaps, nearest_cells
+from trtrun.vision.outputs import resize_to_frame
+from trtrun.vision.segmentation.class_maps import (
+    ClassMaps,
+    ScoreMap,
+    cell_probabilities,
+    nearest_cells,
+)
 from trtrun.vision.segmentation.kept_frames import KeptFrame
 
 
@@ -26,12 +33,14 @@ class Segmentation:
         maps: ClassMaps,
         frame: KeptFrame,
         placement: Placement,
+        scores: ScoreMap,
         labels: Sequence[str],
         colors: Sequence[Color],
     ) -> None:
         self._grid, self.classes = maps
         self._frame = frame
         self._placement = placement
+        self._scores = scores
         self._labels = labels
         self._colors = colors
 
@@ -46,14 +55,45 @@ class Segmentation:
         ranked = sorted(totals.items(), key=lambda item: -item[1])
         return {label: count / self.classes.size for label, count in ranked}
 
-    def overlay(self, alpha: float = 150, filter_mode: str = "linear") -> np.ndarray:
+    def probability(self, which: Union[int, str]) -> np.ndarray:
+        """Return each pixel's probability of being in a class, as a new HxW float32 array.
+
+        `which` is the class's id or its label. For a person's class, the result is an alpha matte.
+        """
+        class_id = find_class(which, self._labels, "the class")
+        if self._scores.holds_ids:
+            raise ModelError(
+                f"output '{self._scores.name}' holds class ids, and no probabilities. Use "
+                f"classes == {class_id}, or export the model with a score for each class."
+            )
+        cells = cell_probabilities(self._frame.output(), self._scores, class_id)
+        return np.clip(resize_to_frame(cells, self._placement), 0, 1)
+
+    def overlay(
+        self,
+        alpha: float = 150,
+        filter_mode: str = "linear",
+        *,
+        image: Any = None,
+        pixel_format: Optional[str] = None,
+    ) -> np.ndarray:
         """Return a new RGB picture of the image as it was segmented, under its classes' colours.
 
         `alpha` is the colours' opacity, from 0 to 255. `filter_mode` is as in `mask`.
+        `image` is another picture to draw on, such as a detector's overlay, and `pixel_format` is
+        its format. It may have any size: the classes are stretched over it.
         """
+        if isinstance(alpha, np.ndarray) and alpha.ndim > 1:
+            raise InputError("overlay takes a picture by name: overlay(image=picture).")
         alpha = options.opacity(alpha)
         palette = np.array([with_alpha(color, alpha) for color in self._colors], np.uint8)
-        return self._frame.blend(self._ids(filter_mode), palette)
+        ids, kept = self._ids(filter_mode), self._frame
+        if image is not None:
+            frame = read_frame(image, pixel_format)
+            kept, size = KeptFrame(frame.on_host(), frame.order), (frame.shape[0], frame.shape[1])
+            if size != ids.shape:
+                ids = nearest_cells(ids, Placement(size, size, 0, 0, *size))
+        return kept.blend(ids, palette)
 
     def mask(self, filter_mode: str = "linear") -> np.ndarray:
         """Return a new RGB picture of the classes' colours alone.

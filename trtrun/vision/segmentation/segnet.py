@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import numbers
 from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
 
 from trtrun.errors import InputError, ModelError
@@ -37,7 +36,7 @@ _MAX_STRIDE = 64
 class _Decoded(NamedTuple):
     maps: ClassMaps
     placement: Placement
-    frame: Optional[KeptFrame] = None  # set where the GPU already holds a copy of the frame
+    kept: Any  # a FrameOnGpu, or else the output, which `_finish` joins with a copy of the frame
 
 
 class SegNet(Network):
@@ -47,8 +46,8 @@ class SegNet(Network):
         colors: A file or a list, with one (r, g, b) or (r, g, b, a) for each class. Default:
             Pascal VOC's palette.
         ignore_class: A label or a class id. Where it would win, the runner-up does.
-        output_kind: What an output of one float channel holds, where the graph does not show it:
-            "logits", "probabilities" or "ids".
+        output_kind: What the output holds, where the graph does not show it: "logits",
+            "probabilities" or "ids".
 
     The other arguments are the same for every network, and are described under `__init__`.
     """
@@ -56,6 +55,7 @@ class SegNet(Network):
     _kernel_files = KERNEL_FILES
     _keeps_frames = True
     _answers_every_pixel = True
+    _varies_batch = False
 
     def __init__(
         self,
@@ -102,7 +102,7 @@ class SegNet(Network):
         which gives a list of results.
         `pixel_format` is "rgb" (the default), "bgr", "rgba", "bgra" or "gray".
         """
-        return self._run(image, pixel_format, self._to_segmentation)
+        return self._run(image, pixel_format, self._finish)
 
     def configure(self, outputs: OutputInfos) -> None:
         """Find the output with the class scores or ids, and work out its layout."""
@@ -124,21 +124,27 @@ class SegNet(Network):
     def decode(self, outputs: Outputs, placement: Placement) -> _Decoded:
         """Turn one image's output into a class id for each of its pixels."""
         scores = self._maps[placement.size]
-        return _Decoded(classify_on_host(outputs[scores.name], scores, placement), placement)
+        output = outputs[scores.name]
+        maps = classify_on_host(output, scores, placement)
+        return _Decoded(maps, placement, None if scores.holds_ids else output)
 
     def decode_on_gpu(self, run: GpuRun) -> List[Deferred]:
         """Pick the classes on the GPU, so that only their ids are downloaded."""
         workspace, placements = run.workspace, run.batch.placements
         scores = self._maps[run.batch.size]
-        maps = classify_on_gpu(workspace, run.address_of(scores.name), scores, placements)
-        return [
-            functools.partial(_Decoded, ids, placements[i], FrameOnGpu(workspace, i, self.engine))
-            for i, ids in enumerate(maps)
-        ]
+        address = run.address_of(scores.name)
+        if not scores.holds_ids:  # for `probability`
+            address = workspace.keep_output(address, len(placements) * scores.nbytes)
+        maps = classify_on_gpu(workspace, address, scores, placements)
+        kept = [FrameOnGpu(workspace, i, address, scores, self.engine) for i in range(len(maps))]
+        return [functools.partial(_Decoded, *fields) for fields in zip(maps, placements, kept)]
 
-    def _to_segmentation(self, decoded: _Decoded, frame: Frame) -> Segmentation:
-        kept = decoded.frame or KeptFrame(frame.on_host().copy(), frame.order)
-        return Segmentation(decoded.maps, kept, decoded.placement, self.labels, self.colors)
+    def _finish(self, decoded: _Decoded, frame: Frame) -> Segmentation:
+        maps, placement, kept = decoded
+        if not isinstance(kept, FrameOnGpu):
+            kept = KeptFrame(frame.on_host().copy(), frame.order, kept)
+        scores = self._maps[placement.size]
+        return Segmentation(maps, kept, placement, scores, self.labels, self.colors)
 
     def _read_output(self, name: str, outputs: Dict[Size, TensorInfo]) -> Dict[Size, ScoreMap]:
         kind = self._output_kind
@@ -155,15 +161,19 @@ class SegNet(Network):
                     "cell, which could mean three things. Pass output_kind='logits', "
                     "'probabilities' or 'ids'."
                 )
+        elif kind is None and conventions.output_kind(self._runner.graph, name) != "ids":
+            kind = conventions.output_kind(self._runner.graph, name)
         if kind == "ids" and channels > 1:
             raise InputError(f"output_kind is 'ids', but '{name}' has {channels} channels.")
         count = max(channels, 2)
         if kind == "ids" and dtype.kind != "b":
-            count = len(self._given_labels or range(_UNLABELLED_IDS))
+            count = self._stated_class_count or len(self._given_labels or range(_UNLABELLED_IDS))
         if count > _MAX_CLASSES:
             raise ModelError(f"the model has {count} classes, but SegNet takes {_MAX_CLASSES}.")
         threshold = 0.5 if kind == "probabilities" else 0.0
-        scores = ScoreMap(name, dtype, channels, (0, 0), last, kind == "ids", count, -1, threshold)
+        scores = ScoreMap(
+            name, dtype, channels, (0, 0), last, kind == "ids", count, -1, threshold, kind
+        )
         return {size: scores._replace(grid=_split(x, last)[1]) for size, x in shapes.items()}
 
     def _is_channels_last(self, shapes: Dict[Size, Shape]) -> bool:
@@ -198,16 +208,7 @@ class SegNet(Network):
                 f"ignore_class lets the runner-up win, but output '{scores.name}' has one channel "
                 "and so names none. Export the model with a score for each class."
             )
-        if isinstance(wanted, str) and wanted.lower() in names:
-            return names.index(wanted.lower())
-        if isinstance(wanted, (str, numbers.Integral)) and str(wanted) in map(
-            str, range(len(names))
-        ):
-            return int(wanted)
-        raise InputError(
-            f"ignore_class is {wanted!r}, but it takes an id from 0 to {len(names) - 1} or one of "
-            f"the labels: {', '.join(self.labels):.300}."
-        )
+        return classes.find_class(wanted, self.labels, "ignore_class")
 
 
 def _find_map(outputs: Mapping[str, TensorInfo]) -> str:

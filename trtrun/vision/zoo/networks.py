@@ -14,6 +14,7 @@ from typing import Any, Dict, List, NamedTuple, Optional
 from trtrun.errors import InputError
 from trtrun.support.downloads import DownloadError, download
 from trtrun.support.files import cache_root
+from trtrun.vision.input.conventions import IMAGENET
 from trtrun.vision.zoo import resnet
 
 GITHUB_FILES = "https://raw.githubusercontent.com"
@@ -114,12 +115,12 @@ def find_network(name: str) -> Network:
     if known is None:
         raise InputError(f"There is no network named {name!r}. The names are {', '.join(_NAMES)}.")
     if known in CLASSIFIER_NAMES:
-        options = {"labels": resnet.fetch_labels(), "sizes": [(224, 224)]}
+        options = {"labels": resnet.fetch_labels(), "sizes": [(224, 224)], **IMAGENET}
         return Network(resnet.fetch_model(), options)
     if known in _SEGMENTERS:
         folder = _find_folder(_SEGMENTERS[known])
         model, labels, colors = (folder / file for file in _ARCHIVE_FILES)
-        return Network(model, {"labels": labels, "colors": colors})
+        return Network(model, {"labels": labels, "colors": colors, **IMAGENET})
     detector = _DETECTORS[known]
     paths = {
         role: download(

@@ -1,12 +1,16 @@
 // Resize, letterbox or crop, channel order, normalisation and layout, in one pass.
 #include "common.cuh"
 
-struct Preprocess {
+// A frame, and where it goes in one image of the tensor. A centre crop reaches past the edges.
+struct Source {
     Pixels frame;  // with its channels in the model's order, or as RGB for a gray model
-    void* tensor;
-    int type, channels, channels_last, tensor_height, tensor_width;
-    int top, left, height, width;  // where the frame goes; a crop reaches past the tensor
+    int top, left, height, width;
     int paired_rows;  // the frame holds only the rows that are read: two for each row of `height`
+};
+
+struct Tensor {
+    void* data;
+    int type, channels, channels_last, height, width;
     float mean[3], scale[3], pad[3];
 };
 
@@ -46,32 +50,56 @@ __device__ inline void store(void* tensor, int type, int64 index, float value) {
     }
 }
 
-extern "C" __global__ void preprocess(const Preprocess job) {
-    const int x = thread_column(), y = thread_row();
-    if (x >= job.tensor_width) return;
-
-    float pixel[3] = {job.pad[0], job.pad[1], job.pad[2]};
-    const int inner_x = x - job.left, inner_y = y - job.top;
-    if (inner_x >= 0 && inner_x < job.width && inner_y >= 0 && inner_y < job.height) {
-        const Tap column = find_tap(inner_x, job.width, job.frame.width);
-        Tap row = find_tap(inner_y, job.height, job.frame.height);
-        if (job.paired_rows) row = Tap{2 * inner_y, 2 * inner_y + 1, row.weight};
-        const int first = sample(job.frame, 0, row, column);
-        const int second = sample(job.frame, 1, row, column);
-        const int third = sample(job.frame, 2, row, column);
+__device__ inline void write_pixel(const Source& source, const Tensor& tensor, int image, int x,
+                                   int y) {
+    float pixel[3] = {tensor.pad[0], tensor.pad[1], tensor.pad[2]};
+    const int inner_x = x - source.left, inner_y = y - source.top;
+    if (inner_x >= 0 && inner_x < source.width && inner_y >= 0 && inner_y < source.height) {
+        const Tap column = find_tap(inner_x, source.width, source.frame.width);
+        Tap row = find_tap(inner_y, source.height, source.frame.height);
+        if (source.paired_rows) row = Tap{2 * inner_y, 2 * inner_y + 1, row.weight};
+        const int first = sample(source.frame, 0, row, column);
+        const int second = sample(source.frame, 1, row, column);
+        const int third = sample(source.frame, 2, row, column);
         const int gray = (first * 9798 + second * 19235 + third * 3735 + 16384) >> 15;
-        pixel[0] = job.channels == 1 ? gray : first;
+        pixel[0] = tensor.channels == 1 ? gray : first;
         pixel[1] = second;
         pixel[2] = third;
     }
 
-    const int64 place = static_cast<int64>(y) * job.tensor_width + x;
-    const int64 plane = static_cast<int64>(job.tensor_height) * job.tensor_width;
+    const int64 place = static_cast<int64>(y) * tensor.width + x;
+    const int64 plane = static_cast<int64>(tensor.height) * tensor.width;
 #pragma unroll
     for (int channel = 0; channel < 3; ++channel) {
-        if (channel >= job.channels) break;
-        const int64 index =
-            job.channels_last ? place * job.channels + channel : channel * plane + place;
-        store(job.tensor, job.type, index, (pixel[channel] - job.mean[channel]) * job.scale[channel]);
+        if (channel >= tensor.channels) break;
+        const int64 index = image * plane * tensor.channels +
+            (tensor.channels_last ? place * tensor.channels + channel : channel * plane + place);
+        const float value = (pixel[channel] - tensor.mean[channel]) * tensor.scale[channel];
+        store(tensor.data, tensor.type, index, value);
     }
+}
+
+struct Preprocess {
+    Source source;
+    Tensor tensor;
+    int image;
+};
+
+extern "C" __global__ void preprocess(const Preprocess job) {
+    if (thread_column() >= job.tensor.width) return;
+    write_pixel(job.source, job.tensor, job.image, thread_column(), thread_row());
+}
+
+struct PreprocessCrops {
+    const Source* sources;
+    Tensor tensor;
+    int count;
+};
+
+// The batch's images lie side by side in the grid, which has far more room across than down.
+extern "C" __global__ void preprocess_crops(const PreprocessCrops job) {
+    const int image = thread_column() / job.tensor.width;
+    if (image >= job.count) return;
+    const int x = thread_column() - image * job.tensor.width;
+    write_pixel(job.sources[image], job.tensor, image, x, thread_row());
 }
