@@ -16,7 +16,7 @@ def scene(tmp_path, monkeypatch):
     """A folder to work in, with a photo whose left quarter is red and whose rest is blue.
 
     In seg.onnx and cls.onnx the brightest channel is the class. det.onnx is an SSD that finds
-    class 1 in the middle of any picture that has red in it.
+    class 1 in the middle of any picture that has red in it. In depth.onnx the red is the depth.
     """
     monkeypatch.chdir(tmp_path)
     photo = np.full((48, 64, 3), (0, 0, 255), np.uint8)
@@ -28,6 +28,9 @@ def scene(tmp_path, monkeypatch):
     save_model(tmp_path / "seg.onnx", [node("Relu", ["x"], ["y"])], {"x": free}, {"y": free})
     average = node("ReduceMean", ["x"], ["y"], axes=[2, 3], keepdims=0)
     save_model(tmp_path / "cls.onnx", [average], {"x": fixed}, {"y": [1, 3]})
+    red = {"red": np.float32([1, 0, 0]).reshape(1, 3, 1, 1)}
+    depth = [node("Conv", ["x", "red"], ["y"])]
+    save_model(tmp_path / "depth.onnx", depth, {"x": fixed}, {"y": [1, 1, 48, 64]}, red)
     nodes = [
         node("ReduceMax", ["x"], ["peaks"], axes=[2, 3], keepdims=0),
         node("MatMul", ["peaks", "red"], ["redness"]),

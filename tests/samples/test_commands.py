@@ -19,6 +19,7 @@ from trtrun.vision.zoo import networks, resnet
 SEGNET = "segnet --model seg.onnx --labels rgb.txt --size 48x64 --backend cpu"
 DETECTNET = "detectnet --model det.onnx --labels ssd.txt --backend cpu"
 IMAGENET = "imagenet --model cls.onnx --labels rgb.txt --backend cpu"
+DEPTHNET = "depthnet --model depth.onnx --mean 0 --std 1 --backend cpu"
 SAMPLE_FOLDERS = pytest.mark.parametrize("folder", ["samples", "tests/samples/released"])
 
 
@@ -80,6 +81,22 @@ def test_imagenet(frames, flags, labels):
     assert [prediction["label"] for prediction in frame["predictions"]] == labels
 
 
+def test_depthnet_reports_the_range_and_draws_the_depth_beside_the_image(frames):
+    (frame,) = frames(f"{DEPTHNET} photo.png out.png")
+    assert frame["depth"] == {"min": 0, "mean": 255 / 4, "max": 255}
+    picture = load_image("out.png")
+    assert np.array_equal(picture[:, :64], load_image("photo.png"))
+    assert picture[:, 64:80, :2].min() > 240 and picture[:, 80:].max() < 10
+    frames(f"{DEPTHNET} photo.png out.png --visualize depth --limits 255,0")
+    assert load_image("out.png")[:, :16].max() < 10
+
+
+def test_older_tutorials_camera_width_and_height(frames):
+    for _ in range(2):  # its own output may be replaced
+        (frame,) = frames(f"{SEGNET} --camera=photo.png --width=128 --height=96 --stats out.png")
+        assert sum(frame["pixels"]) == 128 * 96 and load_image("out.png").shape[0] == 96
+
+
 def test_a_bare_profile_prints_the_stages(run_cli, frames):
     code, out, _ = run_cli(*IMAGENET.split(), "--profile", "photo.png")
     assert code == 0
@@ -116,6 +133,11 @@ def test_the_log_says_what_was_recognised_unless_silenced(run_cli, scene):
         (f"{SEGNET} photo.png --visualize both", "overlay,mask"),
         (f"{SEGNET} photo.png --size big", "HEIGHTxWIDTH"),
         (f"{SEGNET} photo.png --labels ssd.txt", "ssd.txt has 2 names, but the model has 3"),
+        (f"{SEGNET} --camera=other.png photo.png", "leave out --camera"),
+        (f"{SEGNET} --camera=0 photo.png out.png", "both --camera and the input"),
+        (f"{DEPTHNET} photo.png --limits 3", "two numbers"),
+        (f"{DEPTHNET} photo.png --model cls.onnx", "Is it a depth model?"),
+        ("depthnet photo.png", "Give --model FILE"),
         (f"{IMAGENET} photo.png --topK=-1", "--topK is -1"),
         ("detectnet photo.png --network=ssd-mobilenet-v2", "takes yolox-nano, yunet"),
         ("segnet photo.png --network=yunet", "takes fcn-resnet18-voc-320x320"),
@@ -230,7 +252,7 @@ def test_each_sample_does_what_its_command_does(frames, scene, folder, line):
     assert np.array_equal(load_image("sample.png"), load_image("command.png"))
 
 
-@pytest.mark.parametrize("line", [SEGNET, DETECTNET, IMAGENET])
+@pytest.mark.parametrize("line", [SEGNET, DETECTNET, IMAGENET, DEPTHNET])
 def test_each_sample_ends_with_its_window_and_spares_a_globs_second_file(
     scene, monkeypatch, capsys, line
 ):
@@ -278,6 +300,16 @@ def test_ctrl_c_and_kill_leave_a_playable_video(scene, stop):
         process.communicate(timeout=60)
     assert process.returncode == 130
     assert len(list(VideoSource("out.mp4"))) >= 5
+
+
+def test_the_whole_app_detects_tracks_and_classifies(scene, monkeypatch, capsys):
+    flags = "photo.png out_%i.png --loop 1 --json --classifier cls.onnx --classifier-labels rgb.txt"
+    monkeypatch.setattr(sys, "argv", [*DETECTNET.split(), *flags.split()])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(str(ROOT / "samples" / "track_and_classify.py"), run_name="__main__")
+    lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    found = [(d["label"], d["track_id"]) for line in lines for d in line["detections"]]
+    assert found == [("thing: blue", 1)] * 2 and (scene / "out_1.png").exists()
 
 
 @SAMPLE_FOLDERS

@@ -7,7 +7,13 @@ from tests.conftest import STANDINS
 
 # Each plan takes a child process to build, so only these tests, which depend on the version of
 # TensorRT or NVRTC, run on every stand-in. The rest run on the last.
-ON_EVERY_VERSION = ("test_network.py", "test_compiled_once", "test_class_ids", "test_classifier")
+ON_EVERY_VERSION = (
+    "test_network.py",
+    "test_compiled_once",
+    "test_class_ids",
+    "test_classifier",
+    "misses_the_pool",
+)
 OTHER_VERSIONS = STANDINS[:-1]
 
 

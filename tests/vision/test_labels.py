@@ -95,8 +95,6 @@ def test_a_quantity_is_no_class_id(saved, names):
         ("id,name\n0,cat\n1,dog\n2,bird", "numbered, but 'id,name' is not"),
         pytest.param("a\r" * 1_000_001, "limit of 1000000 lines", id="too many"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not text"),
-        ('["cat", "dog"]', "looks like JSON"),
-        ("names:\n  0: cat", "YAML"),
         ("0 cat\n2 dog\n1 bird", "rising order"),
     ],
 )

@@ -1,4 +1,4 @@
-"""What the three networks share: sizes, batches, plans, threads and memory."""
+"""What all networks share: sizes, batches, plans, threads and memory."""
 
 import inspect
 import json
@@ -17,8 +17,16 @@ from tests.models import node, save_model
 from tests.vision.helpers import RAW, brightest, noise, open_net, planted, stripes, with_metadata
 from trtrun.onnx.model import Model
 from trtrun.support import board
-from trtrun.vision import DetectNet, ImageNet, SegNet, VideoOutput, VideoSource
-from trtrun.vision.network import Network
+from trtrun.vision import (
+    DepthNet,
+    DetectNet,
+    ImageNet,
+    Network,
+    SegNet,
+    Tracker,
+    VideoOutput,
+    VideoSource,
+)
 
 CPU = Backend("cpu")
 ORDERS = [(0, 1, 2), (2, 0, 1), (1, 2, 0), (2, 1, 0), (1, 0, 2)]
@@ -64,8 +72,8 @@ def test_a_task_supplies_only_configure_and_decode(backend, tmp_path):
         assert net.shapes == {(24, 48): (1, 3, 6, 12)}
         red, blue = stripes(20, 60)[0], stripes(30, 90, (2, 0, 1))[0]
         expected = [([[200, 0, 0]], (20, 60)), ([[0, 0, 200]], (30, 90))]
-        assert net._run([red, blue], None) == expected
-        assert net._run(blue, None) == expected[1]
+        assert net.run([red, blue]) == expected
+        assert net.run(blue) == expected[1]
 
 
 class FrameSizes(Network):
@@ -95,7 +103,7 @@ def test_a_task_feeds_inputs_beside_the_image(backend, tmp_path, batch, options)
     model = adding_its_sizes(tmp_path, batch)
     with open_net(FrameSizes, model, backend, sizes=[(8, 8)], **options) as net:
         images = [np.full((10 * n, 20 * n, 3), n, np.uint8) for n in (1, 2, 3)]
-        assert net._run(images, None) == [[11, 21], [22, 42], [33, 63]]
+        assert net.run(images) == [[11, 21], [22, 42], [33, 63]]
 
 
 def test_inputs_that_a_task_cannot_feed(tmp_path):
@@ -103,6 +111,18 @@ def test_inputs_that_a_task_cannot_feed(tmp_path):
         open_net(LeftColor, adding_its_sizes(tmp_path, 1), CPU, sizes=[(8, 8)])
     with pytest.raises(trtrun.ModelError, match="'sizes' is 1x3"):
         open_net(FrameSizes, adding_its_sizes(tmp_path, 1, 3), CPU, sizes=[(8, 8)]).warmup()
+
+
+def test_labels_are_counted_against_the_models_own_names(tmp_path, caplog):
+    model = planted(tmp_path, (8, 8), {"y": np.zeros((1, 8, 8), np.int32)})
+    open_net(Network, model, CPU, labels=["", "a", "b"], **RAW)
+    assert "no name for class 0" in caplog.text
+    with_metadata(model, {"names": "{0: 'ant', 1: 'bee'}"})
+    for kind in (Network, SegNet):
+        assert open_net(kind, model, CPU).labels == ["ant", "bee"]
+        assert open_net(kind, model, CPU, labels=["", "a", "b"]).labels == ["a", "b"]
+        with pytest.raises(trtrun.InputError, match="has 3 names, but the model has 2"):
+            open_net(kind, model, CPU, labels=list("abc"))
 
 
 def test_of_equal_aspects_the_nearer_area_wins(tmp_path):
@@ -305,7 +325,9 @@ def test_a_frame_lost_at_close_is_an_error_and_not_a_stale_read(use_standin, tmp
         result.overlay()
 
 
-@pytest.mark.parametrize("kind", [SegNet, DetectNet, ImageNet, VideoSource, VideoOutput])
+@pytest.mark.parametrize(
+    "kind", [SegNet, DetectNet, ImageNet, DepthNet, Network, Tracker, VideoSource, VideoOutput]
+)
 def test_help_describes_every_argument(kind):
     text = pydoc.plain(pydoc.render_doc(kind))
     described = re.findall(r"^ \| +(\w+): ", text, re.MULTILINE)

@@ -1,5 +1,6 @@
 """Every case of expected.json that looks right, on each back end."""
 
+import itertools
 import json
 
 import cv2
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.vision.helpers import open_net
-from trtrun.vision import DetectNet, ImageNet, SegNet, load_image
+from trtrun.vision import DepthNet, DetectNet, ImageNet, SegNet, VideoSource, load_image
 from trtrun.vision.detection.boxes import overlap
 
 pytestmark = pytest.mark.slow_build
@@ -114,3 +115,35 @@ def test_classifier(backend, folder):
         assert [p.score for p in found] == pytest.approx(
             [p["score"] for p in case["top3"]], abs=0.03
         )
+
+
+def task_cases(shared, name):
+    """Each case with its image."""
+    for case in json.loads((shared / "task-models" / "expected.json").read_text())[name]:
+        file, _, frame = case["image"].partition("#")
+        with VideoSource(shared / "models" / file) as source:
+            yield case, next(itertools.islice(source, int(frame or 0), None))
+
+
+def sixteenths(values):
+    return cv2.resize(values, (4, 4), interpolation=cv2.INTER_AREA)
+
+
+def test_background_removal(backend, shared):
+    model = shared / "task-models" / "selfie_segmentation.onnx"
+    with open_net(SegNet, model, backend, mean=0, std=255) as net:
+        for case, image in task_cases(shared, model.name):
+            alpha = net.segment(image).probability(1)
+            assert alpha.shape == image.shape[:2]
+            assert np.mean(alpha > 0.5) == pytest.approx(case["share_above_half"], abs=0.005)
+            assert np.abs(sixteenths(alpha) - case["alpha_4x4_means"]).max() < 0.02
+
+
+def test_depth(backend, shared):
+    model = shared / "task-models" / "upydnet_nyu.onnx"
+    with open_net(DepthNet, model, backend, mean=0, std=255, sizes=[(48, 48)]) as net:
+        for case, image in task_cases(shared, model.name):
+            values = net.estimate(image).values
+            assert values.shape == image.shape[:2]
+            assert values.mean() == pytest.approx(case["mean"], rel=0.005)
+            assert np.abs(sixteenths(values) / case["means_4x4"] - 1).max() < 0.02

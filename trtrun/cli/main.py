@@ -25,6 +25,7 @@ COMMANDS = {
     "segnet": "segment images, video or a camera",
     "detectnet": "detect objects in images, video or a camera",
     "imagenet": "classify images, video or a camera",
+    "depthnet": "estimate depth in images, video or a camera",
 }
 USAGE_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 

@@ -1,9 +1,9 @@
 """Segment images, video or a camera."""
 
 import argparse
-import re
+import functools
 from pathlib import Path
-from typing import Any, Dict, Set
+from typing import Any, Dict
 
 import numpy as np
 
@@ -33,7 +33,8 @@ def add_network_arguments(parser: argparse.ArgumentParser) -> Any:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     vision_flags.add_video_flags(parser)
     add = add_network_arguments(parser)
-    add("--visualize", type=_views, default="overlay,mask", help="overlay, mask or both (both)")
+    views = functools.partial(vision_flags.views, ("overlay", "mask"))
+    add("--visualize", type=views, default="overlay,mask", help="overlay, mask or both (both)")
     add("--stats", action="store_true", help="print every class's count of pixels")
     add("--legend", metavar="FILE", help="save a picture of the classes' colours")
 
@@ -73,10 +74,3 @@ def run(args: argparse.Namespace) -> int:
         if args.legend:
             save_legend(args.legend, net, camera.source)
         return camera.run(net, net.segment, lambda _, result: draw(result, args))
-
-
-def _views(text: str) -> Set[str]:
-    views = set(re.split(r"\s*[,|]\s*", text.lower()))
-    if not views <= {"overlay", "mask"}:
-        raise argparse.ArgumentTypeError(f"'{text}' is not overlay, mask or overlay,mask")
-    return views

@@ -1,4 +1,4 @@
-"""The loop of the segnet, detectnet and imagenet commands.
+"""The loop of the vision commands.
 
 Users' copies of the released samples import `Camera` and `run_sample` from here.
 """

@@ -1,10 +1,10 @@
-"""The flags that segnet, detectnet and imagenet share, in jetson-inference's spellings."""
+"""The flags that the vision commands share, in jetson-inference's spellings."""
 
 import argparse
 import os
 import re
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Sequence, Set, Tuple
 
 from trtrun.cli import model_flags
 from trtrun.cli.output import add_json_flag
@@ -53,8 +53,9 @@ def add_network_flags(parser: argparse.ArgumentParser, names: Sequence[str]) -> 
     """Gives the group's `add_argument`, for the flags of one kind of network."""
     add = parser.add_argument_group("network").add_argument
     add("--model", metavar="FILE", help="an ONNX file, or a plan")
-    add("--network", metavar="NAME", help=f"or one of {', '.join(names)} (default: the first)")
-    add("--labels", "--class-labels", metavar="FILE", help="one class name per line")
+    named = f"or one of {', '.join(names)} (default: the first)" if names else argparse.SUPPRESS
+    add("--network", metavar="NAME", help=named)
+    add("--labels", "--class-labels", metavar="FILE", help="a name per line, YAML, JSON or .pbtxt")
     add("--mean", type=numbers, metavar="M[,M,M]", help="to subtract, on the 0..255 scale")
     add("--std", type=numbers, metavar="S[,S,S]", help="to divide by, on the 0..255 scale")
     add("--channels", type=str.lower, choices=("rgb", "bgr"), help="the order that the model wants")
@@ -100,6 +101,7 @@ def add_video_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("surplus", nargs="*", help=argparse.SUPPRESS)
     add = parser.add_argument_group("video").add_argument
+    add("--camera", metavar="INPUT", help="the input, as older tutorials give it")
     add("--input-width", "--width", type=int, metavar="PIXELS")
     add("--input-height", "--height", type=int, metavar="PIXELS")
     add("--input-rate", "--framerate", type=float, metavar="FPS")
@@ -149,7 +151,7 @@ def network_options(args: argparse.Namespace, names: Sequence[str], **own: Any) 
         **model_flags.engine_options(args),
         **own,
     }
-    name = names[0] if args.network is None else args.network
+    name = next(iter(names), "") if args.network is None else args.network
     if args.model is not None or os.path.splitext(name)[1]:  # --network may be a file too
         model, options = networks.Network(Path(args.model or name), {})
     else:
@@ -170,6 +172,14 @@ def alpha(text: str) -> float:
     return float(text)
 
 
+def views(choices: Tuple[str, str], text: str) -> Set[str]:
+    """The value of --visualize: either or both of `choices`."""
+    chosen = set(re.split(r"\s*[,|]\s*", text.lower()))
+    if not chosen <= set(choices):
+        raise argparse.ArgumentTypeError("'{0}' is not {1}, {2} or {1},{2}".format(text, *choices))
+    return chosen
+
+
 def _size(text: str) -> Tuple[int, int]:
     match = re.fullmatch(r"(\d+)(?:[xX,](\d+))?", text)
     if not match:
@@ -181,6 +191,8 @@ def _one_of(name: str, names: Sequence[str]) -> str:
     known = networks.full_name(name)
     if known is not None and known in names:
         return known
+    if not names:
+        raise InputError("this command has no named networks. Give --model FILE.")
     raise InputError(
         f"--network is '{name}', but this command takes {', '.join(names)}, or --model FILE. "
         "jetson-inference's Caffe, UFF and TAO networks have no ONNX file."

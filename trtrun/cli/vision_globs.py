@@ -16,13 +16,22 @@ _NOTE_VERSION = 1
 
 
 @contextlib.contextmanager
-def guard_against_a_glob(source: str, output: str, overwrite: bool) -> Iterator[None]:
-    """Enter it before the output opens, and leave it after that has closed."""
+def guard_against_a_glob(
+    source: str, output: str, overwrite: bool, is_alone: bool = False
+) -> Iterator[None]:
+    """Enter it before the output opens, and leave it after that has closed.
+
+    `is_alone` says that --camera gave the source, so that the output stands where an input would.
+    """
     before = _stamp(output)
-    if before and not overwrite and _one_glob_finds(source, output) and before != _noted(output):
+    is_at_risk = before and not overwrite and (is_alone or _one_glob_finds(source, output))
+    if is_at_risk and before != _noted(output):
+        advice = (
+            "leave out --camera" if is_alone else 'put the glob in quotes, as in "photos/*.jpg"'
+        )
         raise InputError(
             f"The output {output} exists, and trtrun did not write it. If it is meant as an input, "
-            'put the glob in quotes, as in "photos/*.jpg". To replace it, pass --overwrite.'
+            f"{advice}. To replace it, pass --overwrite."
         )
     try:
         yield

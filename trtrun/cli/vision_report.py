@@ -6,7 +6,7 @@ from typing import Any, Dict, List, NamedTuple, Sequence, TextIO
 
 from trtrun.support.tables import format_table
 from trtrun.support.terminal import as_typed, printable
-from trtrun.vision import Detection, DetectNet, Prediction, Segmentation, SegNet
+from trtrun.vision import Depth, DepthNet, Detection, DetectNet, Prediction, Segmentation, SegNet
 from trtrun.vision.segmentation.result import count_pixels
 
 
@@ -38,6 +38,8 @@ class Report:
 def _format(frame: int, source: str, net: Any, result: Any, args: argparse.Namespace) -> str:
     if isinstance(net, SegNet):
         content = _segmentation(result, net.labels, args.stats)
+    elif isinstance(net, DepthNet):
+        content = _depth(result)
     else:
         content = _detections(result) if isinstance(net, DetectNet) else _predictions(result)
     name = as_typed(source)
@@ -62,6 +64,13 @@ def _detections(found: Sequence[Detection]) -> _Content:
 def _predictions(best: Sequence[Prediction]) -> _Content:
     summary = "; ".join(f"{p.label} {p.score:.1%}" for p in best) or "nothing above --threshold"
     return _Content(summary, [], {"predictions": [p._asdict() for p in best]})
+
+
+def _depth(depth: Depth) -> _Content:
+    values = depth.values
+    least, mean, largest = float(values.min()), float(values.mean()), float(values.max())
+    summary = f"depth {least:.4g} to {largest:.4g}, mean {mean:.4g}"
+    return _Content(summary, [], {"depth": {"min": least, "mean": mean, "max": largest}})
 
 
 def _segmentation(result: Segmentation, labels: Sequence[str], with_counts: bool) -> _Content:

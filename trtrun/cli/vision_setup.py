@@ -36,7 +36,7 @@ _FLAGS = {
 def run_with_flags(command: ModuleType, loop: Callable[[argparse.Namespace, Report], Any]) -> int:
     """Read the command line, call `loop(args, report)`, and return the exit status.
 
-    `command` is `segnet`, `detectnet` or `imagenet` from `trtrun.cli`, and supplies the flags.
+    `command` is a vision command's module from `trtrun.cli`, such as `segnet`, for the flags.
     `args` holds the flags, and the keyword arguments that they give `VideoSource` and `VideoOutput`
     as `source_options` and `output_options`. `report` prints results as the flags ask.
     """
@@ -70,6 +70,10 @@ def apply_flags(args: argparse.Namespace) -> Iterator[Report]:
             f"{2 + len(args.surplus)} files are given, but it takes one input and one output. "
             'Put a glob in quotes, as in "photos/*.jpg".'
         )
+    if args.camera is not None:
+        if args.output:
+            raise InputError(f"both --camera and the input {args.input} are given. Give one.")
+        args.input, args.output = args.camera, args.input
     args.source_options = {name: getattr(args, f"input_{name}") for name in _SOURCE_OPTIONS}
     args.output_options = {
         "headless": args.headless,
@@ -80,7 +84,9 @@ def apply_flags(args: argparse.Namespace) -> Iterator[Report]:
         for flag, reason in IGNORED_FLAGS.items():
             if getattr(args, flag) is not None:
                 logger.warning("%s has no effect: %s.", flag, reason)
-        guard = guard_against_a_glob(args.input, args.output, args.overwrite)
+        guard = guard_against_a_glob(
+            args.input, args.output, args.overwrite, is_alone=args.camera is not None
+        )
         with _results_stream(args.json) as stream, guard:
             yield Report(args, stream)
 

@@ -41,7 +41,9 @@ def names_by_id(content: Any, path: Any) -> List[str]:
     """The names in a list or a map, each at the index of its id. An id with no name gets ""."""
     if isinstance(content, dict):
         pairs = list(content.items())
-        if not any(map(_is_id, content)) and all(map(_is_id, content.values())):
+        are_ids = [_is_id(value) for value in content.values()]
+        are_text = {type(value) for value in content.values()} == {str}
+        if all(are_ids) and not (are_text and any(map(_is_id, content))):
             pairs = [(class_id, name) for name, class_id in pairs]  # as Keras's class_indices
     else:
         pairs = list(enumerate(content)) if isinstance(content, list) else []

@@ -187,6 +187,36 @@ def test_a_graph_that_normalises_gets_raw_pixels(tmp_path, nodes, is_raw):
 
 
 @pytest.mark.parametrize(
+    "operator, constant, options, is_a_guess",
+    [
+        ("Max", 0, {}, True),
+        ("Max", 0, RAW, False),
+        ("Sub", 0.485, {}, True),
+        ("Mul", 2, {}, True),
+        ("Div", 0.229, RAW, False),
+        ("Sub", 123.7, {}, False),
+        ("Div", 255, {}, False),
+        ("Mul", 1 / 255, {}, False),
+    ],
+)
+def test_a_guessed_scaling_is_warned_of_once(
+    tmp_path, caplog, operator, constant, options, is_a_guess
+):
+    nodes, weights = [node(operator, ["x", "c"], ["y"])], {"c": np.float32([constant])}
+    model = save_model(tmp_path / "m.onnx", nodes, {"x": NCHW}, {"y": NCHW}, weights)
+    spy = Spy(model, CPU, **options)
+    spy([noise(4, 5)] * 2)
+    warnings = [r.getMessage() for r in caplog.records if r.levelno == logging.WARNING]
+    assert ["guess" in text and "mean=" in text for text in warnings] == [True] * is_a_guess
+
+
+def test_an_ultralytics_classifier_is_cropped(tmp_path):
+    model = with_metadata(echo(tmp_path, NCHW), {"author": "Ultralytics", "task": "classify"})
+    image = noise(24, 60)
+    assert Spy(model, CPU)(image) == pytest.approx(planar(image[:, 10:50]) / 255)
+
+
+@pytest.mark.parametrize(
     "pixel_format, pixel_range, expected",
     [
         ("Bgr8", "NominalRange_0_255", [255, 51, 0]),

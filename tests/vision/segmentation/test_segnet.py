@@ -99,6 +99,51 @@ def test_letterbox_is_undone(backend, tmp_path, letterbox):
     assert_nearly_equal(net.segment(image.transpose(1, 0, 2)).classes, classes.T)
 
 
+def test_probability(backend, tmp_path):
+    softmax = np.exp(SCORES) / np.exp(SCORES).sum(axis=1)
+    for output in (SCORES, softmax.transpose(0, 2, 3, 1).astype(np.float16)):
+        result = segmenter(tmp_path, output, backend, labels=list("abcde")).segment(FRAME)
+        assert result.probability("C").dtype == np.float32
+        assert np.abs(result.probability("C") - upsampled(softmax)[2]).max() < 1e-3
+        assert np.abs(sum(map(result.probability, range(5))) - 1).max() < 2e-3
+    with pytest.raises(trtrun.InputError, match="from 0 to 4 or one of the labels: a, b"):
+        result.probability(5)
+
+
+def test_probability_of_one_channel_and_of_ids(tmp_path):
+    sigmoid = 1 / (1 + np.exp(-SCORES[:, :1]))
+    for kind, output in [("logits", SCORES[:, :1]), ("probabilities", sigmoid)]:
+        result = segmenter(tmp_path, output, output_kind=kind).segment(FRAME)
+        assert np.abs(result.probability(1) - upsampled(sigmoid)[0]).max() < 1e-5
+        assert np.abs(result.probability(0) + result.probability(1) - 1).max() < 1e-5
+    with pytest.raises(trtrun.ModelError, match="Use classes == 1"):
+        segmenter(tmp_path, IDS).segment(FRAME).probability(1)
+
+
+def test_probabilities_outlive_later_calls_and_the_network(backend, tmp_path):
+    options = {"sizes": [(24, 48)], "max_batch": 2, "resize": "letterbox", **RAW}
+    scenes = [stripes(20, 60, np.roll((0, 1, 2), shift)) for shift in range(6)]
+    with open_net(SegNet, brightest(tmp_path), backend, **options) as net:
+        results = [r for at in (0, 2, 4) for r in net.segment([x for x, _ in scenes[at : at + 2]])]
+        early = results[5].probability(0)
+    results[0] = pickle.loads(pickle.dumps(results[0]))
+    assert np.array_equal(early, results[5].probability(0))
+    for result, (_, classes) in zip(results, scenes):
+        assert np.array_equal(result.probability(0) > 0.5, classes == 0)
+
+
+def test_an_overlay_onto_another_picture(backend, tmp_path):
+    result = segmenter(tmp_path, SCORES, backend).segment(FRAME)
+    other = noise(50, 111, seed=1)
+    expected = np.rint((result.mask() * 150.0 + other * 105.0) / 255)
+    assert np.array_equal(result.overlay(image=other[:, :, ::-1], pixel_format="bgr"), expected)
+    assert np.array_equal(other, noise(50, 111, seed=1))
+    doubled = result.overlay(255, image=noise(100, 222))
+    assert np.array_equal(doubled, result.mask().repeat(2, axis=0).repeat(2, axis=1))
+    with pytest.raises(trtrun.InputError, match="image=picture"):
+        result.overlay(other)
+
+
 def test_pictures_and_shares(backend, tmp_path):
     colors = [(255, 0, 0), (0, 255, 0, 0), (0, 0, 255, 255), (9, 9, 9), (200, 100, 50)]
     net = segmenter(tmp_path, SCORES, backend, labels=list("abcdd"), colors=colors)

@@ -15,7 +15,7 @@ import numpy as np
 
 from trtrun.backends.tensorrt import library
 from trtrun.bench import timing
-from trtrun.bench.peers import dispatch, scenarios
+from trtrun.bench.peers import crops, dispatch, scenarios
 from trtrun.bench.peers.heat import Job, Result
 from trtrun.bench.peers.workloads import WORKLOADS
 from trtrun.bench.processes import Worker
@@ -32,6 +32,7 @@ SECTIONS: Dict[str, Callable[[Job], Result]] = {
     "cameras": scenarios.cameras,
     "batching": scenarios.batching,
     "tuning": scenarios.tuned,
+    "crops": crops.measure,
     **{name: functools.partial(scenarios.vision, name=name) for name in ("segnet", "detectnet")},
 }
 

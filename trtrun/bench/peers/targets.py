@@ -92,5 +92,7 @@ def claims(sections: Dict[str, Result]) -> Iterator[Claim]:
     yield from claim(text, "batching", "one_loop", "batched", None)
     text = "A skewed stream after `tune`: speed against one range profile"
     yield from claim(text, "tuning", "one_range", "tuned", 2)
+    text = "1 to 8 crops a frame, classified: speed against OpenCV and Polygraphy on a range"
+    yield from claim(text, "crops", "opencv_polygraphy", "net", 3)
     text = "A 1920x1080 frame to the result: speed against OpenCV, NumPy and Polygraphy"
     yield from claim(text, "segnet detectnet", "opencv_polygraphy", "net", 5)

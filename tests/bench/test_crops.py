@@ -1,0 +1,19 @@
+from trtrun.bench.peers import crops
+from trtrun.bench.peers.targets import claims
+
+
+def test_the_crops_by_hand_agree_with_ours(use_standin, shared):
+    use_standin("10.3")
+    with crops.compare(shared / "models", lambda engine: engine.infer) as compared:
+        assert all({len(boxes) for _, boxes in r} == set(range(1, 9)) for r in compared.rounds)
+        first, second = (s for r in compared.rounds[:2] for s in r if len(s[1]) == 5)
+        assert compared.disagreement(compared.ours(first), first) < 0.02
+        assert compared.disagreement(compared.peer(first), first) < 1e-4
+        assert compared.disagreement(compared.ours(first), second) > 0.05
+
+
+def test_the_target_is_three_times_the_peers_speed():
+    times = {"net": 100, "opencv_polygraphy": 290}
+    ways = {key: {"error": 0, "microseconds": us} for key, us in times.items()}
+    (claim,) = claims({"crops": {"ways": ways}})
+    assert (claim.ratio, claim.met) == (2.9, False)

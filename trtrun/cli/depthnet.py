@@ -1,0 +1,44 @@
+"""Estimate depth in images, video or a camera."""
+
+import argparse
+import functools
+from typing import Any, Dict
+
+import numpy as np
+
+from trtrun.cli import vision_flags
+from trtrun.cli.vision_camera import Camera
+from trtrun.errors import InputError
+from trtrun.vision import Depth, DepthNet
+
+prepare_argv = vision_flags.prepare_argv
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    vision_flags.add_video_flags(parser)
+    add = vision_flags.add_network_flags(parser, ())
+    views = functools.partial(vision_flags.views, ("input", "depth"))
+    add("--visualize", type=views, default="input,depth", help="input, depth or both (both)")
+    add(
+        "--limits",
+        type=vision_flags.numbers,
+        metavar="BLACK,YELLOW",
+        help="the values at the ends of the colours (each frame's least and largest)",
+    )
+
+
+def network_options(args: argparse.Namespace) -> Dict[str, Any]:
+    if args.limits is not None and (len(args.limits) != 2 or not np.isfinite(args.limits).all()):
+        raise InputError(f"--limits is {args.limits}, but it takes two numbers, such as 0,10.")
+    return vision_flags.network_options(args, ())
+
+
+def draw(image: np.ndarray, depth: Depth, args: argparse.Namespace) -> np.ndarray:
+    """The image, its depth, or as in jetson-inference both side by side."""
+    pictures = [image] if "input" in args.visualize else []
+    return np.hstack(pictures + ([depth.picture(args.limits)] if "depth" in args.visualize else []))
+
+
+def run(args: argparse.Namespace) -> int:
+    with Camera(args) as camera, DepthNet(**network_options(args)) as net:
+        return camera.run(net, net.estimate, functools.partial(draw, args=args))
