@@ -3,6 +3,7 @@
 import os
 from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
+from trtrun.backends.selection import may_build_plans
 from trtrun.engine import Engine, source_of
 from trtrun.errors import BuildError, InputError, ModelError
 from trtrun.onnx.model import Model, read_if_onnx, read_model
@@ -93,7 +94,7 @@ def _open_onnx(
 ) -> Engine:
     if options.get("precision") is None:
         options.pop("precision", None)
-        if board.is_jetson() and options.get("backend") != "cpu":
+        if board.is_jetson() and may_build_plans(options.get("backend")):
             options["precision"] = "fp16"
     if wanted or all(options.get(name) is None for name in ("shapes", "profiles")):
         stated = export.size or conventions.size_from_metadata(model.metadata)

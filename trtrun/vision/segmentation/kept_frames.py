@@ -14,6 +14,7 @@ from trtrun.cuda.copying import copy_into
 from trtrun.cuda.device import Stream
 from trtrun.errors import DeviceError
 from trtrun.media import opencv
+from trtrun.support.signals import defers_close
 from trtrun.vision import drawing
 from trtrun.vision.gpu.pipeline import KernelPath, Workspace, pixel_fields
 from trtrun.vision.input.frames import Order, to_rgb
@@ -60,6 +61,7 @@ class FrameOnGpu(KeptFrame):
         self._engine = weakref.ref(engine)
         workspace.banks[0].readers.add(self)
 
+    @defers_close
     def output(self) -> np.ndarray:
         _engine = self._engine()  # held, or its finalizer could free the output in mid-download
         with self._path.side_lock:
@@ -71,6 +73,7 @@ class FrameOnGpu(KeptFrame):
                 self._output = output.view(self._scores.dtype)
         return self._output
 
+    @defers_close
     def move_to_host(self) -> None:
         with self._path.side_lock:
             if not self._scores.holds_ids:
@@ -87,6 +90,7 @@ class FrameOnGpu(KeptFrame):
         with self._path.device.active():
             yield self._path.side_stream
 
+    @defers_close
     def blend(self, classes: np.ndarray, palette: np.ndarray) -> np.ndarray:
         engine = self._engine()  # held, or its finalizer could free the frame in mid-blend
         with self._path.side_lock:

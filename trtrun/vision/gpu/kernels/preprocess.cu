@@ -90,8 +90,16 @@ extern "C" __global__ void preprocess(const Preprocess job) {
     write_pixel(job.source, job.tensor, job.image, thread_column(), thread_row());
 }
 
+// A part of a frame, and where it goes.
+struct Crop {
+    int64 offset;  // in bytes
+    int frame_height, frame_width;
+    int top, left, height, width;
+};
+
 struct PreprocessCrops {
-    const Source* sources;
+    Pixels frame;
+    const Crop* crops;
     Tensor tensor;
     int count;
 };
@@ -100,6 +108,10 @@ struct PreprocessCrops {
 extern "C" __global__ void preprocess_crops(const PreprocessCrops job) {
     const int image = thread_column() / job.tensor.width;
     if (image >= job.count) return;
-    const int x = thread_column() - image * job.tensor.width;
-    write_pixel(job.sources[image], job.tensor, image, x, thread_row());
+    const Crop crop = job.crops[image];
+    Source source = {job.frame, crop.top, crop.left, crop.height, crop.width, 0};
+    source.frame.data += crop.offset;
+    source.frame.height = crop.frame_height;
+    source.frame.width = crop.frame_width;
+    write_pixel(source, job.tensor, image, thread_column() - image * job.tensor.width, thread_row());
 }
