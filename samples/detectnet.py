@@ -2,13 +2,13 @@
 """Detect objects in images, video or a camera.
 
 detectnet.py csi://0 --model yolo.onnx --labels labels.txt
-detectnet.py walk.mp4 out.mp4 --network yolox-nano
+detectnet.py walk.mp4 out.mp4 --network yolox-nano --classes person --tracking
 """
 
 import argparse
 import sys
 
-from trtrun.cli import detectnet
+from trtrun.cli import detectnet, detector_flags
 from trtrun.cli.vision_report import Report
 from trtrun.cli.vision_setup import run_with_flags
 from trtrun.vision import DetectNet, VideoOutput, VideoSource
@@ -18,8 +18,9 @@ def main(args: argparse.Namespace, report: Report) -> None:
     source = VideoSource(args.input, **args.source_options)
     output = VideoOutput(args.output, source, **args.output_options)
     with source, output, DetectNet(**detectnet.network_options(args)) as net:
+        detect = detector_flags.detector(args, net, source)  # net.detect, or --tracking around it
         for image in source:
-            found = net.detect(image)  # each has a label, a score, and left, top, right and bottom
+            found = detect(image)  # each has a label, a score, and left, top, right and bottom
             if output.wants_frames:
                 picture = net.overlay(image, found, args.overlay, args.alpha)
                 output.render(picture, report.title(net))

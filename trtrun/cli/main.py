@@ -24,6 +24,7 @@ COMMANDS = {
     "doctor": "check this machine's set-up and say how to mend it",
     "segnet": "segment images, video or a camera",
     "detectnet": "detect objects in images, video or a camera",
+    "posenet": "find poses in images, video or a camera",
     "imagenet": "classify images, video or a camera",
 }
 USAGE_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141

@@ -42,9 +42,8 @@ _REFUSALS = {
     "--smoothing": "each frame is classified on its own",
     **dict.fromkeys(("--ssl-cert", "--ssl-key", "--stun-server"), "there is no WebRTC"),
     **dict.fromkeys(
-        ("--tracking", "--tracker", "--tracker-min-frames", "--tracker-drop-frames",
-         "--tracker-overlap"),
-        "there is no tracker. Feed the output of --json to one",
+        ("--tracker", "--tracker-min-frames", "--tracker-drop-frames", "--tracker-overlap"),
+        "--tracking is ByteTrack, whose one setting is --threshold",
     ),
 }  # fmt: skip
 

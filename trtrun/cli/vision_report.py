@@ -1,12 +1,16 @@
-"""What segnet, detectnet and imagenet print for a frame: text, or one line of JSON."""
+"""What a vision command prints for a frame: text, or one line of JSON."""
 
 import argparse
 import json
 from typing import Any, Dict, List, NamedTuple, Sequence, TextIO
 
+import numpy as np
+
+from trtrun.errors import InputError
 from trtrun.support.tables import format_table
 from trtrun.support.terminal import as_typed, printable
 from trtrun.vision import Detection, DetectNet, Prediction, Segmentation, SegNet
+from trtrun.vision.detection.result import mask_region
 from trtrun.vision.segmentation.result import count_pixels
 
 
@@ -26,6 +30,8 @@ class Report:
 
     def print(self, frame_name: str, net: Any, result: Any) -> None:
         """Print the `result` that `net` gave for the frame called `frame_name`."""
+        if getattr(self._args, "tracking", False) and any(d.track_id is None for d in result):
+            raise InputError("--tracking is given, but this program has no Tracker in its loop.")
         text = _format(self._frames, frame_name, net, result, self._args)
         print(text, file=self._stream, flush=True)
         self._frames += 1
@@ -52,11 +58,28 @@ def _format(frame: int, source: str, net: Any, result: Any, args: argparse.Names
 
 def _detections(found: Sequence[Detection]) -> _Content:
     rows = [
-        [d.label, f"{d.score:.1%}", "({:.0f}, {:.0f}) to ({:.0f}, {:.0f})".format(*d[3:])]
+        [
+            d.label if d.track_id is None else f"#{d.track_id} {d.label}",
+            f"{d.score:.1%}",
+            "({:.0f}, {:.0f}) to ({:.0f}, {:.0f})".format(*d[3:]),
+        ]
         for d in found
     ]
     summary = f"{len(found)} object{'' if len(found) == 1 else 's'}"
-    return _Content(summary, rows, {"detections": [d._asdict() for d in found]})
+    return _Content(summary, rows, {"detections": [_detection_fields(d) for d in found]})
+
+
+def _detection_fields(found: Detection) -> Dict[str, Any]:
+    """Its seven values, and the extras that it has. A mask is too large, so only its area goes."""
+    fields, mask = dict(found._asdict()), mask_region(found)
+    if found.track_id is not None:
+        fields["track_id"] = found.track_id
+    for name, points in ("keypoints", found.keypoints), ("corners", found.corners):
+        if points is not None:
+            fields[name] = np.round(np.asarray(points, float), 3).tolist()
+    if mask:
+        fields["mask_area"] = int(np.count_nonzero(mask[2]))
+    return fields
 
 
 def _predictions(best: Sequence[Prediction]) -> _Content:

@@ -28,8 +28,10 @@ _FLAGS = {
     "output_names": "--output-blob",
     **{
         option: "--" + option.replace("_", "-")
-        for option in ("anchors", "decoder", "labels", "mean", "std", "output_kind", "precision")
+        for option in ("anchors", "labels", "mean", "std", "output_kind", "precision")
     },
+    "decoder": "--decoder NAME or --decoder MODULE:FUNCTION",
+    "skeleton": "posenet's --skeleton",
 }
 
 

@@ -7,6 +7,7 @@ from trtrun.media.video_source import VideoSource
 from trtrun.vision.classification import ImageNet, Prediction
 from trtrun.vision.detection.detectnet import DetectNet
 from trtrun.vision.detection.result import Detection
+from trtrun.vision.pose import PoseNet
 from trtrun.vision.segmentation.result import Segmentation
 from trtrun.vision.segmentation.segnet import SegNet
 from trtrun.vision.tracking import Tracker
@@ -16,6 +17,7 @@ __all__ = [
     "DetectNet",
     "Detection",
     "ImageNet",
+    "PoseNet",
     "Prediction",
     "SegNet",
     "Segmentation",

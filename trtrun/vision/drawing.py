@@ -1,4 +1,4 @@
-"""Class colours, and boxes and captions that are drawn in place."""
+"""Class colours, and the shapes and captions that are drawn in place."""
 
 import unicodedata
 from typing import Sequence, Tuple
@@ -23,14 +23,43 @@ def fill(picture: np.ndarray, box: Box, rgba: Sequence[int]) -> None:
     left, top, right, bottom = (max(0, edge) for edge in box)
     region = picture[top:bottom, left:right]
     if region.size:
-        weight = rgba[3] / 255
-        blend = np.column_stack([np.eye(3) * (1 - weight), np.multiply(rgba[:3], weight)])
-        region[...] = opencv.load().transform(region, blend)
+        region[...] = _blended(region, rgba)
+
+
+def tint(picture: np.ndarray, mask: np.ndarray, rgba: Sequence[int]) -> None:
+    """Blend a colour into the pixels where the bool `mask` is true."""
+    if picture.size:
+        np.copyto(picture, _blended(picture, rgba), where=mask[:, :, None])
+
+
+def fill_polygon(picture: np.ndarray, corners: np.ndarray, rgba: Sequence[int]) -> None:
+    points = _whole(corners)
+    (left, top), (right, bottom) = np.maximum([points.min(axis=0), points.max(axis=0) + 1], 0)
+    region = picture[top:bottom, left:right]
+    if region.size:
+        inside = np.zeros(region.shape[:2], np.uint8)
+        opencv.load().fillPoly(inside, [_whole(points - (left, top))], 1)
+        tint(region, inside.view(bool), rgba)
 
 
 def outline(picture: np.ndarray, box: Box, rgb: Sequence[int]) -> None:
-    thickness = max(2, round(min(picture.shape[:2]) / 360))
-    opencv.load().rectangle(picture, box[:2], (box[2] - 1, box[3] - 1), tuple(rgb[:3]), thickness)
+    far = (box[2] - 1, box[3] - 1)
+    opencv.load().rectangle(picture, box[:2], far, tuple(rgb[:3]), _thickness(picture))
+
+
+def lines(picture: np.ndarray, shapes: Sequence[np.ndarray], rgb: Sequence[int]) -> None:
+    """Join each shape's (x, y) points, and its last to its first."""
+    cv2 = opencv.load()
+    for shape in shapes:
+        cv2.polylines(
+            picture, [_whole(shape)], True, tuple(rgb[:3]), _thickness(picture), cv2.LINE_AA
+        )
+
+
+def dots(picture: np.ndarray, points: np.ndarray, rgb: Sequence[int]) -> None:
+    cv2 = opencv.load()
+    for x, y in _whole(points).tolist():
+        cv2.circle(picture, (x, y), 2 * _thickness(picture), tuple(rgb[:3]), -1, cv2.LINE_AA)
 
 
 def caption(picture: np.ndarray, text: str, left: int, top: int, above: bool = False) -> int:
@@ -56,3 +85,18 @@ def _drawable(text: str) -> str:
         return text
     letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     return "".join(letters).encode("ascii", "replace").decode()
+
+
+def _blended(picture: np.ndarray, rgba: Sequence[int]) -> np.ndarray:
+    weight = rgba[3] / 255
+    blend = np.column_stack([np.eye(3) * (1 - weight), np.multiply(rgba[:3], weight)])
+    return opencv.load().transform(picture, blend)
+
+
+def _thickness(picture: np.ndarray) -> int:
+    return max(2, round(min(picture.shape[:2]) / 360))
+
+
+def _whole(points: np.ndarray) -> np.ndarray:
+    """Points as OpenCV draws them, which is with 16 bits before the point."""
+    return np.ascontiguousarray(np.clip(np.round(points), -32767, 32767), np.int32)

@@ -16,7 +16,7 @@ def test_a_detection_is_its_seven_values():
     found = Detection(*VALUES, mask=np.ones((2, 3), bool), track_id=4)
     assert tuple(found) == VALUES == found and hash(found) == hash(VALUES)
     assert list(found._asdict().values()) == list(VALUES)
-    assert repr(found).endswith("bottom=60.0, mask=<2x3 bool>, track_id=4)")
+    assert repr(found).endswith("bottom=60.0, mask=<2x3>, track_id=4)")
 
 
 def test_copies_keep_the_extras():

@@ -15,7 +15,7 @@ from trtrun.errors import DeviceError
 from trtrun.vision import SegNet
 from trtrun.vision.gpu import kernel_modules
 
-NAMES = ["detect", "preprocess", "segment"]
+NAMES = ["detect", "masks", "preprocess", "segment"]
 
 
 @pytest.fixture(autouse=True)

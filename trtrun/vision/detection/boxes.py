@@ -1,41 +1,14 @@
-"""Boxes as (left, top, right, bottom): checked, suppressed, and moved back into the frame."""
+"""Upright and oriented boxes: suppressed, and moved back into the frame."""
 
-from typing import Any, List, Optional, Sequence, Tuple
+from typing import List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from trtrun.errors import ModelError
 from trtrun.vision.input.preprocessing import Placement
-from trtrun.vision.outputs import check_finite
 
 _PAIRWISE_UP_TO = 64  # boxes; below it, plain Python beats NumPy's cost per call
-
-
-def best_first(decoded: Any, threshold: float, decoder: str) -> Tuple[np.ndarray, ...]:
-    """Check a decoder's (boxes, scores, class ids), apply the threshold, and sort by score."""
-    try:
-        boxes, scores, class_ids = (np.asarray(part, np.float64) for part in decoded)
-        if boxes.size and boxes.shape[-1] != 4:
-            raise ValueError
-        boxes, scores, class_ids = boxes.reshape(-1, 4), scores.ravel(), class_ids.ravel()
-        if not len(boxes) == len(scores) == len(class_ids):
-            raise ValueError
-    except (TypeError, ValueError):
-        raise ModelError(
-            f"decoder '{decoder}' gave {decoded!r:.200}, but a decoder returns (boxes, scores, "
-            "class ids), of shapes Kx4, K and K."
-        ) from None
-    check_finite(scores)
-    order = np.argsort(-scores, kind="mergesort")
-    order = order[scores[order].astype(np.float32) >= np.float32(threshold)]
-    boxes, scores, class_ids = boxes[order], scores[order], class_ids[order]
-    check_finite(np.abs(boxes))
-    if not (np.isfinite(class_ids) & (class_ids >= 0) & (class_ids == np.floor(class_ids))).all():
-        raise ModelError(
-            f"decoder '{decoder}' read the class ids {class_ids[:5].tolist()}, but ids are whole "
-            "numbers from 0. The model has another layout: pass the right decoder=."
-        )
-    return boxes, scores, class_ids
+_ROWS_AT_ONCE = 128  # of the table of overlaps among oriented boxes
+_TINY = 1e-7
 
 
 def suppress(boxes: np.ndarray, class_ids: np.ndarray, limit: Optional[float]) -> List[int]:
@@ -92,6 +65,58 @@ def overlap(first: Sequence[float], second: Sequence[float]) -> float:
         return 0.0
     shared = width * height
     return shared / ((right - left) * (bottom - top) + (x2 - x1) * (y2 - y1) - shared)
+
+
+def oriented_corners(centres: np.ndarray, sizes: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    """Kx4x2 corners. With y down, a positive angle turns clockwise."""
+    cos, sin = np.cos(angles), np.sin(angles)
+    along = np.column_stack([cos, sin]) * sizes[:, :1] / 2
+    across = np.column_stack([-sin, cos]) * sizes[:, 1:] / 2
+    offsets = np.stack([along + across, along - across, -along - across, across - along], axis=1)
+    return centres[:, None] + offsets
+
+
+def suppress_oriented(corners: np.ndarray, class_ids: np.ndarray, limit: float) -> List[int]:
+    """The same as `suppress` for oriented boxes, by Ultralytics' rule.
+
+    The overlap is ProbIoU, which takes each box for a Gaussian. A box falls to any better one of
+    its class, even to one that has itself fallen.
+    """
+    corners = corners.astype(np.float64)
+    sides = corners[:, 1:3] - corners[:, :2]
+    spread = np.einsum("ksi,ksj->kij", sides, sides) / 12
+    gaussians = np.vstack(
+        [corners.mean(axis=1).T, spread[:, 0, 0], spread[:, 1, 1], spread[:, 0, 1]]
+    )
+    kept = []
+    for class_id in set(class_ids.tolist()):
+        members = np.flatnonzero(class_ids == class_id)
+        for first in range(0, len(members), _ROWS_AT_ONCE):
+            rivals = members[: first + _ROWS_AT_ONCE]
+            judged = rivals[first:]
+            overlaps = _probiou(gaussians[:, judged, None], gaussians[:, None, rivals])
+            falls = ((overlaps > limit) & (rivals < judged[:, None])).any(axis=1)
+            kept += judged[~falls].tolist()
+    return sorted(kept)
+
+
+def _probiou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """One less the Hellinger distance of Gaussians, each (x, y, and the xx, yy and xy spread)."""
+    x, y = first[:2] - second[:2]
+    xx, yy, xy = (first[2:] + second[2:]) / 2
+    own = [np.maximum(g[2] * g[3] - g[4] ** 2, 0) for g in (first, second)]
+    joint = np.maximum(xx * yy - xy**2, 0) + _TINY
+    distance = (yy * x**2 + xx * y**2 - 2 * xy * x * y) / joint / 8
+    distance += np.log(joint / (np.sqrt(own[0] * own[1]) + _TINY)) / 2
+    return 1 - np.sqrt(1 - np.exp(-np.maximum(distance, 0)))
+
+
+def points_in_frame(points: np.ndarray, placement: Placement) -> np.ndarray:
+    """Map points, whose last axis begins with x and y, from the network's input to the frame."""
+    (rows, columns), _, top, left, height, width = placement
+    moved = points.astype(np.float32)
+    moved[..., :2] = (moved[..., :2] - (left, top)) * (columns / width, rows / height)
+    return moved
 
 
 def in_frame(box: Sequence[float], placement: Placement) -> Optional[Tuple[float, ...]]:

@@ -2,22 +2,36 @@
 
 import functools
 import logging
-import re
-from typing import Any, List, Optional, Sequence, Set
+import weakref
+from typing import Any, Callable, ClassVar, Dict, List, Optional, Sequence
 
 import numpy as np
 
 from trtrun.errors import InputError, ModelError
-from trtrun.support.checks import check_choice, check_count, check_number
-from trtrun.vision import classes, drawing, options
-from trtrun.vision.detection import recognition
-from trtrun.vision.detection.boxes import best_first, in_frame, suppress
-from trtrun.vision.detection.candidates import KERNEL_FILES, GpuSearch, find_on_host
-from trtrun.vision.detection.decoders import DetectorInfo, read_anchors
+from trtrun.support.checks import check_count, check_number
+from trtrun.vision import options
+from trtrun.vision.classes import (
+    fit_colors,
+    fit_labels,
+    given_colors,
+    is_background,
+    unnamed,
+    voc_color,
+)
+from trtrun.vision.detection import boxes, candidates, detr, masks, overlay, poses, recognition
+from trtrun.vision.detection.candidates import Candidates, GpuSearch
+from trtrun.vision.detection.class_filter import read_classes, wanted_flags
+from trtrun.vision.detection.decoders import Decoder, DetectorInfo
+from trtrun.vision.detection.grids import read_anchors
+from trtrun.vision.detection.objects import Objects, read_candidates, read_decoded
+from trtrun.vision.detection.plausibility import Plausibility
 from trtrun.vision.detection.result import Detection
+from trtrun.vision.detection.skeletons import Skeleton
+from trtrun.vision.gpu.pipeline import KernelFiles
 from trtrun.vision.input.conventions import Settings
 from trtrun.vision.input.frames import read_frame
-from trtrun.vision.input.preprocessing import Placement
+from trtrun.vision.input.preprocessing import Placement, Size
+from trtrun.vision.labels import Color
 from trtrun.vision.network import Deferred, Network
 from trtrun.vision.outputs import OutputInfos, Outputs
 from trtrun.vision.runner import GpuRun
@@ -26,35 +40,32 @@ logger = logging.getLogger(__name__)
 
 MAX_CANDIDATES = 5000
 
-_OVERLAY_WORDS = {
-    **dict.fromkeys(("box", "boxes"), ("box", "lines")),
-    **dict.fromkeys(("lines", "line"), ("lines",)),
-    **dict.fromkeys(("labels", "label"), ("labels",)),
-    **dict.fromkeys(("conf", "confidence"), ("conf",)),
-    "default": ("box", "lines", "labels", "conf"),
-    "none": (),
-}
-
 
 class DetectNet(Network):
-    """Detects objects with an ONNX model or a plan.
+    """Detects objects with an ONNX model or a plan, and any masks, keypoints or oriented boxes.
 
     Args:
         colors: A file or a list, with one (r, g, b) or (r, g, b, a) for each class, for `overlay`.
         threshold: The least score that is reported, from 0 to 1.
+        classes: The labels or ids of the classes to report. Default: all.
         nms_iou: The overlap above which the worse of two boxes of a class is suppressed.
             Default: the family's own.
         max_candidates: How many of an image's best boxes enter suppression.
-        decoder: The detector's family, such as "yolov8" or "ssd"; docs/vision.md lists them.
-            Default: recognised from the outputs. It can also be a function from
+        decoder: The detector's family, such as "yolov8" or "ssd"; docs/detection.md lists them.
+            Default: recognised from the metadata and the outputs. It can also be a function from
             ({name: output}, (height, width) of the input) to (boxes, scores, class ids), with
-            the boxes as corners in the input's pixels.
+            the boxes as corners in the input's pixels. It may add a fourth value, a dict with any
+            of "masks", "keypoints" and "corners".
         anchors: The anchors of a YOLOv2 grid, as (width, height) pairs in grid cells.
 
     The other arguments are the same for every network, and are described under `__init__`.
     """
 
-    _kernel_files = KERNEL_FILES
+    _extra_inputs = detr.EXTRA_INPUTS
+    _kernel_files: ClassVar[KernelFiles] = {**candidates.KERNEL_FILES, **masks.KERNEL_FILES}
+    _wants_poses = False
+    _overlay_words = overlay.DETECTNET_WORDS
+    _given_skeleton: Optional[Skeleton] = None
 
     def __init__(
         self,
@@ -68,8 +79,10 @@ class DetectNet(Network):
         resize: Optional[str] = None,
         letterbox: Optional[str] = None,
         pad: Any = None,
+        crop: Optional[float] = None,
         sizes: Any = None,
         threshold: float = 0.5,
+        classes: Any = None,
         nms_iou: Optional[float] = None,
         max_candidates: int = MAX_CANDIDATES,
         decoder: Any = None,
@@ -78,13 +91,14 @@ class DetectNet(Network):
         output_names: Optional[Sequence[str]] = None,
         **engine_options: Any,
     ) -> None:
-        self._palette, self._palette_source = classes.given_colors(colors)
+        self._palette, self._palette_source = given_colors(colors)
+        self._classes = read_classes(classes)
         self.threshold = threshold
         self._nms_iou = None if nms_iou is None else check_number(nms_iou, "nms_iou", 0, 1)
         self._max_candidates = check_count(max_candidates, "max_candidates")
         self._has_warned_of_cap = False
         self._anchors = None if anchors is None else read_anchors(anchors)
-        self._named_family = recognition.read_family(decoder)
+        self._named_family = recognition.read_family(decoder, self._wants_poses)
         self._outputs_are_named = bool(output_names)
         super().__init__(
             model,
@@ -95,6 +109,7 @@ class DetectNet(Network):
             resize=resize,
             letterbox=letterbox,
             pad=pad,
+            crop=crop,
             sizes=sizes,
             input_name=input_name,
             output_names=output_names,
@@ -130,109 +145,159 @@ class DetectNet(Network):
     ) -> np.ndarray:
         """Return a new RGB picture of `image`, with its `detections` drawn on it.
 
-        `show` lists what to draw: "box", "lines", "labels", "conf" or "none". `alpha` is a box's
-        opacity, from 0 to 255. `pixel_format` is as in `detect`.
+        `show` lists what to draw: "box" for all that is known of an object's shape, or its parts
+        "lines", "masks", "links" and "keypoints"; "labels"; "conf"; or "none". A `track_id` is
+        drawn with any of them. `alpha` is a box's or a mask's opacity, from 0 to 255.
+        `pixel_format` is as in `detect`.
         """
-        parts, alpha = overlay_parts(show), options.opacity(alpha)
+        parts, alpha = overlay.overlay_parts(show, self._overlay_words), options.opacity(alpha)
         detections = options.results_of_one_image(detections, "detections", Detection)
         picture = read_frame(image, pixel_format).to_rgb()
-        for found in reversed(detections):
-            known = found.class_id < len(self.colors)
-            color = self.colors[found.class_id] if known else classes.voc_color(found.class_id + 1)
-            box = (round(found.left), round(found.top), round(found.right), round(found.bottom))
-            if "box" in parts:
-                drawing.fill(picture, box, classes.with_alpha(color, alpha))
-            if "lines" in parts:
-                drawing.outline(picture, box, color[:3])
-        for found in reversed(detections):
-            words = {"labels": found.label, "conf": f"{found.score:.0%}"}
-            text = " ".join(word for part, word in words.items() if part in parts)
-            if text:
-                drawing.caption(picture, text, round(found.left), round(found.top), above=True)
+        least = 0 if self.decoder == "trt-pose" else poses.SEEN  # it gives only what it has seen
+        overlay.draw(picture, detections, parts, alpha, self._color, self._given_skeleton, least)
         return picture
 
     def configure(self, outputs: OutputInfos) -> Settings:
         """Find the detector's family, make its decoders, and return its pre-processing."""
-        graph, named = self._runner.graph, self._named_family
-        operators = [node.op_type for node in graph.nodes] if graph else []
-        hints = (operators, self._anchors, self._outputs_are_named, bool(named))
-        infos = [DetectorInfo(x, size, self.engine.metadata, *hints) for size, x in outputs.items()]
-        family = named or recognition.recognise(infos[0], len(self._given_labels or ()))
+        infos = [self._describe(size, outputs) for size in outputs]
+        named = self._named_family
+        self._family = family = named or recognition.recognise(infos[0])
         if self._anchors is not None and family.name != "custom-vision":
             raise InputError(f"anchors are for a YOLOv2 grid, but this is '{family.name}'.")
         self._decoders = {info.size: recognition.decoder_for(family, info) for info in infos}
-        self._searches = {size: GpuSearch(d.heads) for size, d in self._decoders.items() if d.heads}
+        decoder = self._decoders[infos[0].size]
         if self._nms_iou is None:
             self._nms_iou = family.nms_iou
         self.decoder = family.name
-        self._fit_labels(self._decoders[infos[0].size].class_count)
-        count = len(self.labels) or None
-        self.colors = classes.fit_colors(self._palette, self._palette_source, count, first=1)
+        self._fit_labels(decoder, infos[0])
+        self.colors = fit_colors(self._palette, self._palette_source, len(self.labels) or None, 1)
+        self._wanted = wanted_flags(self._classes, self.labels, self._first_id)
+        self._searches = {
+            size: GpuSearch(each.heads, self._wanted)
+            for size, each in self._decoders.items()
+            if each.heads and each.heads[0].cells > 0
+        }
         how = "decoded as" if named else "recognised as"
         logger.info("%s is %s '%s' (%s).", self._runner.label, how, family.name, family.layout)
+        self._plausibility = Plausibility(self._runner.label, family, bool(named))
+        if decoder.doubt and not named:
+            self._plausibility.contradict(decoder.doubt)
         # Custom Vision feeds BGR, but a grid with other anchors comes from another trainer.
         own_grid = {} if self._anchors is None else {"channels": "rgb"}
         return {**family.preprocessing, **own_grid}
 
     def decode(self, outputs: Outputs, placement: Placement) -> List[Detection]:
         """Turn one image's outputs into its detections."""
-        decoder = self._decoders[placement.size]
+        decoder, threshold = self._decoders[placement.size], self._threshold
         if decoder.heads:
-            candidates = find_on_host(outputs, decoder.heads, self._threshold)
-            return self._decode_candidates(candidates, placement)
-        decoded = decoder.decode(outputs, placement.size)
-        boxes, scores, class_ids = best_first(decoded, self._threshold, self.decoder)
-        return self._to_detections(boxes, scores, class_ids, placement)
+            found = candidates.find_on_host(outputs, decoder.heads, threshold, self._wanted)
+            objects, has_odd_scores = read_candidates(found.rows, decoder), found.has_odd_scores
+            planes = outputs[decoder.planes.name][0] if decoder.planes else None
+        else:
+            decoded = decoder.decode(outputs, placement.size)
+            objects, planes = read_decoded(decoded, threshold, self._wanted, self.decoder)
+            has_odd_scores = candidates.is_no_probability(objects.scores)
+        make_masks = functools.partial(masks.masks_on_host, planes, placement)
+        return self._report(objects, has_odd_scores, placement, make_masks)
 
     def decode_on_gpu(self, run: GpuRun) -> List[Deferred]:
-        """Apply the threshold on the GPU, so that only the boxes that pass are downloaded."""
-        search = self._searches.get(run.batch.size)
+        """Apply the threshold and `classes` on the GPU, so that only what passes is downloaded."""
+        search, decoder = self._searches.get(run.batch.size), self._decoders[run.batch.size]
         if search is None:
             return super().decode_on_gpu(run)
-        return [
-            functools.partial(self._decode_candidates, candidates, placement)
-            for candidates, placement in zip(
-                search.find(run, self._threshold), run.batch.placements
-            )
-        ]
 
-    def _fit_labels(self, count: Optional[int]) -> None:
-        labels = self._given_labels
+        def finish(image: int, found: Candidates) -> List[Detection]:
+            objects, placement = read_candidates(found.rows, decoder), run.batch.placements[image]
+            make_masks = functools.partial(masks.masks_on_gpu, decoder.planes, run, image)
+            return self._report(objects, found.has_odd_scores, placement, make_masks)
+
+        each_image = enumerate(search.find(run, self._threshold))
+        if decoder.planes:  # they last only while this call holds the stream
+            return [finish(image, found).copy for image, found in each_image]
+        return [functools.partial(finish, image, found) for image, found in each_image]
+
+    def _describe(self, size: Size, outputs: OutputInfos) -> DetectorInfo:
+        graph, network = self._runner.graph, weakref.proxy(self)
+        return DetectorInfo(
+            outputs[size],
+            size,
+            self.engine.metadata,
+            operators=[node.op_type for node in graph.nodes] if graph else [],
+            channels_last=self._runner.image.channels_last,
+            label_count=len(self._given_labels or ()) or None,
+            anchors=self._anchors,
+            skeleton=self._given_skeleton,
+            threshold=lambda: network.threshold,  # a cycle would keep a forgotten Engine open
+            wants_poses=self._wants_poses,
+            outputs_are_named=self._outputs_are_named,
+            family_is_named=bool(self._named_family),
+        )
+
+    def _fit_labels(self, decoder: Decoder, info: DetectorInfo) -> None:
+        labels, count = self._given_labels, decoder.class_count
         self._first_id = 0  # added to each class id where the labels begin with a background
+        if count is None and self.decoder in recognition.DECODERS:
+            count = info.stated_classes
         if count is None:  # only the results will show the ids
             return
         if self.decoder == "ssd" and labels and len(labels) == count + 1:
             self._first_id = 1
-            if not classes.is_background(labels[0]):
+            if not is_background(labels[0]):
                 logger.warning(
                     "An SSD's class 0 is the background: '%s' is never found.", labels[0]
                 )
-        self.labels = classes.fit_labels(labels, self._label_source, count + self._first_id)
+        if labels is None and count == 1 and decoder.skeleton and "nose" in decoder.skeleton.names:
+            labels = ["person"]
+        try:
+            self.labels = fit_labels(labels, self._label_source, count + self._first_id)
+        except InputError as error:
+            if self._family.alike and not info.stated_classes:
+                advice = recognition.likely_choices(self._family)
+                error.args = (f"{error} Or is the model no '{self.decoder}'? {advice}",)
+            raise
 
-    def _decode_candidates(self, rows: np.ndarray, placement: Placement) -> List[Detection]:
-        """Turn the rows that candidates.py found into detections."""
-        if not len(rows):
-            return []
-        # The kernel finds them in any order, so equal scores go by index.
-        rows = rows.take(np.lexsort((rows[:, 0], -rows[:, 2])), axis=0)
-        boxes = self._decoders[placement.size].corners(rows[:, 0].astype(np.intp), rows[:, 3:])
-        return self._to_detections(boxes, rows[:, 2], rows[:, 1], placement)
-
-    def _to_detections(
-        self, boxes: np.ndarray, scores: np.ndarray, class_ids: np.ndarray, placement: Placement
+    def _report(
+        self,
+        objects: Objects,
+        has_odd_scores: bool,
+        placement: Placement,
+        make_masks: Callable[[np.ndarray, masks.Edges], List[Any]],
     ) -> List[Detection]:
-        """Suppress overlaps among boxes that are sorted best first, and map them to the frame."""
-        if self._nms_iou is not None and len(boxes) > self._max_candidates:
-            self._warn_of_cap(len(boxes))
-            boxes, class_ids = boxes[: self._max_candidates], class_ids[: self._max_candidates]
-        detections = []
-        for index in suppress(boxes, class_ids, self._nms_iou):
-            class_id = int(class_ids[index]) + self._first_id
+        """Turn objects that are sorted best first into detections in the frame."""
+        decoder = self._decoders[placement.size]
+        self._plausibility.check(objects, has_odd_scores, decoder, placement.size)
+        kept, rows = [], []
+        for index in self._suppress(objects):
+            class_id = int(objects.class_ids[index]) + self._first_id
             label = self._label(class_id)
-            edges = in_frame(boxes[index].tolist(), placement)
+            edges = boxes.in_frame(objects.boxes[index].tolist(), placement)
             if edges and label != "void":  # jetson-inference drops that class too
-                detections.append(Detection(class_id, label, float(scores[index]), *edges))
-        return detections
+                kept.append(index)
+                rows.append((class_id, label, float(objects.scores[index]), *edges))
+        extras: Dict[str, Any] = {}
+        if objects.mixes is not None:
+            extras["mask"] = make_masks(objects.mixes[kept], [row[3:] for row in rows])
+        if objects.keypoints is not None:
+            extras["keypoints"] = points = boxes.points_in_frame(objects.keypoints[kept], placement)
+            points[..., :2] = np.clip(points[..., :2], 0, placement.frame[::-1])
+        if objects.corners is not None:
+            extras["corners"] = boxes.points_in_frame(objects.corners[kept], placement)
+        return [
+            Detection(*row, **{name: values[index] for name, values in extras.items()})
+            for index, row in enumerate(rows)
+        ]
+
+    def _suppress(self, objects: Objects) -> List[int]:
+        limit = self._nms_iou
+        if limit is not None and len(objects.scores) > self._max_candidates:
+            self._warn_of_cap(len(objects.scores))
+            objects = objects.take(slice(self._max_candidates))
+        if limit is not None and objects.corners is not None:
+            return boxes.suppress_oriented(objects.corners, objects.class_ids, limit)
+        return boxes.suppress(objects.boxes, objects.class_ids, limit)
+
+    def _color(self, class_id: int) -> Color:
+        return self.colors[class_id] if class_id < len(self.colors) else voc_color(class_id + 1)
 
     def _warn_of_cap(self, count: int) -> None:
         if not self._has_warned_of_cap:
@@ -246,17 +311,10 @@ class DetectNet(Network):
 
     def _label(self, class_id: int) -> str:
         if not self.labels:
-            return classes.unnamed(class_id)
+            return unnamed(class_id)
         if class_id >= len(self.labels):
             raise ModelError(
                 f"the model found class {class_id}, but {self._label_source} has only "
                 f"{len(self.labels)} names. Give one for each class, counting from 0."
             )
         return self.labels[class_id]
-
-
-def overlay_parts(show: str) -> Set[str]:
-    """The parts of an overlay that `show` asks for, in any of jetson-inference's spellings."""
-    words = [word for word in re.split(r"[,|\s]+", str(show)) if word]
-    choices = list(_OVERLAY_WORDS)
-    return {p for word in words for p in _OVERLAY_WORDS[check_choice(word, "show", choices)]}

@@ -1,10 +1,31 @@
 """What a detector reports of one object."""
 
-from typing import Any, NamedTuple, Optional, Tuple
+from typing import Any, Dict, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-_EXTRAS = ("mask", "keypoints", "corners", "track_id")
+
+class PackedMask:
+    """A mask's box, as rows of bits. A whole frame for every object would cost megabytes each."""
+
+    def __init__(
+        self, frame: Tuple[int, int], top: int, left: int, width: int, bits: np.ndarray
+    ) -> None:
+        self.shape = frame
+        self.box = np.s_[top : top + len(bits), left : left + width]
+        self.whole: Optional[np.ndarray] = None  # once it has been asked for
+        self._width, self._bits = width, bits
+
+    def in_box(self) -> np.ndarray:
+        rows = np.unpackbits(self._bits.ravel()).reshape(len(self._bits), 8 * self._bits.shape[1])
+        return rows[:, : self._width].view(bool)
+
+    def expand(self) -> np.ndarray:
+        if self.whole is None:
+            whole = np.zeros(self.shape, bool)
+            whole[self.box] = self.in_box()
+            self.whole = whole
+        return self.whole
 
 
 class _Values(NamedTuple):
@@ -34,7 +55,7 @@ class Detection(_Values):
         track_id: The number that a `Tracker` gives to the same object in every frame.
     """
 
-    mask: Optional[np.ndarray] = None
+    _mask: Any = None
     keypoints: Optional[np.ndarray] = None
     corners: Optional[np.ndarray] = None
     track_id: Optional[int] = None
@@ -49,14 +70,19 @@ class Detection(_Values):
         right: float,
         bottom: float,
         *,
-        mask: Optional[np.ndarray] = None,
+        mask: Any = None,
         keypoints: Optional[np.ndarray] = None,
         corners: Optional[np.ndarray] = None,
         track_id: Optional[int] = None,
     ) -> "Detection":
         self = tuple.__new__(cls, (class_id, label, score, left, top, right, bottom))
-        self.mask, self.keypoints, self.corners, self.track_id = mask, keypoints, corners, track_id
+        self._mask, self.keypoints, self.corners, self.track_id = mask, keypoints, corners, track_id
         return self
+
+    @property
+    def mask(self) -> Optional[np.ndarray]:
+        """HxW bool at the image's size, or None. It is unpacked when it is first read."""
+        return self._mask.expand() if isinstance(self._mask, PackedMask) else self._mask
 
     @property
     def width(self) -> float:
@@ -78,16 +104,28 @@ class Detection(_Values):
         """The upright box's area."""
         return self.width * self.height
 
+    def _extras(self) -> Dict[str, Any]:
+        names = ("keypoints", "corners", "track_id")
+        return {"mask": self._mask, **{name: getattr(self, name) for name in names}}
+
     def _replace(self, **changes: Any) -> "Detection":  # type: ignore[misc, override]
-        extras = {name: changes.pop(name, getattr(self, name)) for name in _EXTRAS}
+        extras = {name: changes.pop(name, value) for name, value in self._extras().items()}
         return type(self)(*_Values(*self)._replace(**changes), **extras)
 
     def __repr__(self) -> str:
         parts = [f"{name}={value!r}" for name, value in zip(self._fields, self)]
-        for name in _EXTRAS:
-            value = getattr(self, name)
-            if isinstance(value, np.ndarray):
-                parts.append(f"{name}=<{'x'.join(map(str, value.shape))} {value.dtype}>")
+        for name, value in self._extras().items():
+            if isinstance(value, (np.ndarray, PackedMask)):
+                parts.append(f"{name}=<{'x'.join(map(str, value.shape))}>")
             elif value is not None:
                 parts.append(f"{name}={value!r}")
         return f"Detection({', '.join(parts)})"
+
+
+def mask_region(found: Detection) -> Optional[Tuple[Tuple[int, ...], Any, np.ndarray]]:
+    """A mask's shape, the index of a region that holds it, and that region. Nothing is expanded."""
+    mask = found._mask
+    if isinstance(mask, PackedMask) and mask.whole is None:
+        return mask.shape, mask.box, mask.in_box()
+    whole = found.mask
+    return None if whole is None else (np.shape(whole), np.s_[:, :], np.asarray(whole, bool))

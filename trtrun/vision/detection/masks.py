@@ -1,0 +1,132 @@
+"""Instance masks from coarse planes of logits, in NumPy and with the kernels of masks.cu.
+
+An object's logits are a weighted sum of planes that span the network's input. They are upsampled
+bilinearly to the frame inside its box, and the mask is where they are above 0. A row of `mixes`
+holds the object's first plane, then its weights.
+"""
+
+from typing import Any, List, Sequence, Tuple
+
+import numpy as np
+
+from trtrun.profiles import TensorInfo, volume
+from trtrun.vision.detection.result import PackedMask
+from trtrun.vision.gpu.pipeline import TENSOR_TYPES
+from trtrun.vision.input.preprocessing import Placement
+from trtrun.vision.outputs import NotFinite, check_finite
+from trtrun.vision.runner import GpuRun
+
+KERNEL_FILES = {"masks": dict.fromkeys(("mix_planes", "pack_masks"), "6P4i" + "i2f" * 2)}
+
+_AT_ONCE = 64  # masks, which bounds the memory; each further lot costs another wait
+_FLAG_BYTES = 4
+
+Axis = Tuple[int, float, float]  # masks.cu's: the cells, and the scale and offset from pixels
+Edges = Sequence[Sequence[float]]  # each object's left, top, right and bottom in the frame
+
+
+def masks_on_host(
+    planes: Any, placement: Placement, mixes: np.ndarray, edges: Edges
+) -> List[PackedMask]:
+    """The masks of objects with these `edges`, from an array of `planes`."""
+    masks = []
+    rows, columns = _axes(planes.shape, placement)
+    for mix, (top, left, height, width) in zip(mixes, _pixels(edges).tolist()):
+        logits = np.zeros((height, width), np.float32)
+        if logits.size:
+            across, down = _spans(columns, left, width), _spans(rows, top, height)
+            chosen = planes[int(mix[0]) :][: len(mix) - 1, down[0], across[0]]
+            with np.errstate(invalid="ignore", over="ignore"):
+                coarse = np.tensordot(mix[1:], chosen.astype(np.float32), 1)
+            check_finite(np.abs(coarse))
+            logits = _upsample(_upsample(coarse.T, *across[1:]).T.copy(), *down[1:])
+        bits = np.packbits(logits > 0, axis=1)
+        masks.append(PackedMask(placement.frame, top, left, width, bits))
+    return masks
+
+
+def masks_on_gpu(
+    planes: Any, run: GpuRun, image: int, mixes: np.ndarray, edges: Edges
+) -> List[PackedMask]:
+    """The masks of the run's `image`th frame, from its output `planes`. It waits for them."""
+    masks = []
+    for first in range(0, len(mixes), _AT_ONCE):
+        lot = slice(first, first + _AT_ONCE)
+        masks += _run_kernels(run, image, planes, mixes[lot], _pixels(edges[lot]))
+    return masks
+
+
+def _run_kernels(
+    run: GpuRun, image: int, planes: TensorInfo, mixes: np.ndarray, boxes: np.ndarray
+) -> List[PackedMask]:
+    workspace, placement = run.workspace, run.batch.placements[image]
+    stream, kernels = workspace.stream, workspace.path.kernels
+    count, cells = len(boxes), volume(planes.shape[-2:])
+    row_bytes = (boxes[:, 3] + 7) // 8
+    stops = np.cumsum(boxes[:, 2] * row_bytes)
+    starts, total = stops - boxes[:, 2] * row_bytes, int(stops[-1])
+    instances = np.column_stack([boxes, starts, mixes[:, 0]]).astype(np.int32)
+
+    # The block holds the instances, their weights, the fault flags, the bits and the logits, so
+    # that one copy takes the first three up, and one brings the flags and the bits down.
+    sent = instances.tobytes() + mixes[:, 1:].astype(np.float32).tobytes() + bytes(_FLAG_BYTES)
+    flags_at, bits_at = len(sent) - _FLAG_BYTES, len(sent)
+    logits_at = -(-(bits_at + total) // 256) * 256
+    # In powers of two, as the boxes differ in every frame, and growing waits for the whole GPU.
+    pinned = workspace.results.host.reserve(1 << logits_at.bit_length()).array
+    block = workspace.results.device.reserve(1 << (logits_at + 4 * count * cells).bit_length())
+    pinned[:bits_at] = np.frombuffer(sent, np.uint8)
+    stream.upload(block.address, pinned[:bits_at])
+
+    source = run.address_of(planes.name) + image * volume(planes.shape) * planes.dtype.itemsize
+    parts = (block.address + at for at in (0, instances.nbytes, logits_at, flags_at, bits_at))
+    rows, columns = _axes(planes.shape, placement)
+    sizes = (TENSOR_TYPES[planes.dtype], count, mixes.shape[1] - 1, total)
+    fields = (source, *parts, *sizes, *rows, *columns)
+    kernels["mix_planes"].launch(stream, count, cells, *fields)
+    kernels["pack_masks"].launch(stream, 1, max(total, 1), *fields)
+    stream.download(pinned[flags_at : bits_at + total], block.address + flags_at)
+    stream.synchronize()
+
+    if pinned[flags_at:bits_at].any():
+        raise NotFinite
+    bits = pinned[bits_at : bits_at + total].copy()
+    return [
+        PackedMask(placement.frame, top, left, width, bits[start:stop].reshape(height, length))
+        for (top, left, height, width), start, stop, length in zip(
+            boxes.tolist(), starts.tolist(), stops.tolist(), row_bytes.tolist()
+        )
+    ]
+
+
+def _pixels(edges: Edges) -> np.ndarray:
+    """Each box's top, left, height and width. A pixel is in if its index is, as in Ultralytics."""
+    left, top, right, bottom = np.ceil(np.reshape(edges, (-1, 4))).astype(np.int64).T
+    return np.column_stack([top, left, bottom - top, right - left])
+
+
+def _axes(shape: Sequence[int], placement: Placement) -> List[Axis]:
+    frame, size, top, left, height, width = placement
+    return [
+        (cells, cells / side * length / pixels, cells / side * start - 0.5)
+        for cells, side, pixels, start, length in zip(
+            shape[-2:], size, frame, (top, left), (height, width)
+        )
+    ]
+
+
+def _spans(axis: Axis, start: int, count: int) -> Tuple[slice, np.ndarray, np.ndarray, np.ndarray]:
+    """The cells that some pixels read; among those, each pixel's two, and the second's weight."""
+    cells, scale, offset = axis
+    centres = np.arange(start, start + count, dtype=np.float32) + np.float32(0.5)
+    position = np.clip(centres * np.float32(scale) + np.float32(offset), 0, cells - 1)
+    first = position.astype(np.intp)
+    second = np.minimum(first + 1, cells - 1)
+    weight = (position - first).astype(np.float32)
+    return slice(first[0], second[-1] + 1), first - first[0], second - first[0], weight[:, None]
+
+
+def _upsample(
+    rows: np.ndarray, first: np.ndarray, second: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
+    return rows[first] * (1 - weight) + rows[second] * weight
