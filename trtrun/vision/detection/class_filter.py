@@ -35,8 +35,8 @@ def wanted_flags(
         if not isinstance(item, str):
             last = len(labels) - 1 if labels else _LARGEST_ID
             ids.append(check_count(item, "an id in classes", 0, last))
-        elif item in labels:
-            ids += [class_id for class_id, label in enumerate(labels) if label == item]
+        elif item.lower() in map(str.lower, labels):
+            ids += [i for i, label in enumerate(labels) if label.lower() == item.lower()]
         else:
             near = difflib.get_close_matches(item.lower(), labels, 3) or labels[:10]
             hint = f"Among them are {', '.join(map(repr, near))}."

@@ -22,10 +22,11 @@ class DetectorInfo(NamedTuple):
 
     outputs: Mapping[str, TensorInfo]
     size: Size
-    metadata: Mapping[str, Any]
+    metadata: Mapping[str, Any]  # with what Hugging Face's config.json holds
     operators: Sequence[str]  # none for a plan
     channels_last: bool
     label_count: Optional[int]
+    stated_classes: Optional[int]  # how many the model itself names
     anchors: Optional[np.ndarray]
     skeleton: Optional[Skeleton]  # the caller's
     threshold: Callable[[], float]  # the network's, which may change between calls
@@ -70,11 +71,6 @@ class DetectorInfo(NamedTuple):
     def stated_task(self) -> Optional[str]:
         """The task in an Ultralytics export's metadata."""
         return self.metadata.get("task") if self.is_ultralytics else None
-
-    @property
-    def stated_classes(self) -> Optional[int]:
-        """The number of classes that the model's metadata names."""
-        return len(conventions.labels_from_metadata(self.metadata) or ()) or None
 
     @property
     def is_end_to_end(self) -> bool:

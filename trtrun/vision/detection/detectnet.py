@@ -169,7 +169,7 @@ class DetectNet(Network):
         if self._nms_iou is None:
             self._nms_iou = family.nms_iou
         self.decoder = family.name
-        self._fit_labels(decoder, infos[0])
+        self._fit_labels(decoder)
         self.colors = fit_colors(self._palette, self._palette_source, len(self.labels) or None, 1)
         self._wanted = wanted_flags(self._classes, self.labels, self._first_id)
         self._searches = {
@@ -221,10 +221,11 @@ class DetectNet(Network):
         return DetectorInfo(
             outputs[size],
             size,
-            self.engine.metadata,
+            {**self._runner.export.config, **self.engine.metadata},
             operators=[node.op_type for node in graph.nodes] if graph else [],
             channels_last=self._runner.image.channels_last,
             label_count=len(self._given_labels or ()) or None,
+            stated_classes=self._stated_class_count,
             anchors=self._anchors,
             skeleton=self._given_skeleton,
             threshold=lambda: network.threshold,  # a cycle would keep a forgotten Engine open
@@ -233,11 +234,12 @@ class DetectNet(Network):
             family_is_named=bool(self._named_family),
         )
 
-    def _fit_labels(self, decoder: Decoder, info: DetectorInfo) -> None:
+    def _fit_labels(self, decoder: Decoder) -> None:
         labels, count = self._given_labels, decoder.class_count
         self._first_id = 0  # added to each class id where the labels begin with a background
-        if count is None and self.decoder in recognition.DECODERS:
-            count = info.stated_classes
+        if self._family.is_own:  # a function may give other classes than the model's
+            self._stated_class_count = None
+        count = count or self._stated_class_count
         if count is None:  # only the results will show the ids
             return
         if self.decoder == "ssd" and labels and len(labels) == count + 1:
@@ -251,9 +253,9 @@ class DetectNet(Network):
         try:
             self.labels = fit_labels(labels, self._label_source, count + self._first_id)
         except InputError as error:
-            if self._family.alike and not info.stated_classes:
+            if self._family.alike and not self._stated_class_count:
                 advice = recognition.likely_choices(self._family)
-                error.args = (f"{error} Or is the model no '{self.decoder}'? {advice}",)
+                error.args = (f"{error} Or the model is not a '{self.decoder}' at all. {advice}",)
             raise
 
     def _report(
@@ -266,7 +268,8 @@ class DetectNet(Network):
         """Turn objects that are sorted best first into detections in the frame."""
         decoder = self._decoders[placement.size]
         self._plausibility.check(objects, has_odd_scores, decoder, placement.size)
-        kept, rows = [], []
+        kept: List[int] = []
+        rows: List[Any] = []
         for index in self._suppress(objects):
             class_id = int(objects.class_ids[index]) + self._first_id
             label = self._label(class_id)

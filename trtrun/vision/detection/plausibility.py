@@ -32,8 +32,8 @@ class Plausibility:
         ids = objects.class_ids
         is_read = not decoder.heads or decoder.heads[0].scoring == STATED  # not a column's index
         if is_read and not is_class_id(ids).all():
-            sign = f"its class ids read {ids[:5].tolist()}, and ids are whole numbers from 0"
-            raise ModelError(self._message(sign))
+            fault = f"its class ids read {ids[:5].tolist()}, and ids are whole numbers from 0"
+            raise ModelError(self._message(fault))
         if has_odd_scores:
             self.contradict("its scores lie outside 0..1", is_certain=True)
         if self._images_left <= 0 or not len(ids):
@@ -62,7 +62,7 @@ class Plausibility:
     def _message(self, sign: str) -> str:
         name = self._family.name
         advice = likely_choices(self._family)
-        if self._family.layout == "your own":
+        if self._family.is_own:
             advice = "A decoder= function gives scores in 0..1, and corners in the input's pixels."
         return f"{self._model} is read as '{name}', but {sign}. {advice}"
 

@@ -23,7 +23,7 @@ def movenet(info: DetectorInfo) -> Optional[Decoder]:
         return None
 
     def decode(outputs: Outputs, size: Size) -> Tuple[Any, ...]:
-        points = outputs[found[0].name][0][:, :, [1, 0, 2]] * np.float32([size[1], size[0], 1])
+        points = outputs[found[0].name][0][:, :, [1, 0, 2]] * np.array([*size[::-1], 1], np.float32)
         scores = points[:, :, 2]
         least = min(SEEN, np.sort(scores[0])[-2])  # a box needs two points
         return _people(points, scores >= least, scores.mean(axis=1))

@@ -11,8 +11,7 @@ from trtrun.vision.detection import detr, grids, plain, poses, yolo
 from trtrun.vision.detection.candidates import SIGMOID, SOFTMAX
 from trtrun.vision.detection.decoders import Decoder, DetectorInfo
 from trtrun.vision.input.conventions import (
-    IMAGENET_MEAN,
-    IMAGENET_STD,
+    IMAGENET,
     RAW,
     SIGNED_UNIT,
     UNIT,
@@ -33,9 +32,14 @@ class Family(NamedTuple):
     task: str = "detect"  # in Ultralytics' words
     threshold: Optional[float] = None  # where a score is no box's confidence; for PoseNet alone
 
+    @property
+    def is_own(self) -> bool:
+        """Whether this is the caller's function."""
+        return self not in DECODERS.values()
+
 
 _ULTRALYTICS = {**UNIT, "resize": "letterbox", "letterbox": "center", "pad": 114}
-_IMAGENET = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
+_ANYONES = {**_ULTRALYTICS, "is_guess": True}  # for a layout that many publishers use
 _BGR = {**RAW, "channels": "bgr"}
 _YOLOX = {**_BGR, "resize": "letterbox", "pad": 114}
 _TOP_LEFT = {**RAW, "resize": "letterbox", "pad": 0}
@@ -51,7 +55,7 @@ DECODERS = {family.name: family for family in (
     Family("custom-vision-s1", plain.custom_vision_s1, RAW, None, "detected_boxes, ..."),
     Family("ssd", plain.ssd, SIGNED_UNIT, 0.45, "scores 1xNxC and boxes 1xNx4 in 0..1",
            "boxes-scores rt-detr detr"),
-    Family("boxes-scores", plain.boxes_and_scores, _ULTRALYTICS, 0.7,
+    Family("boxes-scores", plain.boxes_and_scores, _ANYONES, 0.7,
            "scores 1xNxC and boxes 1xNx4 in pixels", "ssd rt-detr detr"),
     _ultralytics("yolov5", yolo.yolov5, "detect", 0.45, "1xNx(5+C), 3 boxes a cell",
                  "yolox-decoded yolov8"),
@@ -72,20 +76,20 @@ DECODERS = {family.name: family for family in (
     Family("yolox-decoded", partial(grids.yolox, decoded=True), _YOLOX, 0.45,
            "the same, in pixels", "yolox yolov8 yolov8-pose"),
     Family("yunet", grids.yunet, {**_YOLOX, "pad": 0}, 0.3, "cls_8, obj_8, bbox_8, ..."),
-    Family("efficient-nms", plain.efficient_nms, _ULTRALYTICS, None, "a count, boxes, ...",
+    Family("efficient-nms", plain.efficient_nms, _ANYONES, None, "a count, boxes, ...",
            "efficientdet"),
     Family("efficientdet", partial(plain.efficient_nms, y_first=True),
            {**_TOP_LEFT, "pad": (124, 116, 104)}, None, "the same, y before x", "efficient-nms"),
     Family("detectnet-v2", grids.detectnet_v2, UNIT, 0.5, "coverage 1xCxHxW and boxes 1x4CxHxW"),
-    Family("detr", partial(detr.detr, scoring=SOFTMAX), _IMAGENET, None,
+    Family("detr", partial(detr.detr, scoring=SOFTMAX), IMAGENET, None,
            "logits 1xQx(C+1) for a softmax, and pred_boxes", "rt-detr"),
     Family("rt-detr", partial(detr.detr, scoring=SIGMOID), UNIT, None,
            "logits 1xQxC for sigmoids, and pred_boxes", "detr"),
     Family("rt-detr-decoded", detr.decoded, UNIT, None, "labels, boxes, scores; also D-FINE, DEIM"),
     Family("rt-detr-ultralytics", detr.ultralytics, UNIT, None, "1xQx6 in 0..1", "end-to-end"),
-    Family("rf-detr", detr.rf_detr, _IMAGENET, None, "dets and labels", "detr"),
+    Family("rf-detr", detr.rf_detr, IMAGENET, None, "dets and labels", "detr"),
     Family("movenet", poses.movenet, _TOP_LEFT, None, "1x1x17x3", task="pose", threshold=0.25),
-    Family("trt-pose", poses.trt_pose, _IMAGENET, None, "cmap, paf", task="pose", threshold=0.15),
+    Family("trt-pose", poses.trt_pose, IMAGENET, None, "cmap and paf", task="pose", threshold=0.15),
 )}
 # fmt: on
 _OTHER_NAMES = {

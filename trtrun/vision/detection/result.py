@@ -108,7 +108,7 @@ class Detection(_Values):
         names = ("keypoints", "corners", "track_id")
         return {"mask": self._mask, **{name: getattr(self, name) for name in names}}
 
-    def _replace(self, **changes: Any) -> "Detection":  # type: ignore[misc, override]
+    def _replace(self, **changes: Any) -> "Detection":
         extras = {name: changes.pop(name, value) for name, value in self._extras().items()}
         return type(self)(*_Values(*self)._replace(**changes), **extras)
 

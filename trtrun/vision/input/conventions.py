@@ -104,6 +104,8 @@ def choose_preprocessing(
         )
     elif origins == [LAST_RESORT] * 2:
         logger.warning("Nothing says how the model's pixels are scaled, %s", _guess("ImageNet's"))
+    elif _FAMILY in origins and family.get("is_guess"):
+        logger.warning("Models of this layout scale their pixels in many ways, %s", _guess("0..1"))
     elif _GRAPH in origins and not is_sure:
         logger.warning("The graph scales its input, but does not show from what, %s", _guess("raw"))
     if normalises and _FAMILY in origins and max(std) > 1:
