@@ -9,6 +9,7 @@ from trtrun.vision.depth import Depth, DepthNet
 from trtrun.vision.detection.detectnet import DetectNet
 from trtrun.vision.detection.result import Detection
 from trtrun.vision.network import Network
+from trtrun.vision.pose import PoseNet
 from trtrun.vision.segmentation.result import Segmentation
 from trtrun.vision.segmentation.segnet import SegNet
 from trtrun.vision.tracking import Tracker
@@ -21,6 +22,7 @@ __all__ = [
     "Detection",
     "ImageNet",
     "Network",
+    "PoseNet",
     "Prediction",
     "SegNet",
     "Segmentation",

@@ -209,7 +209,9 @@ class Workspace:
         if sampled is None:
             frame = pixel_fields(self.pixels[0], swap, placements[0].frame[0])
             fields = (*frame, self._send_crop_table(placements, indices), *target, count)
-            self.path.kernels["preprocess_crops"].launch(self.stream, height, count * width, *fields)
+            self.path.kernels["preprocess_crops"].launch(
+                self.stream, height, count * width, *fields
+            )
             return
         for position, index in enumerate(indices):
             frame = pixel_fields(self.pixels[index], swap, placements[index].frame[0])
