@@ -6,7 +6,7 @@ import pytest
 from tests.conftest import Backend
 from tests.vision.helpers import RAW, noise, open_net, planted
 from trtrun.errors import InputError
-from trtrun.vision import ImageNet
+from trtrun.vision import ImageNet, load_image
 from trtrun.vision.labels import read_labels
 
 NAMES = ["no", "007", "caf\xe9, #1"]
@@ -60,6 +60,14 @@ def test_ids_from_1_fit_a_model_with_or_without_a_background(tmp_path, scores, l
     model = planted(tmp_path, (8, 8), {"y": np.float32([scores])})
     net = open_net(ImageNet, model, Backend("cpu"), labels=tmp_path / "map.pbtxt", **RAW)
     assert net.classify(noise(8, 8))[0].label == label
+
+
+def test_the_reported_files(shared):
+    folder = shared / "reports" / "inputs"
+    scene = load_image(folder / "scene.png")
+    for name in ("data.yaml", "class_index.json", "label_map.pbtxt"):
+        net = ImageNet(folder / "keras_rescaling.onnx", folder / name, backend="cpu")
+        assert net.classify(scene)[0].label == "crate"
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,7 @@ class DetectNet(Network):
 
     _extra_inputs = detr.EXTRA_INPUTS
     _kernel_files: ClassVar[KernelFiles] = {**candidates.KERNEL_FILES, **masks.KERNEL_FILES}
+    _varies_batch = False
     _wants_poses = False
     _overlay_words = overlay.DETECTNET_WORDS
     _given_skeleton: Optional[Skeleton] = None

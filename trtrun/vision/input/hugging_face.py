@@ -72,7 +72,7 @@ def _labels(config: Json, path: Path) -> Optional[List[str]]:
 def _from_timm(config: Json) -> Tuple[Dict[str, Any], Optional[Size]]:
     settings: Dict[str, Any] = {name: _scaled(config[name], 255) for name in ("mean", "std")}
     if config.get("crop_mode", "center") == "center":
-        settings.update(resize="crop", crop=min(float(config.get("crop_pct", 0.875)), 1))
+        settings.update(resize="crop", crop=min(*_scaled(config.get("crop_pct", 0.875), 1), 1))
     return settings, _size(config["input_size"][1:])
 
 
@@ -108,7 +108,7 @@ def _resizing(processor: Json) -> Tuple[Dict[str, Any], Optional[Size]]:
     if processor.get("crop_pct"):
         if resized[0] >= _UNCROPPED_FROM:
             return {"resize": "stretch"}, resized
-        return {"resize": "crop", "crop": float(processor["crop_pct"])}, resized
+        return {"resize": "crop", "crop": _scaled(processor["crop_pct"], 1)[0]}, resized
     if processor.get("do_center_crop") and processor.get("crop_size"):
         cropped = _size(processor["crop_size"])
         share = min(cropped[0] / resized[0], 1)
