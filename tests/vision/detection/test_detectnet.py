@@ -1,104 +1,46 @@
-"""Each layout is made from known boxes by the inverse of its family's published formulas."""
-
 import logging
 
 import numpy as np
 import pytest
 
 import trtrun
-from tests.conftest import Backend
+from tests.vision.detection.layouts import (
+    ANCHORS,
+    CPU,
+    DUPLICATE,
+    FRAME,
+    HEIGHT,
+    LABELS,
+    SIZE,
+    STRETCHED,
+    TOP_LEFT,
+    WIDTH,
+    assert_finds_objects,
+    boxes_and_scores,
+    custom_vision,
+    custom_vision_s1,
+    detectnet_v2,
+    detector,
+    efficient_nms,
+    end_to_end,
+    final_boxes,
+    queries,
+    rt_detr_decoded,
+    rt_detr_ultralytics,
+    ssd,
+    ultralytics,
+    yolov5,
+    yolov7,
+    yolov8,
+    yolox,
+)
 from tests.vision.helpers import carved, noise, open_net, planted, with_metadata
 from trtrun.vision import Detection, DetectNet
 from trtrun.vision.detection.boxes import suppress
 
-CPU = Backend("cpu")
-SIZE = HEIGHT, WIDTH = 64, 96
-FRAME = noise(100, 300)
-LABELS = ["ant", "bee", "cow"]
-ANCHORS = np.array([(0.573, 0.677), (1.87, 2.06), (3.34, 5.47), (7.88, 3.53), (9.77, 9.17)])
-CELLS = [(x, y, s) for s in (8, 16, 32) for y in range(HEIGHT // s) for x in range(WIDTH // s)]
-
-# Class, score and box in the frame. The second overlaps the first, but is of another class.
-OBJECTS = [(2, 0.9, (30, 10, 120, 90)), (0, 0.8, (33, 12, 121, 88)), (1, 0.7, (200, 40, 280, 70))]
-FAINT, DUPLICATE = (1, 0.3, (130, 10, 190, 30)), (2, 0.6, (32, 11, 122, 90))
-STRETCHED, TOP_LEFT, CENTRED = (0.32, 0.64, 0), (0.32, 0.32, 0), (0.32, 0.32, 16)
-
-
-def in_input(placing, objects=(FAINT, DUPLICATE, *OBJECTS)):
-    across, down, top = placing
-    for class_id, score, box in objects:
-        corners = np.multiply(box, (across, down) * 2) + (0, top) * 2
-        yield class_id, score, corners, (corners[:2] + corners[2:]) / 2, corners[2:] - corners[:2]
-
-
-def logit(p):
-    return np.log(p / (1 - p))
-
-
-def yolov5(placing=CENTRED, per_cell=3):
-    rows = np.zeros((per_cell * len(CELLS), 8), "f")
-    for i, (class_id, score, _, centre, size) in enumerate(in_input(placing)):
-        rows[25 * i, [0, 1, 2, 3, 4, 5 + class_id]] = (*centre, *size, 0.95, score / 0.95)
-    return {"output0": rows[None]}
-
-
-def yolov8():
-    rows = np.zeros((len(CELLS), 7), "f")
-    for i, (class_id, score, _, centre, size) in enumerate(in_input(CENTRED)):
-        rows[25 * i, [0, 1, 2, 3, 4 + class_id]] = (*centre, *size, score)
-    return {"output0": rows.T[None]}
-
-
-def yolox():
-    rows = np.zeros((len(CELLS), 8), "f")
-    for i, (class_id, score, _, centre, size) in zip((3, 50, 97, 110, 125), in_input(TOP_LEFT)):
-        *cell, stride = CELLS[i]
-        box = (*(centre / stride - cell), *np.log(size / stride))
-        rows[i, [0, 1, 2, 3, 4, 5 + class_id]] = (*box, 0.95, score / 0.95)
-    return {"output": rows[None]}
-
-
-def custom_vision():
-    grid = np.full((5, 8, 2, 3), -30, "f")
-    for anchor, (class_id, score, _, centre, size) in enumerate(in_input(STRETCHED)):
-        (x, y), inside = (centre // 32).astype(int), np.maximum(centre / 32 % 1, 1e-5)
-        classes = np.log(np.where(np.arange(3) == class_id, 0.96, 0.02)) + 5
-        box = (*logit(inside), *np.log(size / 32 / ANCHORS[anchor]))
-        grid[anchor, :, y, x] = (*box, logit(score / 0.96), *classes)
-    return {"model_outputs0": grid.reshape(1, 40, 2, 3)}
-
-
-def ssd():
-    """With a background column there are four classes, so both outputs have one shape."""
-    scores, boxes = np.tile(np.float32([1, 0, 0, 0]), (50, 1)), np.zeros((50, 4), "f")
-    for i, (class_id, score, corners, _, _) in enumerate(in_input(STRETCHED)):
-        scores[9 * i, [0, 1 + class_id]] = 1 - score, score
-        boxes[9 * i] = corners / ((WIDTH, HEIGHT) * 2)
-    return {"boxes": boxes[None], "scores": scores[None]}
-
-
-def final_boxes(placing, last=FAINT):
-    class_ids, scores, boxes, _, _ = zip(*in_input(placing, (*OBJECTS[::-1], last)))
-    return np.float32([boxes]), np.float32([scores]), np.int32([class_ids])
-
-
-def custom_vision_s1():
-    boxes, scores, class_ids = final_boxes(STRETCHED)
-    boxes /= (WIDTH, HEIGHT) * 2
-    return {"detected_boxes": boxes, "detected_classes": class_ids, "detected_scores": scores}
-
-
-def end_to_end():
-    return {"output0": np.dstack(final_boxes(CENTRED)).astype("f")}
-
-
-def efficient_nms():
-    boxes, scores, class_ids = final_boxes(CENTRED, last=DUPLICATE)  # stale, past the count
-    count = np.int32([[3]])
-    return {"det_classes": class_ids, "num_dets": count, "det_boxes": boxes, "det_scores": scores}
-
-
 ULTRALYTICS = "RGB, letterbox (center, pad 114), (pixel - 0) / 255"
+UNIT = "RGB, stretch, (pixel - 0) / 255"
+IMAGENET = "RGB, stretch, (pixel - [123.675, 116.28, 103.53]) / [58.395, 57.12, 57.375]"
 FAMILIES = {
     "yolov5": (yolov5, ULTRALYTICS),
     "yolov8": (yolov8, ULTRALYTICS),
@@ -108,31 +50,58 @@ FAMILIES = {
     "ssd": (ssd, "RGB, stretch, (pixel - 127.5) / 127.5"),
     "end-to-end": (end_to_end, ULTRALYTICS),
     "efficient-nms": (efficient_nms, ULTRALYTICS),
+    "boxes-scores": (boxes_and_scores, ULTRALYTICS),
+    "yolov7": (yolov7, ULTRALYTICS),
+    "detectnet-v2": (detectnet_v2, UNIT),
+    "detr": (lambda: queries(is_softmax=True), IMAGENET),
+    "rt-detr": (queries, UNIT),
+    "rt-detr-decoded": (rt_detr_decoded, UNIT),
+    "rt-detr-ultralytics": (rt_detr_ultralytics, UNIT),
+    "rf-detr": (lambda: queries(names=("labels", "dets")), IMAGENET),
 }
-
-
-def assert_finds_objects(net, first_id=0):
-    found = net.detect(FRAME)
-    assert [d[:2] for d in found] == [(first_id + c, LABELS[c]) for c, _, _ in OBJECTS]
-    for detection, (_, score, box) in zip(found, OBJECTS):
-        assert detection[2:] == pytest.approx((score, *box), abs=0.01)
-        assert list(map(type, detection)) == [int, str] + [float] * 5
-
-
-def detector(folder, outputs, **options):
-    return open_net(DetectNet, planted(folder, SIZE, outputs), CPU, **options)
 
 
 @pytest.mark.parametrize("family", sorted(FAMILIES))
 def test_known_boxes(backend, tmp_path, caplog, family):
     make, preprocessing = FAMILIES[family]
     with caplog.at_level(logging.INFO, "trtrun.vision"):
-        net = open_net(DetectNet, planted(tmp_path, SIZE, make()), backend, labels=LABELS)
+        metadata = ultralytics(head="RTDETRDecoder") if family == "rt-detr-ultralytics" else {}
+        net = detector(tmp_path, make(), metadata, backend, labels=LABELS)
     assert f"recognised as '{family}'" in caplog.text and preprocessing in caplog.text
     assert_finds_objects(net)
     net.threshold = 0.85
     assert [d.label for d in net.detect(FRAME)] == ["cow"]
     net.close()
+    assert "is read as" not in caplog.text
+    assert ("are a guess" in caplog.text) == (family in ("boxes-scores", "efficient-nms"))
+
+
+@pytest.mark.parametrize("make", [yolov8, end_to_end, detectnet_v2, queries, efficient_nms])
+def test_classes_keeps_only_those(backend, tmp_path, make):
+    for classes, labels in (["Ant", 2], ["cow", "ant"]), ("bee", ["bee"]):
+        with detector(tmp_path, make(), {}, backend, labels=LABELS, classes=classes) as net:
+            assert [found.label for found in net.detect(FRAME)] == labels
+
+
+def test_classes_filters_before_the_cap_and_counts_as_the_labels_do(backend, tmp_path):
+    options = {"labels": ["background", *LABELS], "max_candidates": 1, "classes": np.array([2])}
+    with detector(tmp_path, ssd(), {}, backend, **options) as net:
+        assert [found[:2] for found in net.detect(FRAME)] == [(2, "bee")]
+
+
+@pytest.mark.parametrize(
+    "classes, labels, message",
+    [
+        (["bees"], LABELS, "'bees', which is none of the labels. Among them are 'bee'"),
+        (["bee"], None, "Pass labels=, or the class's id"),
+        ([3], LABELS, "from 0 to 2"),
+        ([], LABELS, "None for all"),
+        ([1.5], LABELS, "labels or ids"),
+    ],
+)
+def test_classes_that_the_model_lacks(tmp_path, classes, labels, message):
+    with pytest.raises(trtrun.InputError, match=message):
+        detector(tmp_path, yolov8(), labels=labels, classes=classes)
 
 
 def _factors(shape, box, axis=-1):
@@ -145,6 +114,9 @@ NOISY = {
     "yolov5": ({"output0": _factors((378, 8), (96, 64, 20, 20))}, np.float32),
     "yolov8": ({"output0": _factors((7, 126), (96, 64, 20, 20), axis=0)}, np.float16),
     "custom-vision": ({"model_outputs0": np.full((35, 16, 24), 2.0)}, np.float32),
+    "detr": ({"logits": np.full((150, 4), 3.0), "pred_boxes": np.ones((150, 4))}, np.float32),
+    "rt-detr": ({"logits": np.full((90, 5), 3.0), "pred_boxes": np.ones((90, 4))}, np.float16),
+    "detectnet-v2": ({"cov": np.ones((5, 4, 6)), "bbox": np.ones((20, 4, 6))}, np.float32),
     "yunet": (
         {
             f"{part}_{stride}": np.ones((HEIGHT * WIDTH // stride**2, width))
@@ -162,6 +134,7 @@ def test_kernel_agrees_with_numpy_on_a_batch_of_many_boxes(backend, tmp_path, fa
         pytest.skip("the CPU is the reference")
     model, images = carved(tmp_path, SIZE, *NOISY[family]), [noise(*SIZE, seed=s) for s in (1, 2)]
     options = {"mean": 0, "std": 256, "threshold": 0.4, "nms_iou": 1}  # all exact in float16
+    options["decoder"] = family if "detr" in family else None
     with open_net(DetectNet, model, backend, max_batch=2, **options) as net:
         results = net.detect(images)
         assert net.decoder == family and net.engine.stats().shapes[0].shapes["images"][0] == 2
@@ -241,9 +214,9 @@ def test_ssd_labels_may_begin_with_the_background(tmp_path, caplog):
 
 
 def test_a_pair_with_other_names_is_not_taken_for_ssd(tmp_path):
+    with pytest.raises(trtrun.ModelError, match=r"'b' 1x50x4 float32.*'ssd'.*'yolox'"):
+        detector(tmp_path, dict(zip("ab", ssd().values())))
     outputs = dict(zip(("pred_boxes", "logits"), ssd().values()))
-    with pytest.raises(trtrun.ModelError, match=r"'logits' 1x50x4 float32.*'ssd'.*'yolox'"):
-        detector(tmp_path, outputs)
     assert_finds_objects(
         detector(tmp_path, outputs, labels=LABELS, output_names=["logits", "pred_boxes"])
     )

@@ -5,7 +5,7 @@ bilinearly to the frame inside its box, and the mask is where they are above 0. 
 holds the object's first plane, then its weights.
 """
 
-from typing import Any, List, Sequence, Tuple
+from typing import Any, List, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
@@ -16,13 +16,22 @@ from trtrun.vision.input.preprocessing import Placement
 from trtrun.vision.outputs import NotFinite, check_finite
 from trtrun.vision.runner import GpuRun
 
-KERNEL_FILES = {"masks": dict.fromkeys(("mix_planes", "pack_masks"), "6P4i" + "i2f" * 2)}
+KERNEL_FILES = {"masks": dict.fromkeys(("mix_planes", "pack_masks"), "6P4i" + "3i2f" * 2)}
 
 _AT_ONCE = 64  # masks, which bounds the memory; each further lot costs another wait
 _FLAG_BYTES = 4
 
-Axis = Tuple[int, float, float]  # masks.cu's: the cells, and the scale and offset from pixels
 Edges = Sequence[Sequence[float]]  # each object's left, top, right and bottom in the frame
+
+
+class _Axis(NamedTuple):
+    """From a frame's pixels to the planes' cells, as in masks.cu."""
+
+    cells: int
+    first: int  # and `last`: the cells that the frame lies in. A letterbox's border is not read.
+    last: int
+    scale: float
+    offset: float
 
 
 def masks_on_host(
@@ -105,23 +114,27 @@ def _pixels(edges: Edges) -> np.ndarray:
     return np.column_stack([top, left, bottom - top, right - left])
 
 
-def _axes(shape: Sequence[int], placement: Placement) -> List[Axis]:
+def _axes(shape: Sequence[int], placement: Placement) -> List[_Axis]:
     frame, size, top, left, height, width = placement
-    return [
-        (cells, cells / side * length / pixels, cells / side * start - 0.5)
-        for cells, side, pixels, start, length in zip(
-            shape[-2:], size, frame, (top, left), (height, width)
-        )
-    ]
+    axes = []
+    for cells, side, pixels, start, length in zip(
+        shape[-2:], size, frame, (top, left), (height, width)
+    ):
+        first = max(start * cells // side, 0)
+        last = min(-(-(start + length) * cells // side), cells) - 1
+        scale, offset = cells / side * length / pixels, cells / side * start - 0.5
+        axes.append(_Axis(cells, first, last, scale, offset))
+    return axes
 
 
-def _spans(axis: Axis, start: int, count: int) -> Tuple[slice, np.ndarray, np.ndarray, np.ndarray]:
+def _spans(axis: _Axis, start: int, count: int) -> Tuple[slice, np.ndarray, np.ndarray, np.ndarray]:
     """The cells that some pixels read; among those, each pixel's two, and the second's weight."""
-    cells, scale, offset = axis
     centres = np.arange(start, start + count, dtype=np.float32) + np.float32(0.5)
-    position = np.clip(centres * np.float32(scale) + np.float32(offset), 0, cells - 1)
+    position = np.clip(
+        centres * np.float32(axis.scale) + np.float32(axis.offset), axis.first, axis.last
+    )
     first = position.astype(np.intp)
-    second = np.minimum(first + 1, cells - 1)
+    second = np.minimum(first + 1, axis.last)
     weight = (position - first).astype(np.float32)
     return slice(first[0], second[-1] + 1), first - first[0], second - first[0], weight[:, None]
 

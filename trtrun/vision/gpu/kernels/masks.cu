@@ -8,7 +8,7 @@ struct Instance {
 
 // From a frame's pixels to the planes' cells, along one axis.
 struct Axis {
-    int cells;
+    int cells, first, last;  // the frame lies in the cells from `first` to `last`
     float scale, offset;
 };
 
@@ -32,9 +32,9 @@ struct Span {
 // Unfused, so that both kernels and NumPy find the same cells.
 __device__ inline Span span_of(const Axis& axis, int pixel) {
     const float unbounded = __fadd_rn(__fmul_rn(pixel + 0.5f, axis.scale), axis.offset);
-    const float position = fminf(fmaxf(unbounded, 0.0f), axis.cells - 1.0f);
+    const float position = fminf(fmaxf(unbounded, axis.first), axis.last);
     const int first = static_cast<int>(position);
-    return Span{first, clamped(first + 1, 0, axis.cells - 1), position - first};
+    return Span{first, clamped(first + 1, 0, axis.last), position - first};
 }
 
 __device__ inline bool is_read(const Axis& axis, int cell, int first_pixel, int pixels) {
@@ -79,7 +79,8 @@ extern "C" __global__ void pack_masks(const Masks job) {
     const int y = (byte - box.start) / row_bytes, first_x = (byte - box.start) % row_bytes * 8;
 
     const Span row = span_of(job.rows, box.top + y);
-    const float* logits = job.logits + static_cast<int64>(index) * job.rows.cells * job.columns.cells;
+    const int64 cells = job.rows.cells * job.columns.cells;
+    const float* logits = job.logits + index * cells;
     const float* upper = logits + row.first * job.columns.cells;
     const float* lower = logits + row.second * job.columns.cells;
     int bits = 0;
