@@ -23,12 +23,12 @@ ABORTING_RELEASES = tuple(f"1.{minor}." for minor in range(19, 27))
 
 
 def install_on_arm(python: Tuple[int, int]) -> str:
-    """The command that installs an ONNX Runtime outside `ABORTING_RELEASES`."""
+    """Return the command that installs an ONNX Runtime outside `ABORTING_RELEASES`."""
     return f"pip install 'onnxruntime{'>=1.27' if python >= (3, 11) else '<1.19'}'"
 
 
 def open_session(model: Any) -> Any:
-    """An ONNX Runtime session for a path or bytes."""
+    """Open an ONNX Runtime session for a path or bytes."""
     is_arm = platform.machine() == "aarch64"
     try:
         import onnxruntime
@@ -48,6 +48,8 @@ def open_session(model: Any) -> Any:
 
 
 class CpuPlan(Plan):
+    """An ONNX Runtime session for `model`, which is a path or bytes."""
+
     backend = "cpu"
 
     def __init__(
@@ -139,7 +141,7 @@ class _CpuContext(ExecutionContext):
                 raw = bytes_at(addresses[name], volume(shape) * dtype.itemsize)
                 self._arrays[name] = raw.view(dtype).reshape(shape)
 
-    def enqueue(self, stream: Stream, for_graph: bool = False) -> None:
+    def enqueue(self, stream: Stream) -> None:
         try:
             results = self._plan.run({i.name: self._arrays[i.name] for i in self._plan.inputs})
         except Exception as error:

@@ -3,8 +3,26 @@
 from abc import ABC, abstractmethod
 from typing import Dict, FrozenSet, List, Mapping, Optional, Tuple
 
+import numpy as np
+
 from trtrun.cuda.device import Device, Memory, Stream
+from trtrun.cuda.libcuda import Graph
 from trtrun.profiles import Profile, Shape, TensorInfo
+
+
+class GraphCheck(ABC):
+    """Gives `ExecutionContext.capture` the outputs, so that it can prove its graph."""
+
+    @abstractmethod
+    def read(self) -> List[np.ndarray]:
+        """Wait for the run that is queued, and return copies of its outputs."""
+
+    @abstractmethod
+    def replay(self, graph: Graph) -> List[np.ndarray]:
+        """Overwrite the outputs with NaN, launch `graph`, and read them."""
+
+    @abstractmethod
+    def agree(self, replayed: List[np.ndarray], expected: List[np.ndarray]) -> bool: ...
 
 
 class ExecutionContext(ABC):
@@ -37,24 +55,27 @@ class ExecutionContext(ABC):
         """Take the device address of every tensor but the late outputs."""
 
     @abstractmethod
-    def enqueue(self, stream: Stream, for_graph: bool = False) -> None:
-        """`for_graph`: a capture, or the run before one. Its answer must reach no caller."""
+    def enqueue(self, stream: Stream) -> None:
+        """Queue one run of the network, without a graph."""
+
+    def capture(self, stream: Stream, check: GraphCheck) -> Tuple[Optional[Graph], str]:
+        """Return a CUDA graph that has passed `check`, or None and the reason.
+
+        Either way the network has run, as after `enqueue`. It needs a plan that `can_capture`.
+        """
+        raise NotImplementedError
 
     def late_output(self, name: str) -> Tuple[int, Shape]:
-        """Where the last enqueue put a late output, and the shape that it turned out to have."""
+        """Return the address and the shape that the last run gave a late output."""
         raise NotImplementedError
 
     def held_bytes(self) -> int:
-        """The memory that the context allocated for its late outputs."""
+        """Return the memory that the context allocated for its late outputs."""
         return 0
 
     def layer_times(self, stream: Stream) -> List[Tuple[str, float]]:
         """Run once, timing each layer in milliseconds. The context stays slow afterwards."""
         return []
-
-    def recycle(self) -> None:
-        """Close a sound context whose place another is about to take. The plan may reuse it."""
-        self.close()
 
     @abstractmethod
     def close(self) -> None: ...
@@ -63,7 +84,7 @@ class ExecutionContext(ABC):
 class Plan(ABC):
     """A model that is ready to run. Calls need `device` active."""
 
-    backend: str  # "tensorrt" or "cpu"
+    backend: str  # its name in selection.py's table
     description: str  # the library, its version and the device
     device: Device
     inputs: Tuple[TensorInfo, ...]  # types as bound, which may be narrower than the model's
@@ -73,30 +94,35 @@ class Plan(ABC):
     profiles: Tuple[Profile, ...]  # each names every input; repeats are kept
     shares_profiles = True  # whether several live contexts can use one profile
     compiles_kernels = False  # whether a context's first run at a shape may take seconds
-    can_capture = False
-    has_racy_kernels = False  # whether they may start early, and then answer wrongly
-    most_rebinds: Optional[int] = None  # after which a context is made anew, to free its memory
+    can_capture = False  # whether its contexts can record a CUDA graph
+    needs_warm_up = False  # whether making a context, and its first run, are worth doing early
 
     def scratch_bytes(self) -> int:
-        """The size of a scratch block that serves every profile."""
+        """Return the size of a scratch block that serves every profile."""
         return 0
 
     def least_context_bytes(self, profile: int) -> int:
-        """What a context holds even when making it took no new memory from the driver."""
+        """Return the least memory that a context holds, even if the driver shows no growth."""
         return 0
 
     @abstractmethod
     def create_context(
         self, profile: int, stream: Stream, share_scratch: bool, one_shape: bool
     ) -> ExecutionContext:
-        """Make a context on a profile that is free. `one_shape`: it will never be rebound.
+        """Create a context on a free profile. `one_shape` promises that it is never rebound.
 
         With `share_scratch` it `needs_scratch`, unless this TensorRT cannot attach any.
         """
 
     def kernel_cache(self) -> Optional[bytes]:
-        """The kernels compiled so far, to hand to the next load of this plan."""
+        """Return the kernels compiled so far, to hand to the next load of this plan."""
         return None
+
+    def flush(self) -> None:  # noqa: B027
+        """Store whatever would speed up the next load of this plan."""
+
+    def trim(self) -> None:  # noqa: B027
+        """Free whatever closed contexts have left for new ones to reuse."""
 
     @abstractmethod
     def close(self) -> None:

@@ -26,6 +26,7 @@ COMMANDS = {
     "detectnet": "detect objects in images, video or a camera",
     "posenet": "find poses in images, video or a camera",
     "imagenet": "classify images, video or a camera",
+    "depthnet": "estimate depth in images, video or a camera",
 }
 USAGE_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 

@@ -97,7 +97,7 @@ class Runner:
     def load_kernels(self, files: KernelFiles) -> None:
         """Load the kernels if the model runs on a GPU and they can be had; else load OpenCV."""
         device = self._plan.device
-        if device.is_gpu:
+        if device.runs_kernels:
             try:
                 with device.active():
                     self.kernels = KernelPath(device, files)

@@ -66,7 +66,7 @@ def claims(sections: Dict[str, Result]) -> Iterator[Claim]:
     text = "`infer`: speed against the hand-written loop"
     yield from claim(text, each, "hand_written", "engine", 1)
     yield from mean(text, "hand_written", "engine", 1.3)
-    text = "An earned context: time against a hand-written graph on the range"
+    text = "A promoted shape: time against a hand-written graph on the range"
     yield from claim(text, each, "earned", "range_graph", 1.1, False)
     yield from claim(
         "A miss: time against one rebound context", each, "miss", "rebound", 1.15, False
@@ -92,5 +92,7 @@ def claims(sections: Dict[str, Result]) -> Iterator[Claim]:
     yield from claim(text, "batching", "one_loop", "batched", None)
     text = "A skewed stream after `tune`: speed against one range profile"
     yield from claim(text, "tuning", "one_range", "tuned", 2)
+    text = "1 to 8 crops a frame, classified: speed against OpenCV and Polygraphy on a range"
+    yield from claim(text, "crops", "opencv_polygraphy", "net", 3)
     text = "A 1920x1080 frame to the result: speed against OpenCV, NumPy and Polygraphy"
     yield from claim(text, "segnet detectnet", "opencv_polygraphy", "net", 5)

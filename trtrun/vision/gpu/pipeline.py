@@ -31,12 +31,12 @@ NOT_FINITE, BAD_CLASS_ID = 1, 2
 KernelFiles = Mapping[str, Mapping[str, str]]
 
 PIXELS_FORMAT = "P5q2i"  # common.cuh's `Pixels`
-_SOURCE = struct.Struct(f"{PIXELS_FORMAT}5i0P")  # preprocess.cu's `Source`
+_CROP = struct.Struct("q6i")  # preprocess.cu's `Crop`
 _TENSOR_FORMAT = "P5i9f0P"
 _PREPROCESS = {
     "preprocess": {
         "preprocess": f"{PIXELS_FORMAT}5i{_TENSOR_FORMAT}i",
-        "preprocess_crops": f"P{_TENSOR_FORMAT}i",
+        "preprocess_crops": f"{PIXELS_FORMAT}P{_TENSOR_FORMAT}i",
     }
 }
 _XAVIER = (7, 2)
@@ -93,7 +93,8 @@ class KernelPath:
             bank.readers.clear()
 
     def close(self) -> None:
-        with self.side_lock, self.device.quiet, self.device.active(), self._resources as stack:
+        device = self.device
+        with self.side_lock, device.capture_lock, device.active(), self._resources as stack:
             stack.callback(setattr, self, "closed", True)  # once the frames have moved out
             while self._workspaces:
                 _, workspace = self._workspaces.popitem()
@@ -204,24 +205,26 @@ class Workspace:
         layout = (TENSOR_TYPES[tensor.dtype], image.channels, image.channels_last, height, width)
         target = (address, *layout, *_normalisation(steps))
         swap = steps.channels == "bgr" and image.channels == 3
-        sources = [
-            (*pixel_fields(pixels, swap, placement.frame[0]), *placement[2:], is_sampled)
-            for pixels, placement, is_sampled in zip(
-                self.pixels, placements, sampled or [False] * count
-            )
-        ]
-        sources += sources[-1:] * (count - len(sources))
-        kernels, stream = self.path.kernels, self.stream
+        indices = [min(position, len(placements) - 1) for position in range(count)]
         if sampled is None:
-            table = self._send_table(sources)
-            kernels["preprocess_crops"].launch(stream, height, count * width, table, *target, count)
+            frame = pixel_fields(self.pixels[0], swap, placements[0].frame[0])
+            fields = (*frame, self._send_crop_table(placements, indices), *target, count)
+            self.path.kernels["preprocess_crops"].launch(
+                self.stream, height, count * width, *fields
+            )
             return
-        for index, source in enumerate(sources):
-            kernels["preprocess"].launch(stream, height, width, *source, *target, index)
+        for position, index in enumerate(indices):
+            frame = pixel_fields(self.pixels[index], swap, placements[index].frame[0])
+            fields = (*frame, *placements[index][2:], sampled[index], *target, position)
+            self.path.kernels["preprocess"].launch(self.stream, height, width, *fields)
 
-    def _send_table(self, sources: Sequence[Tuple[int, ...]]) -> int:
-        """Upload `Source`s, and return their address. Every thread reads one, so not pinned."""
-        table = np.frombuffer(b"".join(_SOURCE.pack(*source) for source in sources), np.uint8)
+    def _send_crop_table(self, placements: Sequence[Placement], indices: Sequence[int]) -> int:
+        """Upload a `Crop` for each index, counted from the first crop. Gives their address."""
+        rows = [
+            _CROP.pack(pixels.address - self.pixels[0].address, *placement.frame, *placement[2:])
+            for pixels, placement in zip(self.pixels, placements)
+        ]
+        table = np.frombuffer(b"".join(rows[index] for index in indices), np.uint8)
         staged = self.crop_table.host.reserve(len(table)).array[: len(table)]
         address = self.crop_table.device.reserve(len(table)).address
         staged[...] = table
