@@ -169,7 +169,7 @@ class Runner:
             if batch.crops is None:
                 sampled = workspace.send_frames(batch.frames, batch.placements, keep_frames)
             else:
-                workspace.send_crops(batch.crops, keep_frames)
+                workspace.send_crops(batch.crops, batch.frames, keep_frames)
             steps = batch.preprocessing
             workspace.write_input(tensor, address, image, steps, batch.placements, sampled)
             if extras:

@@ -49,6 +49,8 @@ def test_each_box_is_fed_as_opencv_feeds_its_cut_out(backend, tmp_path, resize):
         assert_close(net.run(FRAME, boxes=BOXES), expected)
         bgra = cv2.cvtColor(FRAME, cv2.COLOR_RGB2BGRA)
         assert_close(net.run(bgra, boxes=np.array(BOXES), pixel_format="bgra"), expected)
+        # Boxes that lie apart are uploaded without what is between them, and these with it.
+        assert_close(net.run(FRAME, boxes=BOXES[:2]), expected[:2])
         if backend.is_simulated:
             assert_close(net.run(backend.standin.device_array(FRAME), boxes=BOXES), expected)
 
@@ -65,6 +67,12 @@ def test_the_work_does_not_grow_with_the_boxes(standin, tmp_path):
         for_one, for_seven = calls_for(THIRDS[:1]), calls_for(THIRDS * 2 + THIRDS[1:2])
     assert for_one == for_seven and for_seven["kernel preprocess_crops"] == 1
     assert not any(standin.live().values())
+
+
+def test_a_jetson_reads_the_crops_in_place(use_standin, tmp_path):
+    use_standin("8.2", integrated=True, sm=(5, 3))
+    with ImageNet(colour_classifier(tmp_path), max_batch=4, **RAW) as net:
+        assert classes(net, THIRDS) + classes(net, THIRDS[1:2] * 2) == [[0], [1], [2], [1], [1]]
 
 
 def assert_never_misses(net):

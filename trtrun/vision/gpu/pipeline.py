@@ -31,7 +31,7 @@ NOT_FINITE, BAD_CLASS_ID = 1, 2
 KernelFiles = Mapping[str, Mapping[str, str]]
 
 PIXELS_FORMAT = "P5q2i"  # common.cuh's `Pixels`
-_CROP = struct.Struct("q6i")  # preprocess.cu's `Crop`
+_CROP = struct.Struct("2q6i")  # preprocess.cu's `Crop`
 _TENSOR_FORMAT = "P5i9f0P"
 _PREPROCESS = {
     "preprocess": {
@@ -135,18 +135,46 @@ class Workspace:
         self._send(frames, rows, keep)
         return [wanted is not None for wanted in rows]
 
-    def send_crops(self, crops: Crops, keep: bool) -> None:
-        """Make the crops readable on the device, by sending the one rectangle that holds them."""
+    def send_crops(self, crops: Crops, parts: Sequence[Frame], keep: bool) -> None:
+        """Make the crops, which are `parts`, readable on the device with one upload.
+
+        It holds the parts one after another, or the rectangle around them if that is smaller.
+        """
         frame, regions = crops.trimmed()
-        self._send([frame], [None], keep)
-        self.pixels = [self.pixels[0].crop(region) for region in regions]
+        sizes = [volume(part.shape) for part in parts]
+        if frame.array is None or sum(sizes) >= volume(frame.shape):
+            self._send([frame], [None], keep)
+            self.pixels = [self.pixels[0].crop(region) for region in regions]
+            return
+        self._take_bank()
+        pinned, address, upload = self._staging(0, sum(sizes))
+        offset, self.pixels = 0, []
+        for (shape, order, array, _), nbytes in zip(parts, sizes):
+            assert array is not None
+            copy_into(pinned[offset : offset + nbytes].reshape(shape), array)
+            self.pixels.append(DevicePixels(address + offset, shape, packed_strides(shape), order))
+            offset += nbytes
+        if upload:
+            self.stream.upload(address, pinned)
+
+    def _take_bank(self) -> None:
+        """Make banks[0] one that no result refers to."""
+        if self.banks[0].readers:
+            self.banks.reverse()
+            self.path.vacate(self.banks[0])
+
+    def _staging(self, offset: int, total: int) -> Tuple[np.ndarray, int, Optional[Upload]]:
+        """The pinned bytes from `offset` to `total`, where kernels read them, and any upload."""
+        pinned = self.banks[0].host.reserve(total)
+        if self.path.device.info.integrated:
+            return pinned.array[offset:total], pinned.address + offset, None
+        address = self.banks[0].device.reserve(total).address + offset
+        return pinned.array[offset:total], address, Upload(self.stream, address)
 
     def _send(
         self, frames: Sequence[Frame], rows: Sequence[Optional[np.ndarray]], keep: bool
     ) -> None:
-        if self.banks[0].readers:
-            self.banks.reverse()
-            self.path.vacate(self.banks[0])
+        self._take_bank()
         sizes = [_bytes_to_hold(frame, wanted, keep) for frame, wanted in zip(frames, rows)]
         self.pixels = []
         offset, total = 0, sum(sizes)
@@ -167,14 +195,8 @@ class Workspace:
         self, array: np.ndarray, order: Order, rows: Optional[np.ndarray], offset: int, total: int
     ) -> DevicePixels:
         shape = array.shape if rows is None else (len(rows), *array.shape[1:])
-        pinned = self.banks[0].host.reserve(total)
-        staged = pinned.array[offset : offset + volume(shape)].reshape(shape)
-        if self.path.device.info.integrated:
-            address, upload = pinned.address + offset, None
-        else:
-            address = self.banks[0].device.reserve(total).address + offset
-            upload = Upload(self.stream, address)
-        copy_into(staged, array, upload, rows)
+        pinned, address, upload = self._staging(offset, total)
+        copy_into(pinned[: volume(shape)].reshape(shape), array, upload, rows)
         return DevicePixels(address, shape, packed_strides(shape), order)
 
     def _use_device_frame(self, frame: Frame, offset: int, total: int, keep: bool) -> DevicePixels:
@@ -220,9 +242,10 @@ class Workspace:
 
     def _send_crop_table(self, placements: Sequence[Placement], indices: Sequence[int]) -> int:
         """Upload a `Crop` for each index, counted from the first crop. Gives their address."""
+        first = self.pixels[0].address
         rows = [
-            _CROP.pack(pixels.address - self.pixels[0].address, *placement.frame, *placement[2:])
-            for pixels, placement in zip(self.pixels, placements)
+            _CROP.pack(crop.address - first, crop.strides[0], *placement.frame, *placement[2:])
+            for crop, placement in zip(self.pixels, placements)
         ]
         table = np.frombuffer(b"".join(rows[index] for index in indices), np.uint8)
         staged = self.crop_table.host.reserve(len(table)).array[: len(table)]

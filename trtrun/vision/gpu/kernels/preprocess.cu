@@ -92,7 +92,7 @@ extern "C" __global__ void preprocess(const Preprocess job) {
 
 // A part of a frame, and where it goes.
 struct Crop {
-    int64 offset;  // in bytes
+    int64 offset, row_stride;  // in bytes
     int frame_height, frame_width;
     int top, left, height, width;
 };
@@ -111,6 +111,7 @@ extern "C" __global__ void preprocess_crops(const PreprocessCrops job) {
     const Crop crop = job.crops[image];
     Source source = {job.frame, crop.top, crop.left, crop.height, crop.width, 0};
     source.frame.data += crop.offset;
+    source.frame.row_stride = crop.row_stride;
     source.frame.height = crop.frame_height;
     source.frame.width = crop.frame_width;
     write_pixel(source, job.tensor, image, thread_column() - image * job.tensor.width, thread_row());
