@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.vision.helpers import open_net
-from trtrun.vision import DepthNet, DetectNet, ImageNet, SegNet, VideoSource, load_image
+from trtrun.vision import DepthNet, DetectNet, ImageNet, PoseNet, SegNet, VideoSource, load_image
 from trtrun.vision.detection.boxes import overlap
 
 pytestmark = pytest.mark.slow_build
@@ -147,3 +147,21 @@ def test_depth(backend, shared):
             assert values.shape == image.shape[:2]
             assert values.mean() == pytest.approx(case["mean"], rel=0.005)
             assert np.abs(sixteenths(values) / case["means_4x4"] - 1).max() < 0.02
+
+
+@pytest.mark.parametrize("name", ["deimv2_hgnetv2_atto_coco.onnx", "deimv2_atto_raw.onnx"])
+def test_detr(backend, shared, name):
+    labels = shared / "models" / "coco_labels.txt"
+    with open_net(DetectNet, shared / "task-models" / name, backend, labels=labels) as net:
+        for case, image in task_cases(shared, "deimv2_hgnetv2_atto_coco.onnx"):
+            assert_same_objects(net.detect(image), case["detections"])
+
+
+def test_movenet(backend, shared):
+    model = shared / "task-models" / "movenet_lightning.onnx"
+    with open_net(PoseNet, model, backend) as net:
+        for case, image in task_cases(shared, model.name):
+            (person,) = net.detect(image)
+            points = np.array(case["keypoints_x_y_score"])
+            errors = np.abs(person.keypoints - points)[points[:, 2] >= 0.3].max(axis=0)
+            assert (errors < (2, 2, 0.02)).all()

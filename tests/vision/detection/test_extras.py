@@ -103,7 +103,9 @@ def test_the_mask_kernels_agree_with_numpy(backend, tmp_path, dtype, resize):
 def test_nan_in_a_mask_is_an_error(backend, tmp_path, where):
     outputs = {**with_extras("yolov8", np.ones((3, 2))), "output1": np.ones((1, 2, 16, 24), "f")}
     outputs[where][0, -1] = np.nan
-    with detector(tmp_path, outputs, {}, backend) as net, pytest.raises(trtrun.ModelError, match="NaN"):
+    with detector(tmp_path, outputs, {}, backend) as net, pytest.raises(
+        trtrun.ModelError, match="NaN"
+    ):
         net.detect(FRAME)
 
 

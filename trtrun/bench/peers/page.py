@@ -42,6 +42,7 @@ _OTHER_WAYS = {
     "one_range": "A skewed stream on one range profile",
     "tuned": "The same after `tune`",
     "opencv_polygraphy": "OpenCV, NumPy and Polygraphy",
+    "opencv_in_boxes": "The same, with each mask resized only in its box",
     "net": "trtrun.vision",
 }
 

@@ -96,3 +96,6 @@ def claims(sections: Dict[str, Result]) -> Iterator[Claim]:
     yield from claim(text, "crops", "opencv_polygraphy", "net", 3)
     text = "A 1920x1080 frame to the result: speed against OpenCV, NumPy and Polygraphy"
     yield from claim(text, "segnet detectnet", "opencv_polygraphy", "net", 5)
+    text = "20 instance masks from a 1920x1080 frame: speed against OpenCV, NumPy and Polygraphy"
+    yield from claim(text, "masks", "opencv_polygraphy", "net", 5)
+    yield from claim(f"{text}, resizing only the boxes", "masks", "opencv_in_boxes", "net", None)
