@@ -6,6 +6,7 @@ import pytest
 import trtrun
 from tests.vision.detection import layouts
 from tests.vision.detection.layouts import CELLS, FRAME, detector
+from tests.vision.helpers import Spy, echo
 from trtrun.vision import DetectNet, PoseNet
 
 # trt_pose's links, which count from 1, in the order of its fields.
@@ -101,6 +102,12 @@ def test_movenet_finds_nobody_in_an_empty_room(tmp_path):
     assert len(posenet(tmp_path, outputs, threshold=0).detect(FRAME)) == 1
     with pytest.raises(trtrun.ModelError, match="Open it with PoseNet"):
         detector(tmp_path, outputs)
+
+
+def test_an_int32_input_gets_raw_pixels_as_googles_movenet_takes_them(backend, tmp_path):
+    spy = Spy(echo(tmp_path, [1, *FRAME.shape], np.int32), backend)
+    with spy.net:
+        assert np.array_equal(spy(FRAME), FRAME)
 
 
 def test_a_yolo_pose_without_metadata(tmp_path):

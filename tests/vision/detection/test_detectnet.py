@@ -149,6 +149,7 @@ def test_kernel_agrees_with_numpy_on_a_batch_of_many_boxes(backend, tmp_path, fa
 def test_suppression_is_the_same_for_few_boxes_and_many(tmp_path, monkeypatch):
     net = open_net(DetectNet, carved(tmp_path, SIZE, *NOISY["yolov5"]), CPU, threshold=0.1)
     image = noise(*SIZE)
+    monkeypatch.setattr("trtrun.vision.detection.boxes._PAIRWISE_UP_TO", 0)
     many = net.detect(image)
     monkeypatch.setattr("trtrun.vision.detection.boxes._PAIRWISE_UP_TO", 10_000)
     assert net.detect(image) == many

@@ -65,7 +65,9 @@ def test_masks(backend, tmp_path, head):
     logits = np.tensordot(weights, planes[0, :, 4:12], 1)
     assert_masks(pickle.loads(pickle.dumps(found)), logits)
     assert_masks([d._replace(track_id=1) for d in found], logits)
-    assert found[0].mask is found[0].mask and found[0].mask.flags.writeable
+    found[0].mask[...] = True  # it is the caller's own
+    assert found[0].mask.all() and len(pickle.dumps(found[1])) < 1.2 * found[1].mask.size
+    assert_masks(found[1:], logits)
 
 
 def test_rf_detrs_masks(backend, tmp_path):

@@ -290,5 +290,5 @@ def test_bad_options(tmp_path, options, message):
 def test_models_that_take_no_image(tmp_path):
     with pytest.raises(trtrun.ModelError, match="1x8x4x4, but an image input"):
         open_net(DetectNet, echo(tmp_path, [1, 8, 4, 4]), CPU)
-    with pytest.raises(trtrun.ModelError, match="is int32"):
-        open_net(ImageNet, echo(tmp_path, NCHW, np.int32), CPU)
+    with pytest.raises(trtrun.ModelError, match="is int64"):
+        open_net(ImageNet, echo(tmp_path, NCHW, np.int64), CPU)

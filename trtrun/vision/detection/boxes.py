@@ -1,12 +1,12 @@
 """Upright and oriented boxes: suppressed, and moved back into the frame."""
 
-from typing import List, Optional, Sequence, Tuple
+from typing import Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
 from trtrun.vision.input.preprocessing import Placement
 
-_PAIRWISE_UP_TO = 64  # boxes; below it, plain Python beats NumPy's cost per call
+_PAIRWISE_UP_TO = 64  # boxes of a class; below it, plain Python beats NumPy's cost per call
 _ROWS_AT_ONCE = 128  # of the table of overlaps among oriented boxes
 _TINY = 1e-7
 
@@ -15,16 +15,20 @@ def suppress(boxes: np.ndarray, class_ids: np.ndarray, limit: Optional[float]) -
     """Non-maximum suppression per class, of boxes sorted best first. Returns the kept indices."""
     if limit is None:
         return list(range(len(boxes)))
-    if len(boxes) <= _PAIRWISE_UP_TO:
-        return _suppress_few(boxes.tolist(), class_ids.tolist(), limit)
-    kept = []
-    for class_id in set(class_ids.tolist()):
-        members = np.flatnonzero(class_ids == class_id)
-        kept += members[_suppress_one_class(boxes[members].astype(np.float64), limit)].tolist()
+    of_class: Dict[float, List[int]] = {}
+    for index, class_id in enumerate(class_ids.tolist()):
+        of_class.setdefault(class_id, []).append(index)
+    rows, kept = boxes.tolist(), []
+    for members in of_class.values():
+        if len(members) <= _PAIRWISE_UP_TO:
+            kept += _suppress_few(rows, members, limit)
+        else:
+            survivors = _suppress_many(boxes[members].astype(np.float64), limit)
+            kept += [members[index] for index in survivors]
     return sorted(kept)
 
 
-def _suppress_one_class(boxes: np.ndarray, limit: float) -> List[int]:
+def _suppress_many(boxes: np.ndarray, limit: float) -> List[int]:
     """Suppress among one class. Sorted by left edge, a box's neighbours lie in one slice."""
     order = np.argsort(boxes[:, 0])
     left, top, right, bottom = np.ascontiguousarray(boxes[order].T)
@@ -45,11 +49,11 @@ def _suppress_one_class(boxes: np.ndarray, limit: float) -> List[int]:
     return kept
 
 
-def _suppress_few(boxes: List[List[float]], class_ids: List[float], limit: float) -> List[int]:
+def _suppress_few(boxes: List[List[float]], members: List[int], limit: float) -> List[int]:
     kept: List[int] = []
-    for index, (box, class_id) in enumerate(zip(boxes, class_ids)):
+    for index in members:
         for better in kept:
-            if class_ids[better] == class_id and overlap(boxes[better], box) > limit:
+            if overlap(boxes[better], boxes[index]) > limit:
                 break
         else:
             kept.append(index)

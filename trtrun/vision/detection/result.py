@@ -4,28 +4,7 @@ from typing import Any, Dict, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-
-class PackedMask:
-    """A mask's box, as rows of bits. A whole frame for every object would cost megabytes each."""
-
-    def __init__(
-        self, frame: Tuple[int, int], top: int, left: int, width: int, bits: np.ndarray
-    ) -> None:
-        self.shape = frame
-        self.box = np.s_[top : top + len(bits), left : left + width]
-        self.whole: Optional[np.ndarray] = None  # once it has been asked for
-        self._width, self._bits = width, bits
-
-    def in_box(self) -> np.ndarray:
-        rows = np.unpackbits(self._bits.ravel()).reshape(len(self._bits), 8 * self._bits.shape[1])
-        return rows[:, : self._width].view(bool)
-
-    def expand(self) -> np.ndarray:
-        if self.whole is None:
-            whole = np.zeros(self.shape, bool)
-            whole[self.box] = self.in_box()
-            self.whole = whole
-        return self.whole
+from trtrun.vision.detection.packed_masks import PackedMask
 
 
 class _Values(NamedTuple):

@@ -73,7 +73,7 @@ def choose_preprocessing(
     is_sure = model is not None and all(_expects_raw_pixels(model, node) for node in first_steps)
     sources = [
         ("the arguments", arguments),
-        ("the uint8 input", RAW if dtype == np.uint8 else {}),
+        (f"the {dtype} input", RAW if dtype.kind != "f" else {}),
         ("the Hugging Face settings", export),
         ("the model's metadata", _from_metadata(metadata)),
         (_FAMILY, family),
@@ -141,8 +141,10 @@ def _in_order(rgb: Tuple[float, ...], order: str, channels: int) -> Tuple[float,
 def _check_scale(mean: Tuple[float, ...], std: Tuple[float, ...], dtype: np.dtype) -> None:
     if min(std) <= 0:
         raise InputError(f"std is {std}, but pixels are divided by it, so it must be above 0.")
-    if dtype == np.uint8 and (set(mean), set(std)) != ({0}, {1}):
-        raise InputError("The model's input is uint8 and takes raw pixels: leave out mean and std.")
+    if dtype.kind != "f" and (set(mean), set(std)) != ({0}, {1}):
+        raise InputError(
+            f"The model's input is {dtype} and takes raw pixels: leave out mean and std."
+        )
     if all(0 < value < 1 for value in mean + std):
         scaled = [tuple(round(value * 255, 3) for value in values) for values in (mean, std)]
         raise InputError(

@@ -13,7 +13,7 @@ from trtrun.vision.input.frames import Frame, to_rgb
 Size = Tuple[int, int]  # height, width
 PerChannel = Tuple[float, ...]  # one value for each of the model's channels
 
-INPUT_TYPES = (np.dtype(np.float32), np.dtype(np.float16), np.dtype(np.uint8))
+INPUT_TYPES = tuple(map(np.dtype, ("float32", "float16", "uint8", "int32")))
 
 
 class ImageInput(NamedTuple):
@@ -36,8 +36,8 @@ def find_layout(tensor: TensorInfo) -> ImageInput:
     shape = tensor.shape
     if tensor.dtype not in INPUT_TYPES:
         raise ModelError(
-            f"input '{tensor.name}' is {tensor.dtype}, but an image input is float32, float16 or "
-            "uint8. Export the model with one of those, or run it with trtrun.Engine."
+            f"input '{tensor.name}' is {tensor.dtype}, but an image input is float32, float16, "
+            "uint8 or int32. Export the model with one of those, or run it with trtrun.Engine."
         )
     if len(shape) == 4:
         for channels in (3, 1):

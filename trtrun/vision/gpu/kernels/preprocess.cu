@@ -45,6 +45,8 @@ __device__ inline void store(void* tensor, int type, int64 index, float value) {
         static_cast<float*>(tensor)[index] = value;
     } else if (type == FLOAT16) {
         static_cast<unsigned short*>(tensor)[index] = float_to_half(value);
+    } else if (type == INT32) {
+        static_cast<int*>(tensor)[index] = static_cast<int>(value);
     } else {
         static_cast<uint8*>(tensor)[index] = static_cast<uint8>(value);
     }
