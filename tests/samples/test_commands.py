@@ -119,7 +119,7 @@ def test_the_log_says_what_was_recognised_unless_silenced(run_cli, scene):
         (f"{DETECTNET} photo.png --treshold=0.3", "Did you mean --threshold?"),
         (f"{DETECTNET} photo.png --prof", "unrecognized flag --prof"),
         (f"{DETECTNET} photo.png --profile=a.json", "goes to --profiles"),
-        (f"{DETECTNET} photo.png --Tracker_Min_Frames=3", "there is no tracker"),
+        (f"{DETECTNET} photo.png --Tracker_Min_Frames=3", "--tracking is ByteTrack"),
         (f"{DETECTNET} photo.png --clustering 0.5", "--nms-iou"),
         (f"{DETECTNET} photo.png --max-candidates=0", "max_candidates is 0"),
         (f"{DETECTNET} photo.png --overlay=boks", "'boks' is not"),
