@@ -11,7 +11,7 @@ from trtrun.vision.input import conventions
 
 
 def facts(model):
-    first_steps = [conventions.begins_by_normalising(model, info.name) for info in model.inputs]
+    first_steps = [bool(conventions._first_arithmetic(model, info.name)) for info in model.inputs]
     outputs = [(o.name, o.dtype, conventions.output_kind(model, o.name)) for o in model.outputs]
     return model.metadata, model.inputs, first_steps, outputs
 

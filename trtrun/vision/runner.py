@@ -1,34 +1,43 @@
 """Running frames through an Engine, pre-processed by the CUDA kernels or by OpenCV.
 
-No other file in `vision` uses the Engine's internals, or asks which back end runs the model.
+Only this file and opening.py in `vision` use the Engine's internals, or ask which back end runs.
 """
 
+import functools
 import logging
-import os
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple, TypeVar
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    List,
+    Mapping,
+    NamedTuple,
+    Optional,
+    Sequence,
+    TypeVar,
+)
 
 import numpy as np
 
-from trtrun.backends.selection import may_build_plans
-from trtrun.engine import Engine, on_close, run_bound, source_of
-from trtrun.errors import BuildError, DeviceError, InputError, ModelError, OutOfMemoryError
+from trtrun.engine import on_close, run_bound, source_of
+from trtrun.errors import DeviceError, ModelError, OutOfMemoryError
 from trtrun.media import opencv
-from trtrun.onnx.model import Model, read_if_onnx, read_model
-from trtrun.onnx.sniff import is_onnx
-from trtrun.profiles import TensorInfo
+from trtrun.onnx.model import Model
+from trtrun.profiles import TensorInfo, format_shape
 from trtrun.runtime.context import Context
-from trtrun.support import board
 from trtrun.vision.gpu.pipeline import KernelFiles, KernelPath, Workspace
+from trtrun.vision.input.crops import Crops
 from trtrun.vision.input.frames import Frame
 from trtrun.vision.input.preprocessing import Placement, Preprocessing, Size, write_input
-from trtrun.vision.input.sizes import Sizes, image_input, read_sizes, shapes_for_onnx
+from trtrun.vision.input.sizes import read_inputs
+from trtrun.vision.opening import open_engine
 from trtrun.vision.outputs import Outputs, describe
 
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-
-_USUAL_STRIDE = 32
+# {an input's name: a function from an image's placement to that image's values, with no batch axis}
+ExtraInputs = Mapping[str, Callable[[Placement], Any]]
 
 
 class Batch(NamedTuple):
@@ -39,6 +48,7 @@ class Batch(NamedTuple):
     frames: List[Frame]
     placements: List[Placement]
     preprocessing: Preprocessing
+    crops: Optional[Crops] = None  # set where the frames are parts of one image
 
 
 class GpuRun:
@@ -63,10 +73,21 @@ class Runner:
     """Owns a network's Engine. Closing that Engine also frees the kernels and their memory."""
 
     def __init__(
-        self, model: Any, sizes: Any, input_name: Optional[str], engine_options: Dict[str, Any]
+        self,
+        model: Any,
+        sizes: Any,
+        input_name: Optional[str],
+        extra_inputs: ExtraInputs,
+        varies_batch: bool,
+        engine_options: Dict[str, Any],
     ) -> None:
-        self.engine, self.sizes = _open_engine(model, sizes, input_name, engine_options)
-        self.image = self.sizes.image
+        sort = functools.partial(read_inputs, name=input_name, extra_names=extra_inputs)
+        self.engine, self.sizes, self.export = open_engine(
+            model, sizes, sort, varies_batch, engine_options
+        )
+        self.inputs = sort(self.engine.inputs)
+        self.image = self.inputs.image
+        self._extra_inputs = extra_inputs
         loaded = source_of(self.engine)
         self.label = loaded.label  # the model's name in messages
         self.graph: Optional[Model] = loaded.model or loaded.outline  # None for others' plans
@@ -124,12 +145,12 @@ class Runner:
     def make_inputs(self, batch: Batch) -> Dict[str, np.ndarray]:
         """Pre-process the frames on the host. It works on after the Engine has closed."""
         image = self.image
-        tensor = np.empty(image.shape(batch.capacity, batch.size), self.engine.inputs[0].dtype)
+        tensor = np.empty(image.shape(batch.capacity, batch.size), self.inputs.tensor.dtype)
         planar = tensor.transpose(0, 3, 1, 2) if image.channels_last else tensor
         for target, frame, placement in zip(planar, batch.frames, batch.placements):
             write_input(target, frame, placement, batch.preprocessing)
         tensor[len(batch.frames) :] = tensor[len(batch.frames) - 1]
-        return {image.name: tensor}
+        return {image.name: tensor, **self._extra_values(batch)}
 
     def run_with_kernels(
         self,
@@ -144,80 +165,50 @@ class Runner:
         """
         image, kernels = self.image, self.kernels
         assert kernels is not None
+        extras = self._extra_values(batch)
 
         def work(context: Context) -> Result:
             workspace = kernels.workspace(context.stream_index, context.stream)
             tensor, address = context.inputs[image.name], context.addresses[image.name]
-            sampled = workspace.send_frames(batch.frames, batch.placements, keep_frames)
+            sampled = None
+            if batch.crops is None:
+                sampled = workspace.send_frames(batch.frames, batch.placements, keep_frames)
+            else:
+                workspace.send_crops(batch.crops, batch.frames, keep_frames)
             steps = batch.preprocessing
             workspace.write_input(tensor, address, image, steps, batch.placements, sampled)
+            if extras:
+                _feed(context, extras)
             on_preprocessed()
             context.launch()
             return read_outputs(GpuRun(context, workspace, batch))
 
-        return run_bound(self.engine, {image.name: image.shape(batch.capacity, batch.size)}, work)
+        return run_bound(self.engine, self.inputs.shapes(batch.capacity, batch.size), work)
+
+    def _extra_values(self, batch: Batch) -> Dict[str, np.ndarray]:
+        """The inputs beside the image. The last frame also pads a short batch."""
+        values = {}
+        for name, dtype, shape in self.inputs.extras:
+            rows = [self._extra_inputs[name](placement) for placement in batch.placements]
+            values[name] = np.array(rows + rows[-1:] * (batch.capacity - len(rows)), dtype)
+            if values[name].shape[1:] != shape[1:]:
+                raise ModelError(
+                    f"input '{name}' is {format_shape(shape)}, but for one image it is fed "
+                    f"{rows[0]!r:.100}. Run the model with trtrun.Engine."
+                )
+        return values
 
     def _output_infos(self, names: Sequence[str], count: int, size: Size) -> Dict[str, TensorInfo]:
-        shapes = self.engine.output_shapes({self.image.name: self.image.shape(count, size)})
+        shapes = self.engine.output_shapes(self.inputs.shapes(count, size))
         dtypes = {output.name: output.dtype for output in self._plan.outputs}
         return {name: TensorInfo(name, dtypes[name], shapes[name]) for name in names}
 
 
-def _open_engine(
-    source: Any, sizes: Any, input_name: Optional[str], options: Dict[str, Any]
-) -> Tuple[Engine, Sizes]:
-    wanted = read_sizes(sizes)
-    if wanted and options.get("shapes") is not None:
-        raise InputError("sizes= and shapes= say the same thing. Pass only one of them.")
-    model = _read_if_onnx(source)
-    if model is None:
-        engine = Engine(source, **options)
-    else:
-        engine = _open_onnx(model, wanted, input_name, dict(options))
-    try:
-        image = image_input(engine.inputs, input_name)
-        ranges = [profile.shapes[image.name] for profile in engine.profiles]
-        common = [profile.shapes[image.name].opt for profile in source_of(engine).common]
-        usual = common or [r.opt for r in ranges]
-        chosen = Sizes(image, wanted or [image.size(shape) for shape in usual], ranges)
-    except BaseException:
-        engine.close()
-        raise
-    singles = [image.shape(chosen.batch_size_for(size, 1), size) for size in chosen.all]
-    if model is None and options.get("shapes") is None and not set(singles) <= set(common):
-        # Only now is the plan's layout known, and only declared shapes keep their contexts.
-        engine.close()
-        engine = Engine(source, **{**options, "shapes": singles})
-    return engine, chosen
-
-
-def _read_if_onnx(source: Any) -> Optional[Model]:
-    if isinstance(source, (str, os.PathLike)):
-        return read_if_onnx(os.fsdecode(source))
-    if isinstance(source, (bytes, bytearray, memoryview)) and is_onnx(bytes(source)):
-        return read_model(source)
-    return None
-
-
-def _open_onnx(
-    model: Model, wanted: List[Size], input_name: Optional[str], options: Dict[str, Any]
-) -> Engine:
-    if options.get("precision") is None:
-        options.pop("precision", None)
-        if board.is_jetson() and may_build_plans(options.get("backend")):
-            options["precision"] = "fp16"
-    has_shapes = any(options.get(name) is not None for name in ("shapes", "profiles"))
-    shapes = shapes_for_onnx(model, wanted, input_name, has_shapes)
-    if shapes:
-        options["shapes"] = shapes
-    try:
-        return Engine(model, **options)
-    except (ModelError, BuildError) as error:
-        odd = [size for size in wanted if size[0] % _USUAL_STRIDE or size[1] % _USUAL_STRIDE]
-        if not odd:
-            raise
-        rounded = tuple(-(-side // _USUAL_STRIDE) * _USUAL_STRIDE for side in odd[0])
-        raise type(error)(
-            f"{error}\nsizes holds {odd[0]}, and many networks take only multiples of "
-            f"{_USUAL_STRIDE}, such as {rounded}."
-        ) from error
+def _feed(context: Context, values: Dict[str, np.ndarray]) -> None:
+    """Queue the upload of some inputs, and leave the others as the kernels wrote them."""
+    buffers = context.input_buffers
+    for (name, address), staged in zip(buffers.addresses.items(), buffers.arrays):
+        if name in values:
+            staged[...] = values[name]
+            if not buffers.mapped:
+                context.stream.upload(address, staged.reshape(-1))

@@ -8,7 +8,7 @@ import trtrun
 from tests.conftest import Backend
 from tests.models import node, save_model
 from tests.vision.helpers import RAW, Spy, echo, noise, open_net, with_metadata
-from trtrun.vision import DetectNet, ImageNet
+from trtrun.vision import DetectNet, ImageNet, SegNet
 
 CPU = Backend("cpu")
 NCHW = [1, 3, 24, 40]
@@ -77,6 +77,24 @@ def test_letterbox_channels_and_normalisation(backend, tmp_path, letterbox, top,
         canvas = np.full((24, 40, 3), (1, 2, 3), np.uint8)
         canvas[y : y + height, x : x + width] = cv2.resize(image, (width, height))[:, :, ::-1]
         assert_resized(spy(image) * std[:, None, None] + mean[:, None, None], planar(canvas))
+
+
+def test_centre_crop(backend, tmp_path):
+    spy = Spy(echo(tmp_path, NCHW), backend, crop=0.8, **RAW)
+    for shape, (height, width), (top, left) in [
+        ((60, 201), (30, 100), (3, 30)),
+        ((400, 200), (100, 50), (38, 5)),  # reduced enough to send only some rows
+        ((3, 5), (30, 50), (3, 5)),
+        ((2, 9000), (30, 32767), (3, 16363)),  # as wide as the kernel can count
+    ]:
+        image = noise(*shape)
+        resized = cv2.resize(image, (width, height))
+        assert_resized(spy(image), planar(resized[top : top + 24, left : left + 40]))
+
+
+def test_a_segmenter_refuses_to_crop(tmp_path):
+    with pytest.raises(trtrun.InputError, match="answers for every pixel"):
+        open_net(SegNet, echo(tmp_path, NCHW), CPU, resize="crop")
 
 
 def test_channels_last_half_input(backend, tmp_path):
@@ -167,6 +185,36 @@ def test_a_graph_that_normalises_gets_raw_pixels(tmp_path, nodes, is_raw):
 
 
 @pytest.mark.parametrize(
+    "operator, constant, options, is_a_guess",
+    [
+        ("Max", 0, {}, True),
+        ("Max", 0, RAW, False),
+        ("Sub", 0.485, {}, True),
+        ("Mul", 2, {}, True),
+        ("Div", 0.229, RAW, False),
+        ("Sub", 123.7, {}, False),
+        ("Div", 255, {}, False),
+        ("Mul", 1 / 255, {}, False),
+    ],
+)
+def test_a_guessed_scaling_is_warned_of_once(
+    tmp_path, caplog, operator, constant, options, is_a_guess
+):
+    nodes, weights = [node(operator, ["x", "c"], ["y"])], {"c": np.float32([constant])}
+    model = save_model(tmp_path / "m.onnx", nodes, {"x": NCHW}, {"y": NCHW}, weights)
+    spy = Spy(model, CPU, **options)
+    spy([noise(4, 5)] * 2)
+    warnings = [r.getMessage() for r in caplog.records if r.levelno == logging.WARNING]
+    assert ["guess" in text and "mean=" in text for text in warnings] == [True] * is_a_guess
+
+
+def test_an_ultralytics_classifier_is_cropped(tmp_path):
+    model = with_metadata(echo(tmp_path, NCHW), {"author": "Ultralytics", "task": "classify"})
+    image = noise(24, 60)
+    assert Spy(model, CPU)(image) == pytest.approx(planar(image[:, 10:50]) / 255)
+
+
+@pytest.mark.parametrize(
     "pixel_format, pixel_range, expected",
     [
         ("Bgr8", "NominalRange_0_255", [255, 51, 0]),
@@ -217,7 +265,9 @@ def test_bad_images(tmp_path, image, pixel_format, message):
         ({"std": 0}, "above 0"),
         ({"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}, r"mean=\(123.675,"),
         ({"channels": "grb"}, "'rgb' or 'bgr'"),
-        ({"resize": "crop"}, "'stretch' or 'letterbox'"),
+        ({"resize": "fit"}, "'stretch', 'letterbox' or 'crop'"),
+        ({"crop": 224}, "0.25 to 1"),
+        ({"crop": 0.9, "resize": "stretch"}, "crop= is for resize='crop'"),
         ({"pad": 300}, "0 to 255"),
         ({"sizes": [(1, 3, 24, 40)]}, "pairs"),
         ({"sizes": [(40, 24)]}, r"fixes its \(height, width\) at \(24, 40\)"),
@@ -238,5 +288,5 @@ def test_bad_options(tmp_path, options, message):
 def test_models_that_take_no_image(tmp_path):
     with pytest.raises(trtrun.ModelError, match="1x8x4x4, but an image input"):
         open_net(DetectNet, echo(tmp_path, [1, 8, 4, 4]), CPU)
-    with pytest.raises(trtrun.ModelError, match="is int32"):
-        open_net(ImageNet, echo(tmp_path, NCHW, np.int32), CPU)
+    with pytest.raises(trtrun.ModelError, match="is int64"):
+        open_net(ImageNet, echo(tmp_path, NCHW, np.int64), CPU)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import struct
 import threading
 import weakref
 from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
@@ -15,6 +16,7 @@ from trtrun.cuda.kernels import Kernel, Module
 from trtrun.profiles import TensorInfo, volume
 from trtrun.vision.gpu.kernel_modules import load_module
 from trtrun.vision.gpu.memory import Buffer, BufferPair
+from trtrun.vision.input.crops import Crops
 from trtrun.vision.input.frames import DevicePixels, Frame, Order, packed_strides
 from trtrun.vision.input.preprocessing import ImageInput, Placement, Preprocessing
 
@@ -29,7 +31,14 @@ NOT_FINITE, BAD_CLASS_ID = 1, 2
 KernelFiles = Mapping[str, Mapping[str, str]]
 
 PIXELS_FORMAT = "P5q2i"  # common.cuh's `Pixels`
-_PREPROCESS = {"preprocess": {"preprocess": f"{PIXELS_FORMAT}P10i9f"}}
+_CROP = struct.Struct("2q6i")  # preprocess.cu's `Crop`
+_TENSOR_FORMAT = "P5i9f0P"
+_PREPROCESS = {
+    "preprocess": {
+        "preprocess": f"{PIXELS_FORMAT}5i{_TENSOR_FORMAT}i",
+        "preprocess_crops": f"{PIXELS_FORMAT}P{_TENSOR_FORMAT}i",
+    }
+}
 _XAVIER = (7, 2)
 _SAMPLE_ROWS_BELOW = 0.6  # of the frame's rows; above it, one plain copy is faster
 
@@ -40,6 +49,11 @@ class FrameBank(BufferPair):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self.readers: "weakref.WeakSet[Any]" = weakref.WeakSet()
+        self.outputs = Buffer(device.allocate)
+
+    def free(self) -> None:
+        super().free()
+        self.outputs.free()
 
 
 class KernelPath:
@@ -85,6 +99,7 @@ class KernelPath:
             while self._workspaces:
                 _, workspace = self._workspaces.popitem()
                 stack.callback(workspace.results.free)
+                stack.callback(workspace.crop_table.free)
                 for buffer in workspace.lendable:
                     stack.callback(buffer.free)
                 for bank in workspace.banks:
@@ -99,6 +114,7 @@ class Workspace:
         self.path = path
         self.stream = stream
         self.results = BufferPair(path.device)
+        self.crop_table = BufferPair(path.device)
         # Two, because a loop still holds its last result while it asks for the next.
         self.banks = [FrameBank(path.device), FrameBank(path.device)]
         # Pinned memory that a result may keep, in place of a copy. A Nano or TX2 reads it slowly.
@@ -115,10 +131,50 @@ class Workspace:
         For a strong reduction only the rows that the resize reads are uploaded. With `keep`, each
         frame is whole, and in memory that the caller cannot change.
         """
+        rows = [None if keep else _rows_to_send(*pair) for pair in zip(frames, placements)]
+        self._send(frames, rows, keep)
+        return [wanted is not None for wanted in rows]
+
+    def send_crops(self, crops: Crops, parts: Sequence[Frame], keep: bool) -> None:
+        """Make the crops, which are `parts`, readable on the device with one upload.
+
+        It holds the parts one after another, or the rectangle around them if that is smaller.
+        """
+        frame, regions = crops.trimmed()
+        sizes = [volume(part.shape) for part in parts]
+        if frame.array is None or sum(sizes) >= volume(frame.shape):
+            self._send([frame], [None], keep)
+            self.pixels = [self.pixels[0].crop(region) for region in regions]
+            return
+        self._take_bank()
+        pinned, address, upload = self._staging(0, sum(sizes))
+        offset, self.pixels = 0, []
+        for (shape, order, array, _), nbytes in zip(parts, sizes):
+            assert array is not None
+            copy_into(pinned[offset : offset + nbytes].reshape(shape), array)
+            self.pixels.append(DevicePixels(address + offset, shape, packed_strides(shape), order))
+            offset += nbytes
+        if upload:
+            self.stream.upload(address, pinned)
+
+    def _take_bank(self) -> None:
+        """Make banks[0] one that no result refers to."""
         if self.banks[0].readers:
             self.banks.reverse()
             self.path.vacate(self.banks[0])
-        rows = [None if keep else _rows_to_send(*pair) for pair in zip(frames, placements)]
+
+    def _staging(self, offset: int, total: int) -> Tuple[np.ndarray, int, Optional[Upload]]:
+        """The pinned bytes from `offset` to `total`, where kernels read them, and any upload."""
+        pinned = self.banks[0].host.reserve(total)
+        if self.path.device.info.integrated:
+            return pinned.array[offset:total], pinned.address + offset, None
+        address = self.banks[0].device.reserve(total).address + offset
+        return pinned.array[offset:total], address, Upload(self.stream, address)
+
+    def _send(
+        self, frames: Sequence[Frame], rows: Sequence[Optional[np.ndarray]], keep: bool
+    ) -> None:
+        self._take_bank()
         sizes = [_bytes_to_hold(frame, wanted, keep) for frame, wanted in zip(frames, rows)]
         self.pixels = []
         offset, total = 0, sum(sizes)
@@ -128,20 +184,19 @@ class Workspace:
             else:
                 self.pixels.append(self._upload(frame.array, frame.order, wanted, offset, total))
             offset += nbytes
-        return [wanted is not None for wanted in rows]
+
+    def keep_output(self, address: int, nbytes: int) -> int:
+        """Queue a copy of an output that lasts as long as this call's frames. Gives its address."""
+        kept = self.banks[0].outputs.reserve(nbytes).address
+        self.stream.copy(kept, address, nbytes)
+        return kept
 
     def _upload(
         self, array: np.ndarray, order: Order, rows: Optional[np.ndarray], offset: int, total: int
     ) -> DevicePixels:
         shape = array.shape if rows is None else (len(rows), *array.shape[1:])
-        pinned = self.banks[0].host.reserve(total)
-        staged = pinned.array[offset : offset + volume(shape)].reshape(shape)
-        if self.path.device.info.integrated:
-            address, upload = pinned.address + offset, None
-        else:
-            address = self.banks[0].device.reserve(total).address + offset
-            upload = Upload(self.stream, address)
-        copy_into(staged, array, upload, rows)
+        pinned, address, upload = self._staging(offset, total)
+        copy_into(pinned[: volume(shape)].reshape(shape), array, upload, rows)
         return DevicePixels(address, shape, packed_strides(shape), order)
 
     def _use_device_frame(self, frame: Frame, offset: int, total: int, keep: bool) -> DevicePixels:
@@ -162,21 +217,42 @@ class Workspace:
         image: ImageInput,
         steps: Preprocessing,
         placements: Sequence[Placement],
-        sampled: Sequence[bool],
+        sampled: Optional[Sequence[bool]],
     ) -> None:
-        """Queue the kernel that fills the input. The last frame also pads a short batch."""
-        height, width = image.size(tensor.shape)
+        """Queue the kernel that fills the input. The last frame also pads a short batch.
+
+        `sampled` is the result of `send_frames`, or None after `send_crops`.
+        """
+        count, (height, width) = tensor.shape[0], image.size(tensor.shape)
         layout = (TENSOR_TYPES[tensor.dtype], image.channels, image.channels_last, height, width)
-        image_bytes = image.channels * height * width * tensor.dtype.itemsize
+        target = (address, *layout, *_normalisation(steps))
         swap = steps.channels == "bgr" and image.channels == 3
-        for position in range(tensor.shape[0]):
-            index = min(position, len(placements) - 1)
-            pixels, placement = self.pixels[index], placements[index]
-            frame = pixel_fields(pixels, swap, placement.frame[0])
-            fields = (*layout, *placement[2:], sampled[index], *_normalisation(steps))
-            self.path.kernels["preprocess"].launch(
-                self.stream, height, width, *frame, address + position * image_bytes, *fields
+        indices = [min(position, len(placements) - 1) for position in range(count)]
+        if sampled is None:
+            frame = pixel_fields(self.pixels[0], swap, placements[0].frame[0])
+            fields = (*frame, self._send_crop_table(placements, indices), *target, count)
+            self.path.kernels["preprocess_crops"].launch(
+                self.stream, height, count * width, *fields
             )
+            return
+        for position, index in enumerate(indices):
+            frame = pixel_fields(self.pixels[index], swap, placements[index].frame[0])
+            fields = (*frame, *placements[index][2:], sampled[index], *target, position)
+            self.path.kernels["preprocess"].launch(self.stream, height, width, *fields)
+
+    def _send_crop_table(self, placements: Sequence[Placement], indices: Sequence[int]) -> int:
+        """Upload a `Crop` for each index, counted from the first crop. Gives their address."""
+        first = self.pixels[0].address
+        rows = [
+            _CROP.pack(crop.address - first, crop.strides[0], *placement.frame, *placement[2:])
+            for crop, placement in zip(self.pixels, placements)
+        ]
+        table = np.frombuffer(b"".join(rows[index] for index in indices), np.uint8)
+        staged = self.crop_table.host.reserve(len(table)).array[: len(table)]
+        address = self.crop_table.device.reserve(len(table)).address
+        staged[...] = table
+        self.stream.upload(address, staged)
+        return address
 
 
 def pixel_fields(pixels: DevicePixels, swap: bool, height: int) -> Tuple[int, ...]:

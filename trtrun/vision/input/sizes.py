@@ -1,15 +1,26 @@
 """The input sizes that a network runs at, and which of them each frame gets."""
 
 import math
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Collection, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from trtrun.errors import InputError, ModelError, ShapeError
 from trtrun.onnx.model import Model
 from trtrun.profiles import Range, Shape, TensorInfo, format_shape, read_shape
-from trtrun.vision.input import conventions
 from trtrun.vision.input.preprocessing import ImageInput, Size, find_layout
+
+
+class Inputs(NamedTuple):
+    """A model's inputs: the image, and the extra ones that its task feeds."""
+
+    image: ImageInput
+    tensor: TensorInfo  # the image's
+    extras: List[TensorInfo]
+
+    def shapes(self, batch: int, size: Size) -> Dict[str, Shape]:
+        extras = {extra.name: (batch, *extra.shape[1:]) for extra in self.extras}
+        return {self.image.name: self.image.shape(batch, size), **extras}
 
 
 class Sizes:
@@ -28,9 +39,21 @@ class Sizes:
                 )
             self._batches[size] = [(max(r.min[0], 1), r.max[0]) for r in holding]
 
+    def batch_steps(self, size: Size) -> List[int]:
+        """The batch sizes 1, 2, 3, 4, 6, 8, 12, ... as far as the profiles hold them, and the last.
+
+        A batch that is filled up to the next of these is less than a third padding.
+        """
+        largest = max(high for _, high in self._batches[size])
+        steps = [base << shift for base in (1, 3) for shift in range(largest.bit_length())]
+        return sorted({self.batch_size_for(size, step) for step in steps})
+
+    def batch_only_at(self, size: Size, counts: Sequence[int]) -> None:
+        self._batches[size] = [(count, count) for count in counts]
+
     def never_batch(self) -> None:
-        least = {size: self.batch_size_for(size, 1) for size in self.all}
-        self._batches = {size: [(count, count)] for size, count in least.items()}
+        for size in self.all:
+            self.batch_only_at(size, [self.batch_size_for(size, 1)])
 
     def batch_size_for(self, size: Size, frames: int) -> int:
         """The smallest batch size with room for so many frames, else the largest there is."""
@@ -63,17 +86,25 @@ class Sizes:
         return runs
 
 
-def shapes_for_onnx(
-    model: Model, wanted: List[Size], input_name: Optional[str], has_shapes: bool
-) -> List[Dict[str, Shape]]:
-    """The Engine's `shapes=` for the wanted sizes, or else for the size in the model's metadata.
+def with_channels(model: Model, stated: Optional[int]) -> List[TensorInfo]:
+    """The model's inputs, where a dynamic axis that is named for channels has `stated`, or 3."""
+    inputs = []
+    for tensor in model.inputs:
+        named = zip(tensor.shape, model.dim_names[tensor.name])
+        shape = tuple(stated or 3 if "channel" in name.lower() else dim for dim, name in named)
+        inputs.append(tensor._replace(shape=shape) if len(shape) == 4 else tensor)
+    return inputs
 
-    `has_shapes` says that the caller passed `shapes=` or `profiles=`, so that no size is needed.
-    """
-    image, tensor = image_input(model.inputs, input_name), model.inputs[0]
+
+def shapes_for_onnx(
+    model: Model, inputs: Inputs, wanted: List[Size], stated: Optional[Size]
+) -> List[Dict[str, Shape]]:
+    """The Engine's `shapes=` for the wanted sizes, else the model's own, else the `stated` one."""
+    image, tensor = inputs.image, inputs.tensor
     declared = image.size(tensor.shape)
-    if not wanted and not has_shapes and -1 in declared:
-        stated = conventions.size_from_metadata(model.metadata)
+    if not wanted and -1 not in declared:
+        wanted = [declared]
+    elif not wanted:
         if stated is None:
             example = tuple(side if side > 0 else 512 for side in declared)
             raise ShapeError(
@@ -89,20 +120,25 @@ def shapes_for_onnx(
                 f"sizes holds {size}, but {model.label} fixes its (height, width) at {declared}. "
                 "Leave sizes out: images are resized to fit."
             )
-    return [{image.name: image.shape(abs(tensor.shape[0]), size)} for size in wanted]
+    return [inputs.shapes(abs(tensor.shape[0]), size) for size in wanted]
 
 
-def image_input(inputs: Sequence[TensorInfo], name: Optional[str]) -> ImageInput:
-    """The layout of the model's only input, which must have `name` if that is given."""
-    names = ", ".join(f"'{tensor.name}'" for tensor in inputs)
-    if len(inputs) != 1:
+def read_inputs(
+    inputs: Sequence[TensorInfo], name: Optional[str], extra_names: Collection[str]
+) -> Inputs:
+    """Sort a model's inputs. The one that is no extra is the image, and must have any `name`."""
+    images = [tensor for tensor in inputs if tensor.name not in extra_names]
+    if len(images) != 1:
+        names = ", ".join(f"'{tensor.name}'" for tensor in inputs)
+        beside = "".join(f", or also '{extra}'" for extra in extra_names)
         raise ModelError(
-            f"the model has the inputs {names}, but this takes one whose only input is the image. "
-            "Run it with trtrun.Engine."
+            f"the model has the inputs {names}, but this takes one whose only input is the "
+            f"image{beside}. Run it with trtrun.Engine."
         )
-    if name not in (None, inputs[0].name):
-        raise InputError(f"input_name is {name!r}, but the model's input is {names}.")
-    return find_layout(inputs[0])
+    if name not in (None, images[0].name):
+        raise InputError(f"input_name is {name!r}, but the model's input is '{images[0].name}'.")
+    extras = [tensor for tensor in inputs if tensor.name in extra_names]
+    return Inputs(find_layout(images[0]), images[0], extras)
 
 
 def read_sizes(sizes: Any) -> List[Size]:
