@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import sys
 
 import cv2
 import numpy as np
 import pytest
 
+from tests.vision.detection.layouts import BEFORE_8_5
 from tests.vision.helpers import open_net
 from trtrun.vision import DepthNet, DetectNet, ImageNet, PoseNet, SegNet, VideoSource, load_image
 from trtrun.vision.detection.boxes import overlap
@@ -151,6 +153,8 @@ def test_depth(backend, shared):
 
 @pytest.mark.parametrize("name", ["deimv2_hgnetv2_atto_coco.onnx", "deimv2_atto_raw.onnx"])
 def test_detr(backend, shared, name):
+    if backend.name in BEFORE_8_5 or sys.version_info < (3, 7):
+        pytest.skip("GridSample at opset 17 is too new for this TensorRT or ONNX Runtime")
     labels = shared / "models" / "coco_labels.txt"
     with open_net(DetectNet, shared / "task-models" / name, backend, labels=labels) as net:
         for case, image in task_cases(shared, "deimv2_hgnetv2_atto_coco.onnx"):

@@ -8,6 +8,7 @@ from tests.vision.helpers import noise, open_net, planted, with_metadata
 from trtrun.vision import DetectNet
 
 CPU = Backend("cpu")
+BEFORE_8_5 = ("8.0", "8.2", "8.4")  # stand-ins
 SIZE = HEIGHT, WIDTH = 64, 96
 FRAME = noise(100, 300)
 LABELS = ["ant", "bee", "cow"]

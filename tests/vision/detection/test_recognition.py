@@ -9,8 +9,10 @@ import onnx
 import pytest
 
 import trtrun
+from tests.models import node, save_model
 from tests.vision.detection import layouts
 from tests.vision.detection.layouts import (
+    BEFORE_8_5,
     CPU,
     FRAME,
     LABELS,
@@ -19,7 +21,7 @@ from tests.vision.detection.layouts import (
     queries,
     ultralytics,
 )
-from tests.vision.helpers import open_net
+from tests.vision.helpers import open_net, with_metadata
 from trtrun.vision import DetectNet, load_image
 from trtrun.vision.detection.recognition import DECODERS
 
@@ -36,6 +38,8 @@ def test_every_family_that_advice_names_exists():
     "rtdetr_two_inputs detectnet_v2 yolo_nas_batch".split(),
 )
 def test_reported_detectors_find_the_crate(backend, shared, name, caplog):
+    if name == "yolo_nas_batch" and backend.name in BEFORE_8_5:
+        pytest.skip("its input is uint8")
     folder = shared / "reports" / "inputs"
     labels = ["crate"] if name == "yolov8_pose" else folder / "labels.txt"
     with open_net(DetectNet, folder / f"{name}.onnx", backend, labels=labels) as net:
@@ -86,6 +90,23 @@ def test_metadata_outweighs_a_count_of_rows_that_fits_a_dense_head(tmp_path, say
     rows = np.zeros((1, len(layouts.CELLS), 6), "f")
     rows[:, :4] = layouts.end_to_end()["output0"]
     assert_finds_objects(detector(tmp_path, {"output0": rows}, ultralytics(**says)))
+
+
+def test_rows_whose_dims_depend_on_the_image(tmp_path):
+    rows = layouts.end_to_end()["output0"]
+    nodes = [
+        node("ReduceMax", ["x"], ["peak"], keepdims=0),
+        node("Greater", ["peak", "zeros"], ["is_lit"]),
+        node("Compress", ["rows", "is_lit"], ["kept"], axis=1),
+        node("Shape", ["kept"], ["dims"]),
+        node("Reshape", ["kept", "dims"], ["output0"]),
+    ]
+    weights = {"rows": rows, "zeros": np.zeros(4, "f")}
+    inputs, outputs = {"x": [1, 3, *layouts.SIZE]}, {"output0": ["a", "b", "c"]}
+    model = save_model(tmp_path / "nms.onnx", nodes, inputs, outputs, weights)
+    net = open_net(DetectNet, with_metadata(model, ultralytics(args="{'nms': True}")), CPU)
+    assert net.engine.output_shapes({"x": inputs["x"]})["output0"] == (-1, -1, -1)
+    assert_finds_objects(net)
 
 
 def test_metadata_vouches_for_a_head_with_other_strides(tmp_path):

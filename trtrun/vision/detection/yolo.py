@@ -79,6 +79,8 @@ def end_to_end(info: DetectorInfo, task: str = "detect") -> Optional[Decoder]:
     if (is_raw or info.strides_for(width)) and not (info.family_is_named or info.is_end_to_end):
         return None
     extras = _extras(info, task, width - 6, with_classes=False)
+    if extras and width < 0 and (info.family_is_named or info.is_end_to_end):
+        width = 6 + extras.length  # embedded suppression can hide all of a dynamic export's dims
     if extras is None or extras.length != width - 6:
         return None
     head = stated_head(output)._replace(extras=extras.columns(output, width))
