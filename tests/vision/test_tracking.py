@@ -118,3 +118,10 @@ def test_it_tracks_as_well_as_the_authors_code(shared):
     mota = 1 - errors / objects
     idf1 = 2 * sum(together[pair] for pair in best_pairs(together)) / (objects + reported)
     assert mota >= 0.86 and idf1 >= 0.92
+
+
+def test_a_low_threshold_lets_low_scores_carry_a_moving_box():
+    tracker = Tracker(threshold=0.15)
+    for left in range(0, 100, 10):
+        (found,) = tracker.update([Detection(0, "a", 0.26, left, 0, left + 50, 100)])
+        assert found.track_id == 1

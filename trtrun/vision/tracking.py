@@ -99,11 +99,14 @@ class Tracker:
         is_strong = scores > self._threshold
         is_weak = ~is_strong & (scores > self.DETECTOR_THRESHOLD)
         is_free, is_left = np.ones(len(tracks), bool), np.ones(len(scores), bool)
+        # The published limits on IoU x score assume a threshold of 0.5. Under a lower one, as a
+        # pose model needs, a strong box could match nothing.
+        weights = np.minimum(scores * max(1, 0.5 / max(self._threshold, 0.01)), 1)
         track_of = {}
         for which_tracks, which_boxes, weight, least in (
-            (is_confirmed, is_strong, scores, 0.2),
+            (is_confirmed, is_strong, weights, 0.2),
             (is_confirmed & is_active, is_weak, 1, 0.5),
-            (~is_confirmed, is_strong, scores, 0.3),
+            (~is_confirmed, is_strong, weights, 0.3),
         ):
             allowed = (which_tracks & is_free)[:, None] & (which_boxes & is_left)
             for row, index in best_pairs(allowed * (overlaps * weight - least)):

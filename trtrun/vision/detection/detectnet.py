@@ -18,7 +18,7 @@ from trtrun.vision.classes import (
     unnamed,
     voc_color,
 )
-from trtrun.vision.detection import boxes, candidates, detr, masks, overlay, poses, recognition
+from trtrun.vision.detection import boxes, candidates, detr, masks, overlay, recognition
 from trtrun.vision.detection.candidates import Candidates, GpuSearch
 from trtrun.vision.detection.class_filter import read_classes, wanted_flags
 from trtrun.vision.detection.decoders import Decoder, DetectorInfo
@@ -154,7 +154,7 @@ class DetectNet(Network):
         parts, alpha = overlay.overlay_parts(show, self._overlay_words), options.opacity(alpha)
         detections = options.results_of_one_image(detections, "detections", Detection)
         picture = read_frame(image, pixel_format).to_rgb()
-        least = 0 if self.decoder == "trt-pose" else poses.SEEN  # it gives only what it has seen
+        least = 0 if self.decoder == "trt-pose" else overlay.SEEN
         overlay.draw(picture, detections, parts, alpha, self._color, self._given_skeleton, least)
         return picture
 

@@ -14,6 +14,8 @@ from trtrun.vision.labels import Color
 
 Words = Dict[str, Tuple[str, ...]]  # each of jetson-inference's spellings, and what it draws
 
+SEEN = 0.3  # the score of a point that is really seen. Only trt_pose leaves the others out.
+
 _POSE = ("links", "keypoints")
 _WORDS: Words = {
     **dict.fromkeys(("lines", "line"), ("lines",)),

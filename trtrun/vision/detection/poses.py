@@ -11,8 +11,6 @@ from trtrun.vision.detection.skeletons import skeleton_for
 from trtrun.vision.input.preprocessing import Size
 from trtrun.vision.outputs import Outputs, check_finite
 
-SEEN = 0.3  # the score from which a model that places every point has really seen one
-
 _WINDOW, _SAMPLES, _MOST_PEAKS = 5, 7, 100  # jetson-inference's settings
 
 
@@ -25,8 +23,8 @@ def movenet(info: DetectorInfo) -> Optional[Decoder]:
     def decode(outputs: Outputs, size: Size) -> Tuple[Any, ...]:
         points = outputs[found[0].name][0][:, :, [1, 0, 2]] * np.array([*size[::-1], 1], np.float32)
         scores = points[:, :, 2]
-        least = min(SEEN, np.sort(scores[0])[-2])  # a box needs two points
-        return _people(points, scores >= least, scores.mean(axis=1))
+        # The box holds the unsure points too, or it would jump as they come and go.
+        return _people(points, np.ones_like(scores, bool), scores.mean(axis=1))
 
     return Decoder(1, decode=decode, skeleton=skeleton_for(17, info.skeleton))
 
@@ -61,10 +59,10 @@ def trt_pose(info: DetectorInfo) -> Optional[Decoder]:
     return Decoder(1, decode=decode, skeleton=skeleton)
 
 
-def _people(points: np.ndarray, seen: np.ndarray, scores: np.ndarray) -> Tuple[Any, ...]:
-    """A decoder's result. Each box goes around the points that are seen, with half a pixel more."""
-    low = np.where(seen[:, :, None], points[:, :, :2], np.inf).min(axis=1) - 0.5
-    high = np.where(seen[:, :, None], points[:, :, :2], -np.inf).max(axis=1) + 0.5
+def _people(points: np.ndarray, boxed: np.ndarray, scores: np.ndarray) -> Tuple[Any, ...]:
+    """A decoder's result. Each box goes around the `boxed` points, with half a pixel more."""
+    low = np.where(boxed[:, :, None], points[:, :, :2], np.inf).min(axis=1) - 0.5
+    high = np.where(boxed[:, :, None], points[:, :, :2], -np.inf).max(axis=1) + 0.5
     return np.hstack([low, high]), scores, np.zeros(len(points)), {"keypoints": points}
 
 
