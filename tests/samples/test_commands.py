@@ -137,7 +137,7 @@ def test_the_log_says_what_was_recognised_unless_silenced(run_cli, scene):
         (f"{SEGNET} --camera=0 photo.png out.png", "both --camera and the input"),
         (f"{DEPTHNET} photo.png --limits 3", "two numbers"),
         (f"{DEPTHNET} photo.png --model cls.onnx", "Is it a depth model?"),
-        ("depthnet photo.png", "Give --model FILE"),
+        ("depthnet photo.png --network=yunet", "takes fcn-mobilenet"),
         (f"{IMAGENET} photo.png --topK=-1", "--topK is -1"),
         ("detectnet photo.png --network=ssd-mobilenet-v2", "takes yolox-nano, yunet"),
         ("segnet photo.png --network=yunet", "takes fcn-resnet18-voc-320x320"),

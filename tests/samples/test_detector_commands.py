@@ -68,7 +68,7 @@ def test_a_decoder_of_ones_own(detections, scene, monkeypatch, place):
         (f"{DETECTNET} photo.png --model cls.onnx", "--decoder MODULE:FUNCTION"),
         (f"{DETECTNET} photo.png --classes thin", "Among them are 'thing'"),
         (f"{DETECTNET} photo.png --tracker=KLT", "--tracking is ByteTrack"),
-        ("posenet photo.png", "Give --model FILE"),
+        ("posenet photo.png --network=yunet", "takes resnet18-body"),
         ("posenet photo.png --model det.onnx --backend cpu", "trtrun detectnet"),
     ],
 )

@@ -10,13 +10,14 @@ from trtrun.cli import vision_flags
 from trtrun.cli.vision_camera import Camera
 from trtrun.errors import InputError
 from trtrun.vision import Depth, DepthNet
+from trtrun.vision.zoo.networks import DEPTH_NAMES
 
 prepare_argv = vision_flags.prepare_argv
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     vision_flags.add_video_flags(parser)
-    add = vision_flags.add_network_flags(parser, ())
+    add = vision_flags.add_network_flags(parser, DEPTH_NAMES)
     views = functools.partial(vision_flags.views, ("input", "depth"))
     add("--visualize", type=views, default="input,depth", help="input, depth or both (both)")
     add(
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def network_options(args: argparse.Namespace) -> Dict[str, Any]:
     if args.limits is not None and (len(args.limits) != 2 or not np.isfinite(args.limits).all()):
         raise InputError(f"--limits is {args.limits}, but it takes two numbers, such as 0,10.")
-    return vision_flags.network_options(args, ())
+    return vision_flags.network_options(args, DEPTH_NAMES)
 
 
 def draw(image: np.ndarray, depth: Depth, args: argparse.Namespace) -> np.ndarray:

@@ -8,13 +8,14 @@ from trtrun.cli import detector_flags, vision_flags
 from trtrun.cli.vision_camera import Camera
 from trtrun.support import text_files
 from trtrun.vision import PoseNet
+from trtrun.vision.zoo.networks import POSE_NAMES
 
 prepare_argv = vision_flags.prepare_argv
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     vision_flags.add_video_flags(parser)
-    add = vision_flags.add_network_flags(parser, ())
+    add = vision_flags.add_network_flags(parser, POSE_NAMES)
     detector_flags.add_detector_flags(add, wants_poses=True)
     add("--skeleton", "--topology", metavar="FILE", help="the points and links, in trt_pose's JSON")
     detector_flags.add_tracking_flag(parser)
@@ -24,7 +25,7 @@ def network_options(args: argparse.Namespace) -> Dict[str, Any]:
     own = {"skeleton": args.skeleton, **detector_flags.detector_options(args)}
     if args.labels and '"skeleton"' in text_files.read_text(args.labels, "label file"):
         own.update(skeleton=args.labels, labels=None)  # as jetson-inference takes it
-    return vision_flags.network_options(args, (), **own)
+    return vision_flags.network_options(args, POSE_NAMES, **own)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -12,11 +12,12 @@ from trtrun.cli.vision_camera import Camera
 from trtrun.media.video_files import refuse_to_overwrite
 from trtrun.support.terminal import as_typed
 from trtrun.vision import Segmentation, SegNet, VideoSource, drawing, save_image
-from trtrun.vision.zoo.networks import SEGMENTER_NAMES
+from trtrun.vision.zoo.networks import BACKGROUND_NAMES, SEGMENTER_NAMES
 
 prepare_argv = vision_flags.prepare_argv
 
-_NAMES = sorted(SEGMENTER_NAMES, key=lambda name: "voc" not in name)  # jetson-inference's default
+# jetson-inference's default comes first.
+_NAMES = sorted(SEGMENTER_NAMES + BACKGROUND_NAMES, key=lambda name: "voc" not in name)
 _LEGEND_ROW, _LEGEND_WIDTH = 32, 320
 
 

@@ -52,7 +52,7 @@ def add_network_flags(parser: argparse.ArgumentParser, names: Sequence[str]) -> 
     """Gives the group's `add_argument`, for the flags of one kind of network."""
     add = parser.add_argument_group("network").add_argument
     add("--model", metavar="FILE", help="an ONNX file, or a plan")
-    named = f"or one of {', '.join(names)} (default: the first)" if names else argparse.SUPPRESS
+    named = f"or one of {', '.join(names)} (default: the first)"
     add("--network", metavar="NAME", help=named)
     add("--labels", "--class-labels", metavar="FILE", help="a name per line, YAML, JSON or .pbtxt")
     add("--mean", type=numbers, metavar="M[,M,M]", help="to subtract, on the 0..255 scale")
@@ -190,8 +190,6 @@ def _one_of(name: str, names: Sequence[str]) -> str:
     known = networks.full_name(name)
     if known is not None and known in names:
         return known
-    if not names:
-        raise InputError("this command has no named networks. Give --model FILE.")
     raise InputError(
         f"--network is '{name}', but this command takes {', '.join(names)}, or --model FILE. "
         "jetson-inference's Caffe, UFF and TAO networks have no ONNX file."

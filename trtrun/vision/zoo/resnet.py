@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Dict
+from typing import Dict, List
 
 import numpy as np
 
@@ -32,9 +32,14 @@ def fetch_model() -> Path:
 
 def fetch_labels() -> Path:
     """A text file with one class name a line."""
-    synonyms = json.loads(hub.fetch(CLASS_NAMES).read_text(encoding="utf-8"))["id2label"]
-    names = [synonyms[str(index)].split(",")[0] for index in range(len(synonyms))]
+    names = [synonyms.split(",")[0] for synonyms in fetch_synonyms()]
     return _keep("resnet18_labels.txt", "".join(f"{name}\n" for name in names).encode("utf-8"))
+
+
+def fetch_synonyms() -> List[str]:
+    """Each class's names in full, such as "tench, Tinca tinca"."""
+    synonyms = json.loads(hub.fetch(CLASS_NAMES).read_text(encoding="utf-8"))["id2label"]
+    return [synonyms[str(index)] for index in range(len(synonyms))]
 
 
 def _read_safetensors(data: bytes) -> Dict[str, np.ndarray]:
