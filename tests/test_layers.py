@@ -20,6 +20,7 @@ LAYERS = [
     ["vision"],
     ["bench", "doctor", "demo"],
     ["cli"],
+    ["compat"],
     ["__init__", "__main__"],
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -1,0 +1,181 @@
+"""`segNet` and `backgroundNet`, over `SegNet`."""
+
+import argparse
+import logging
+from types import SimpleNamespace
+from typing import Any, List, Optional, Tuple
+
+import numpy as np
+
+from trtrun.cli import segnet
+from trtrun.compat.formats import FORMATS, as_type
+from trtrun.compat.image import cudaImage, editing, fill, for_network, pixels, plain
+from trtrun.compat.operations import FILTERS, resized, result_image
+from trtrun.compat.tensornet import WithClasses, first_output, tensorNet
+from trtrun.errors import InputError
+from trtrun.support.checks import check_choice, check_number
+from trtrun.vision import Segmentation, SegNet, classes
+from trtrun.vision.outputs import OutputInfos
+from trtrun.vision.zoo import networks
+
+logger = logging.getLogger(__name__)
+
+
+class _Segmenter(SegNet):
+    def configure(self, outputs: OutputInfos) -> None:
+        super().configure(first_output(outputs))
+
+    @property
+    def grid(self) -> Tuple[int, int]:
+        return self._maps[self.sizes[0]].grid
+
+    def ignore(self, label: Optional[str]) -> None:
+        self._maps = {
+            size: scores._replace(ignored=self._find_class(label, scores))
+            for size, scores in self._maps.items()
+        }
+
+
+class segNet(WithClasses):
+    _command = segnet
+    _default = "fcn-resnet18-voc"
+    _names = networks.SEGMENTER_NAMES
+
+    def __init__(
+        self,
+        network: Optional[str] = None,
+        argv: Any = None,
+        model: Optional[str] = None,
+        labels: Optional[str] = None,
+        colors: Optional[str] = None,
+        input_blob: Optional[str] = None,
+        output_blob: Optional[str] = None,
+    ) -> None:
+        files = {"model": model, "labels": labels, "colors": colors}
+        args = self._read(network, argv, **files, input_blob=input_blob, output_blob=output_blob)
+        self._net = _Segmenter(**self._options(args))
+        self._labels, self._own_colors = self._net.labels, list(self._net.colors)
+        self._alpha, self._ignored = args.alpha, "void"
+        self._last: Optional[Tuple[cudaImage, Segmentation]] = None
+        if args.legend:
+            no_source: Any = SimpleNamespace(files=())
+            segnet.save_legend(args.legend, self._net, no_source)
+
+    def _by_priority(self, network: Optional[str], model: Optional[str]) -> List[Optional[str]]:
+        return [model, network]  # unlike in jetson-inference's other classes
+
+    def Process(
+        self,
+        image: cudaImage,
+        width: int = 0,
+        height: int = 0,
+        ignore_class: str = "void",
+        format: str = "rgba32f",
+    ) -> None:
+        """Segment `image`, for `Overlay` and `Mask`."""
+        if ignore_class != self._ignored:
+            try:
+                self._net.ignore(ignore_class or None)
+            except InputError as error:  # jetson-inference passes over an unknown class
+                logger.warning("No class is ignored: %s", error)
+                self._net.ignore(None)
+            self._ignored = ignore_class
+        self._last = image, self._net.segment(**for_network(image))
+
+    def Overlay(
+        self,
+        image: cudaImage,
+        width: int = 0,
+        height: int = 0,
+        filter_mode: str = "linear",
+        format: str = "rgba32f",
+    ) -> None:
+        """Fill `image` with the last input, as that is now, under its classes' colours."""
+        source, result = self._results()
+        below = resized(pixels(source, FORMATS["rgb8"]), plain(image, "image"), filter_mode)
+        # SegNet refuses an opacity between 0 and 1, as a likely mistake.
+        fill(image, result.overlay(round(self._alpha), filter_mode, image=below))
+
+    def Mask(
+        self,
+        image: cudaImage,
+        width: int = 0,
+        height: int = 0,
+        filter_mode: str = "linear",
+        format: str = "rgba32f",
+    ) -> None:
+        """Fill `image` with the classes' colours, or if it is gray8 with their ids."""
+        result = self._results()[1]
+        if plain(image, "image").format != "gray8":
+            fill(image, resized(result.mask(filter_mode), image, "point"))
+            return
+        ids = resized(result._ids("point"), image, "point")
+        if ids.max() > 255:
+            raise InputError(f"class {ids.max()} does not fit in a gray8 mask. Use an RGB one.")
+        fill(image, ids, image._format)
+
+    def GetGridSize(self) -> Tuple[int, int]:
+        """The (width, height) of the model's output, at the first --size."""
+        return self._net.grid[::-1]
+
+    def GetGridWidth(self) -> int:
+        return self._net.grid[1]
+
+    def GetGridHeight(self) -> int:
+        return self._net.grid[0]
+
+    def GetClassColor(self, index: int) -> Tuple[float, ...]:
+        color = self._net.colors[self._class_id(index)]
+        return tuple(map(float, classes.with_alpha(color, self._alpha)))
+
+    def GetOverlayAlpha(self) -> float:
+        return self._alpha
+
+    def SetOverlayAlpha(self, alpha: float, explicit_exempt: Any = True) -> None:
+        """With `explicit_exempt`, a class whose colour has an alpha of its own keeps that."""
+        self._alpha = check_number(alpha, "alpha", 0, 255)
+        self._net.colors[:] = [
+            color if explicit_exempt else (*color[:3], None) for color in self._own_colors
+        ]
+
+    def _results(self) -> Tuple[cudaImage, Segmentation]:
+        if self._last is None:
+            raise InputError("there is no segmentation yet. Call Process(image) first.")
+        return self._last
+
+
+class backgroundNet(tensorNet):
+    _command = segnet
+    _default = "u2net"
+    _names = networks.BACKGROUND_NAMES
+
+    def __init__(
+        self,
+        network: Optional[str] = None,
+        argv: Any = None,
+        model: Optional[str] = None,
+        input_blob: Optional[str] = None,
+        output_blob: Optional[str] = None,
+    ) -> None:
+        args = self._read(
+            network, argv, model=model, input_blob=input_blob, output_blob=output_blob
+        )
+        self._net = _Segmenter(**self._options(args))
+
+    @classmethod
+    def _add_flags(cls, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("--network", metavar="NAME", help="or u2net, the default")
+
+    def Process(
+        self,
+        input: cudaImage,
+        output: Optional[cudaImage] = None,
+        filter: str = "linear",
+        mask_alpha: Any = True,
+    ) -> None:
+        """Multiply each pixel by its probability of not being class 0, the background."""
+        check_choice(filter, "filter", FILTERS)
+        matte = 1 - self._net.segment(**for_network(input)).probability(0)
+        with editing(result_image(input, output)) as array:
+            masked = array if mask_alpha else array[:, :, :3]
+            masked[...] = as_type(masked * matte[:, :, np.newaxis], array.dtype)
