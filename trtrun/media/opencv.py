@@ -23,17 +23,24 @@ def load() -> Any:
     return cv2
 
 
-def resize(image: np.ndarray, size: Tuple[int, int]) -> np.ndarray:
-    """Resize bilinearly to (width, height)."""
+def resize(image: np.ndarray, size: Tuple[int, int], nearest: bool = False) -> np.ndarray:
+    """Resize to (width, height), bilinearly unless `nearest`."""
     if image.shape[:2] == (1, 1):  # OpenCV 4.5.4 raises for an image of one pixel
         image = image.repeat(2, axis=1)
-    return load().resize(image, size)
+    cv2 = load()
+    return cv2.resize(image, size, interpolation=cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR)
 
 
 def convert_color(image: np.ndarray, code: int) -> np.ndarray:
     if image.shape[:2] == (1, 1):  # as in `resize`
         return load().cvtColor(image.repeat(2, axis=1), code)[:, :1]
     return load().cvtColor(image, code)
+
+
+def transform(image: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    if image.shape[:2] == (1, 1):  # as in `resize`
+        return load().transform(image.repeat(2, axis=1), matrix)[:, :1]
+    return load().transform(image, matrix)
 
 
 def has_gstreamer() -> bool:

@@ -148,7 +148,9 @@ class Network:
                 then cut out and run as an image of its own, all in one batch as far as `max_batch`
                 allows. The result is a list, with None for a box that holds no pixel. For a list
                 of images, give a list of boxes for each.
-            pixel_format: "rgb" (the default), "bgr", "rgba", "bgra" or "gray".
+            pixel_format: "rgb" (the default), "bgr", "rgba", "bgra" or "gray"; or YUV in OpenCV's
+                array layouts: "nv12", "i420" or "yuy2". That is BT.601 with luma from 16 to 235,
+                unless the name goes on as in "nv12-bt709", "nv12-full" or "nv12-bt709-full".
         """
         return self._run(image, pixel_format, self._finish, boxes)
 

@@ -5,7 +5,7 @@ import functools
 import struct
 import threading
 import weakref
-from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from trtrun.cuda import arrays
 from trtrun.cuda.copying import Upload, copy_into
 from trtrun.cuda.device import Device, Stream
 from trtrun.cuda.kernels import Kernel, Module
+from trtrun.media.yuv import Colorimetry, to_rgb_matrix
 from trtrun.profiles import TensorInfo, volume
 from trtrun.vision.gpu.kernel_modules import load_module
 from trtrun.vision.gpu.memory import Buffer, BufferPair
 from trtrun.vision.input.crops import Crops
-from trtrun.vision.input.frames import DevicePixels, Frame, Order, packed_strides
+from trtrun.vision.input.frames import RGB, DevicePixels, Frame, Order, packed_strides
 from trtrun.vision.input.preprocessing import ImageInput, Placement, Preprocessing
 
 # The values of common.cuh's `TensorType` and `Fault`.
@@ -32,15 +33,28 @@ KernelFiles = Mapping[str, Mapping[str, str]]
 
 PIXELS_FORMAT = "P5q2i"  # common.cuh's `Pixels`
 _CROP = struct.Struct("2q6i")  # preprocess.cu's `Crop`
+_CHROMA_FORMAT = "2P2q12fi0P"
 _TENSOR_FORMAT = "P5i9f0P"
 _PREPROCESS = {
     "preprocess": {
-        "preprocess": f"{PIXELS_FORMAT}5i{_TENSOR_FORMAT}i",
+        "preprocess": f"{PIXELS_FORMAT}{_CHROMA_FORMAT}5i{_TENSOR_FORMAT}i",
+        "convert_yuv": f"{PIXELS_FORMAT}{_CHROMA_FORMAT}P",
         "preprocess_crops": f"{PIXELS_FORMAT}P{_TENSOR_FORMAT}i",
     }
 }
 _XAVIER = (7, 2)
 _SAMPLE_ROWS_BELOW = 0.6  # of the frame's rows; above it, one plain copy is faster
+
+
+class _Chroma(NamedTuple):
+    """Where a YUV frame's chroma lies on the device."""
+
+    u: int
+    v: int
+    row_stride: int
+    column_stride: int
+    halved_rows: bool
+    colorimetry: Colorimetry
 
 
 class FrameBank(BufferPair):
@@ -50,10 +64,12 @@ class FrameBank(BufferPair):
         super().__init__(device)
         self.readers: "weakref.WeakSet[Any]" = weakref.WeakSet()
         self.outputs = Buffer(device.allocate)
+        self.converted = Buffer(device.allocate)  # YUV frames as RGB
 
     def free(self) -> None:
         super().free()
         self.outputs.free()
+        self.converted.free()
 
 
 class KernelPath:
@@ -122,6 +138,7 @@ class Workspace:
         is_cached = not info.integrated or info.compute_capability >= _XAVIER
         self.lendable = [Buffer(path.device.allocate_host) for _ in range(2 * is_cached)]
         self.pixels: List[DevicePixels] = []  # this call's frames, in banks[0]
+        self._chromas: List[Optional[_Chroma]] = []  # where `pixels` holds only luma
 
     def send_frames(
         self, frames: Sequence[Frame], placements: Sequence[Placement], keep: bool
@@ -133,6 +150,8 @@ class Workspace:
         """
         rows = [None if keep else _rows_to_send(*pair) for pair in zip(frames, placements)]
         self._send(frames, rows, keep)
+        if keep:
+            self._convert_yuv(frames)
         return [wanted is not None for wanted in rows]
 
     def send_crops(self, crops: Crops, parts: Sequence[Frame], keep: bool) -> None:
@@ -144,12 +163,13 @@ class Workspace:
         sizes = [volume(part.shape) for part in parts]
         if frame.array is None or sum(sizes) >= volume(frame.shape):
             self._send([frame], [None], keep)
+            self._convert_yuv([frame])
             self.pixels = [self.pixels[0].crop(region) for region in regions]
             return
         self._take_bank()
         pinned, address, upload = self._staging(0, sum(sizes))
         offset, self.pixels = 0, []
-        for (shape, order, array, _), nbytes in zip(parts, sizes):
+        for (shape, order, array, _, _), nbytes in zip(parts, sizes):
             assert array is not None
             copy_into(pinned[offset : offset + nbytes].reshape(shape), array)
             self.pixels.append(DevicePixels(address + offset, shape, packed_strides(shape), order))
@@ -175,15 +195,34 @@ class Workspace:
         self, frames: Sequence[Frame], rows: Sequence[Optional[np.ndarray]], keep: bool
     ) -> None:
         self._take_bank()
-        sizes = [_bytes_to_hold(frame, wanted, keep) for frame, wanted in zip(frames, rows)]
-        self.pixels = []
-        offset, total = 0, sum(sizes)
-        for frame, wanted, nbytes in zip(frames, rows, sizes):
-            if frame.array is None:
-                self.pixels.append(self._use_device_frame(frame, offset, total, keep))
-            else:
-                self.pixels.append(self._upload(frame.array, frame.order, wanted, offset, total))
-            offset += nbytes
+        parts = [_parts_to_send(frame, wanted, keep) for frame, wanted in zip(frames, rows)]
+        self.pixels, self._chromas = [], []
+        offset, total = 0, sum(_bytes_to_hold(*part) for some in parts for part in some)
+        for frame, some in zip(frames, parts):
+            sent = []
+            for plane, wanted, is_kept in some:
+                if plane.array is None:
+                    sent.append(self._use_device_frame(plane, offset, total, is_kept))
+                else:
+                    sent.append(self._upload(plane.array, plane.order, wanted, offset, total))
+                offset += _bytes_to_hold(plane, wanted, is_kept)
+            self.pixels.append(sent[0])
+            self._chromas.append(_find_chroma(sent, frame.yuv.colorimetry) if frame.yuv else None)
+
+    def _convert_yuv(self, frames: Sequence[Frame]) -> None:
+        """Make RGB of the YUV frames that were just sent, for kernels that read nothing else."""
+        total = sum(3 * volume(x.shape[:2]) for x, yuv in zip(self.pixels, self._chromas) if yuv)
+        offset = 0
+        for index, (frame, luma, chroma) in enumerate(zip(frames, self.pixels, self._chromas)):
+            if frame.yuv:
+                shape, (top, left) = (*luma.shape[:2], 3), frame.yuv.origin
+                address = self.banks[0].converted.reserve(total).address + offset
+                fields = (*pixel_fields(luma, False, shape[0]), *_chroma_fields(chroma, False))
+                self.path.kernels["convert_yuv"].launch(self.stream, *shape[:2], *fields, address)
+                rgb = DevicePixels(address, shape, packed_strides(shape), RGB)
+                region = (left, top, left + frame.shape[1], top + frame.shape[0])
+                self.pixels[index], self._chromas[index] = rgb.crop(region), None
+                offset += volume(shape)
 
     def keep_output(self, address: int, nbytes: int) -> int:
         """Queue a copy of an output that lasts as long as this call's frames. Gives its address."""
@@ -236,8 +275,11 @@ class Workspace:
             )
             return
         for position, index in enumerate(indices):
-            frame = pixel_fields(self.pixels[index], swap, placements[index].frame[0])
-            fields = (*frame, *placements[index][2:], sampled[index], *target, position)
+            placement = placements[index]
+            # The frame's own width, as a row of YUY2 holds an even count of pixels.
+            frame = (*pixel_fields(self.pixels[index], swap, 0)[:-2], *placement.frame)
+            chroma = _chroma_fields(self._chromas[index], swap)
+            fields = (*frame, *chroma, *placement[2:], sampled[index], *target, position)
             self.path.kernels["preprocess"].launch(self.stream, height, width, *fields)
 
     def _send_crop_table(self, placements: Sequence[Placement], indices: Sequence[int]) -> int:
@@ -263,6 +305,23 @@ def pixel_fields(pixels: DevicePixels, swap: bool, height: int) -> Tuple[int, ..
     return (pixels.address, row, column, *offsets, height, pixels.shape[1])
 
 
+def _find_chroma(planes: Sequence[DevicePixels], colorimetry: Colorimetry) -> _Chroma:
+    address, _, (row, column, byte), _ = planes[-1]
+    if len(planes) == 1:  # YUY2
+        return _Chroma(address + byte, address + byte + column, row, 2 * column, False, colorimetry)
+    u, v = (address, address + byte) if len(planes) == 2 else (planes[1].address, address)
+    return _Chroma(u, v, row, column, True, colorimetry)
+
+
+@functools.lru_cache(maxsize=32)
+def _chroma_fields(chroma: Optional[_Chroma], swap: bool) -> Tuple[Any, ...]:
+    """The fields of preprocess.cu's `Chroma`."""
+    if chroma is None:
+        return (0,) * 17
+    matrix = to_rgb_matrix(chroma.colorimetry)[:: -1 if swap else 1]
+    return (*chroma[:4], *matrix.ravel().tolist(), chroma.halved_rows)
+
+
 @functools.lru_cache(maxsize=32)
 def _normalisation(steps: Preprocessing) -> Tuple[float, ...]:
     columns = (steps.mean, tuple(1 / std for std in steps.std), steps.pad)
@@ -270,7 +329,8 @@ def _normalisation(steps: Preprocessing) -> Tuple[float, ...]:
 
 
 def _rows_to_send(frame: Frame, placement: Placement) -> Optional[np.ndarray]:
-    if frame.array is None or 2 * placement.height > _SAMPLE_ROWS_BELOW * frame.shape[0]:
+    first = frame.yuv.planes[0] if frame.yuv else frame
+    if first.array is None or 2 * placement.height > _SAMPLE_ROWS_BELOW * frame.shape[0]:
         return None
     return sampled_rows(frame.shape[0], placement.height)
 
@@ -280,6 +340,16 @@ def sampled_rows(source_height: int, height: int) -> np.ndarray:
     """The two rows that a bilinear reduction reads for each row that it writes."""
     first = ((2 * np.arange(height) + 1) * source_height - height) // (2 * height)
     return np.stack([first, first + 1], axis=1).ravel()
+
+
+def _parts_to_send(
+    frame: Frame, rows: Optional[np.ndarray], keep: bool
+) -> List[Tuple[Frame, Optional[np.ndarray], bool]]:
+    """Each plane, its rows and whether to keep it. Of YUV, only the converted picture is kept."""
+    if not frame.yuv:
+        return [(frame, rows, keep)]
+    luma, *chroma = frame.yuv.planes
+    return [(luma, rows, False), *((plane, None, False) for plane in chroma)]
 
 
 def _bytes_to_hold(frame: Frame, rows: Optional[np.ndarray], keep: bool) -> int:

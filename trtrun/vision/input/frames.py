@@ -1,7 +1,8 @@
 """The caller's images, checked and described, wherever their pixels are."""
 
 import contextlib
-from typing import Any, List, NamedTuple, Optional, Tuple
+import re
+from typing import Any, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from trtrun.cuda.device import Stream
 from trtrun.errors import InputError
 from trtrun.media import opencv
 from trtrun.media.image_decoding import MAX_SIDE
+from trtrun.media.yuv import LAYOUTS, MATRICES, Colorimetry, YuvImage
 from trtrun.profiles import Shape, format_shape
 from trtrun.support.checks import option_error
 
@@ -25,6 +27,12 @@ PIXEL_FORMATS = {
     "gray": (1, (0, 0, 0)),
 }
 _JETSON_UTILS_FORMATS = {name + "8": name for name in PIXEL_FORMATS}
+RGB = (0, 1, 2)
+_YUV_FORMAT = re.compile(f"({'|'.join(LAYOUTS)})(?:-({'|'.join(MATRICES)}))?(-full)?")
+_FORMAT_NAMES = (
+    f"one of: {', '.join([*PIXEL_FORMATS, *LAYOUTS])}. The last three may go on with -bt709 or "
+    "-bt2020, and with -full"
+)
 
 
 class DevicePixels(NamedTuple):
@@ -55,13 +63,36 @@ class DevicePixels(NamedTuple):
         return np.ndarray(self.shape, np.uint8, data.data, self.address - lowest, self.strides)
 
 
+class Yuv(NamedTuple):
+    """The planes of a YUV frame, as in `YuvImage`, but each a `Frame` on the host or the device."""
+
+    layout: str
+    planes: Sequence[Any]
+    colorimetry: Colorimetry
+    origin: Tuple[int, int] = (0, 0)  # of the frame in the planes: a crop may split a chroma sample
+
+    def crop(self, region: Region) -> "Yuv":
+        row, column = self.origin
+        left, top, right, bottom = (a + b for a, b in zip(region, (column, row) * 2))
+        even = (left - left % 2, top - top % 2, right + right % 2, bottom + bottom % 2)
+        planes = []
+        for plane, (step, _) in zip(self.planes, LAYOUTS[self.layout]):
+            x1, y1, x2, y2 = (edge // step for edge in even)
+            planes.append(plane.crop((x1, y1, min(x2, plane.shape[1]), min(y2, plane.shape[0]))))
+        return self._replace(planes=planes, origin=(top % 2, left % 2))
+
+
 class Frame(NamedTuple):
-    """One image. Its pixels are in `array`, or in `view` when they are on the device."""
+    """One image. Its pixels are in `array`, in `view` when they are on the device, or in `yuv`.
+
+    A YUV frame has the shape and the order of the RGB picture that it stands for.
+    """
 
     shape: Shape  # height, width, channels
     order: Order
     array: Optional[np.ndarray]
     view: Optional[arrays.DeviceView]
+    yuv: Optional[Yuv] = None
 
     def on_device(self) -> DevicePixels:
         assert self.view is not None
@@ -71,6 +102,11 @@ class Frame(NamedTuple):
     def on_host(self) -> np.ndarray:
         if self.array is not None:
             return self.array
+        if self.yuv:
+            layout, planes, colorimetry, (top, left) = self.yuv
+            size = (top + self.shape[0], left + self.shape[1])
+            image = YuvImage(layout, [plane.on_host() for plane in planes], size, colorimetry)
+            return image.to_rgb()[top:, left:]
         assert self.view is not None
         device = open_gpu()
         with device.active(), contextlib.closing(device.create_stream()) as stream:
@@ -79,8 +115,10 @@ class Frame(NamedTuple):
 
     def crop(self, region: Region) -> "Frame":
         """A part of the frame, which shares its pixels."""
+        left, top, right, bottom = region
+        if self.yuv:
+            return self._replace(shape=(bottom - top, right - left, 3), yuv=self.yuv.crop(region))
         if self.array is not None:
-            left, top, right, bottom = region
             part = self.array[top:bottom, left:right]
             return Frame(part.shape, self.order, part, None)
         assert self.view is not None
@@ -89,6 +127,8 @@ class Frame(NamedTuple):
         return Frame(shape, self.order, None, view)
 
     def to_rgb(self) -> np.ndarray:
+        if self.yuv:
+            return np.ascontiguousarray(self.on_host())
         return to_rgb(self.on_host(), self.order)
 
 
@@ -125,6 +165,12 @@ def read_frame(
     image: Any, pixel_format: Optional[str], prefer_device: bool = False, name: str = "the image"
 ) -> Frame:
     """Check and describe an image. `prefer_device` decides if both CPU and GPU can read it."""
+    if isinstance(image, YuvImage):
+        planes = [Frame(plane.shape, RGB, plane, None) for plane in image.planes]
+        _check_sides(image.size, name)
+        return Frame(
+            (*image.size, 3), RGB, None, None, Yuv(image.layout, planes, image.colorimetry)
+        )
     array = view = None
     if isinstance(image, np.ndarray):
         array = image
@@ -140,6 +186,12 @@ def read_frame(
             raise _not_an_image(image, name)
     pixels: Any = array if view is None else view
     shape = pixels.shape if len(pixels.shape) != 2 else (*pixels.shape, 1)
+    yuv = _YUV_FORMAT.fullmatch(pixel_format) if isinstance(pixel_format, str) else None
+    if yuv:
+        colorimetry = Colorimetry(yuv.group(2) or "bt601", bool(yuv.group(3)))
+        _check_yuv(shape, pixels.dtype, yuv.group(1), name)
+        whole = Frame(shape, RGB, None if array is None else array.reshape(shape), view)
+        return _split_planes(whole, yuv.group(1), colorimetry)
     order = _check(shape, pixels.dtype, "rgb" if pixel_format is None else pixel_format, name)
     if array is not None:
         if array.ndim == 2:
@@ -150,23 +202,66 @@ def read_frame(
     return Frame(shape, order, array, view)
 
 
+def _split_planes(whole: Frame, layout: str, colorimetry: Colorimetry) -> Frame:
+    """The YUV frame that an array holds in OpenCV's way: 4:2:0 has its chroma below its luma."""
+    rows, width, _ = whole.shape
+    height = rows if layout == "yuy2" else rows * 2 // 3
+    planes = [whole.crop((0, 0, width, height))]
+    if layout == "nv12":
+        planes.append(_reshaped(whole.crop((0, height, width, rows)), (height // 2, width // 2, 2)))
+    elif layout == "i420":
+        both = _reshaped(whole.crop((0, height, width, rows)), (height, width // 2, 1))
+        planes += [both.crop((0, y, width // 2, y + height // 2)) for y in (0, height // 2)]
+    return Frame((height, width, 3), RGB, None, None, Yuv(layout, planes, colorimetry))
+
+
+def _reshaped(plane: Frame, shape: Shape) -> Frame:
+    """A plane's bytes in another shape. They are copied only if no strides can describe that."""
+    if plane.view is not None:
+        row, column, _ = plane.on_device().strides
+        if shape[0] == plane.shape[0] or row == column * plane.shape[1]:
+            strides = (row * plane.shape[0] // shape[0], column * shape[2], column)
+            return Frame(shape, RGB, None, plane.view._replace(shape=shape, strides=strides))
+    return Frame(shape, RGB, plane.on_host().reshape(shape), None)
+
+
+def _check_yuv(shape: Shape, dtype: np.dtype, layout: str, name: str) -> None:
+    if layout == "yuy2":
+        fits, form = len(shape) == 3 and shape[2] == 2, "height x width x 2, with an even width"
+    else:
+        fits = len(shape) == 3 and shape[2] == 1 and shape[0] % 3 == 0
+        form = "(height * 3 / 2) x width, with an even height and width"
+    if not fits or shape[1] % 2:
+        raise InputError(f"{name} is {format_shape(shape)}, but {layout} pixels are {form}.")
+    _check_type(dtype, name)
+    _check_sides(shape, name)
+
+
 def _check(shape: Shape, dtype: np.dtype, pixel_format: str, name: str) -> Order:
     if not isinstance(pixel_format, str) or pixel_format not in PIXEL_FORMATS:
-        raise option_error(pixel_format, "pixel_format", f"one of: {', '.join(PIXEL_FORMATS)}")
+        raise option_error(pixel_format, "pixel_format", _FORMAT_NAMES)
     channels, order = PIXEL_FORMATS[pixel_format]
     if len(shape) != 3 or shape[2] != channels:
         raise InputError(
             f"{name} is {format_shape(shape)}, but {pixel_format} pixels are "
             f"height x width x {channels}.{_shape_hint(shape)}"
         )
+    _check_type(dtype, name)
+    _check_sides(shape, name)
+    return order
+
+
+def _check_type(dtype: np.dtype, name: str) -> None:
     if dtype != np.uint8:
         raise InputError(
             f"{name} is {dtype}, but it takes uint8 pixels from 0 to 255. Scale it to that range "
             "and convert it with .astype('uint8'); the network does its own normalising."
         )
+
+
+def _check_sides(shape: Shape, name: str) -> None:
     if not (0 < shape[0] <= MAX_SIDE and 0 < shape[1] <= MAX_SIDE):
         raise InputError(f"{name} is {format_shape(shape)}, but each side takes 1 to {MAX_SIDE}.")
-    return order
 
 
 def _shape_hint(shape: Shape) -> str:
@@ -175,6 +270,7 @@ def _shape_hint(shape: Shape) -> str:
     if len(shape) != 3:
         return ""
     fits = [repr(name) for name, (channels, _) in PIXEL_FORMATS.items() if channels == shape[2]]
+    fits += ["'yuy2'"] * (shape[2] == 2)
     if fits:
         return f" Pass pixel_format={' or '.join(fits)}."
     return " It looks channels-first: pass image.transpose(1, 2, 0)." if shape[0] <= 4 else ""
