@@ -1,0 +1,134 @@
+"""Images and video files, through this Python's OpenCV."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+
+from tests.media.programs import run_code
+from trtrun.errors import InputError
+from trtrun.media.images import load_image, save_image
+from trtrun.vision import VideoError, VideoOutput, VideoSource
+
+
+def red(level, height=48, width=64):
+    return np.full((height, width, 3), (level, 0, 0), np.uint8)
+
+
+def levels(source):
+    """The red of each frame's middle, in tens, which lossy codecs keep."""
+    return [round(int(frame[len(frame) // 2, frame.shape[1] // 2, 0]) / 10) for frame in source]
+
+
+def write_video(path, count, **options):
+    with VideoOutput(path, **options) as output:
+        for index in range(count):
+            output.render(red(10 * index + 20))
+    return path
+
+
+@pytest.fixture
+def photos(tmp_path):
+    folder = tmp_path / "my [photos]"
+    folder.mkdir()
+    for number in (1, 2, 10):
+        save_image(folder / f"{number}.jpg", red(10 * number))
+    (folder / "broken.mp4").write_bytes(bytes(100))
+    (folder / "notes.txt").write_text("not a photo\n" * 100)
+    return folder
+
+
+def test_a_video_takes_its_sources_rate_and_frames_of_any_size(tmp_path):
+    source = VideoSource(write_video(tmp_path / "in.avi", 1, rate=7))
+    with source, VideoOutput(tmp_path / "out.mp4", source) as output:
+        for frame in (red(50, 47, 63), red(100, 90, 30), red(150, 100, 200)):
+            output.render(frame)
+    result = VideoSource(tmp_path / "out.mp4")
+    assert (levels(result), result.rate) == ([5, 10, 15], 7)
+
+
+def test_a_video_plays_even_if_never_closed(tmp_path):
+    code = """
+        import sys, numpy
+        from trtrun.vision import VideoOutput, VideoSource
+        source = VideoSource(sys.argv[1], loop=-1)
+        output = VideoOutput(sys.argv[2], source)
+        for _ in range(5):
+            output.render(source.capture())
+        print("done")
+    """
+    run_code(sys.executable, code, write_video(tmp_path / "in.avi", 2), tmp_path / "out.mp4")
+    assert len(list(VideoSource(tmp_path / "out.mp4"))) == 5
+
+
+@pytest.mark.parametrize("source", [None, "in.mp4", ["in.mp4"]])
+def test_an_outputs_source_is_a_video_source(tmp_path, source):
+    with pytest.raises(InputError, match="takes a VideoSource"):
+        VideoOutput(tmp_path / "a.avi", source)
+
+
+@pytest.mark.parametrize(
+    "uri, names",
+    [
+        ("out/a_%i.png", ["a_0.png", "a_1.png"]),
+        ("out/a_*.png", ["a_0.png", "a_1.png"]),
+        ("out/%03d.png", ["000.png", "001.png"]),
+        ("out/", ["0.jpg", "1.jpg"]),
+        ("out", ["0.jpg", "1.jpg"]),
+    ],
+)
+def test_numbered_images(tmp_path, monkeypatch, uri, names):
+    monkeypatch.chdir(tmp_path)
+    write_video(uri, 2)
+    assert sorted(os.listdir("out")) == names
+    assert levels([load_image(f"out/{name}") for name in names]) == [2, 3]
+
+
+@pytest.mark.parametrize(
+    "source, output",
+    [
+        ("1.jpg", "./1.jpg"),
+        ("1.jpg", "../link.jpg"),
+        (".", "."),
+        ("*.jpg", "%i.jpg"),
+        ("a.avi", "file://a.avi"),
+    ],
+)
+def test_an_output_never_overwrites_an_input(photos, monkeypatch, source, output):
+    monkeypatch.chdir(photos)
+    write_video("a.avi", 1)
+    os.symlink(photos / "1.jpg", "../link.jpg")
+    with pytest.raises(InputError, match="also an input"):
+        VideoOutput(output, VideoSource(source))
+
+
+@pytest.mark.parametrize(
+    "uri, options, cause",
+    [
+        ("one.jpg", {}, "one_%i.jpg"),
+        (None, {}, "output is None"),
+        ("a.mp4", {"rate": "30"}, "rate is .30."),
+        ("a.mp4", {"codec": ["h264"]}, "codec is"),
+        ("a.gif", {}, "numbered images"),
+        ("rtp://127.0.0.1:1234", {}, "numbered images"),
+        ("1.jpg/a.mp4", {}, "Cannot make the folder"),
+        ("a.mp4", {"codec": "divx"}, "mpeg4"),
+        ("a_%i.jpg", {"codec": "h264"}, "for a video file"),
+        ("a.avi", {"bitrate": 10**6}, "hardware encoder"),
+    ],
+)
+def test_a_bad_output_is_refused_before_any_frame(photos, monkeypatch, uri, options, cause):
+    monkeypatch.chdir(photos)
+    with pytest.raises(InputError, match=cause):
+        VideoOutput(uri, VideoSource("."), **options)
+
+
+def test_with_no_display_frames_go_nowhere(caplog):
+    with VideoOutput() as output:
+        output.render(red(1))
+        assert output.is_open
+        assert not output.wants_frames
+    assert "no display" in caplog.text
+    with pytest.raises(VideoError, match="no display"):
+        VideoOutput("display://0")
