@@ -18,12 +18,11 @@ def main(args: argparse.Namespace, report: Report) -> None:
     source = VideoSource(args.input, **args.source_options)
     output = VideoOutput(args.output, source, **args.output_options)
     with source, output, DepthNet(**depthnet.network_options(args)) as net:
-        for image in source:
-            depth = net.estimate(image)  # depth.values has a number for each pixel
+        for frame, depth in net.stream(source):  # depth.values has a number for each pixel
             if output.wants_frames:
-                picture = depthnet.draw(image, depth, args)  # the image, depth.picture() or both
+                picture = depthnet.draw(frame, depth, args)  # the image, depth.picture() or both
                 output.render(picture, report.title(net))
-            report.print(source.frame_name, net, depth)
+            report.print(frame.name, net, depth, frame.time)
             if not output.is_open:  # the user closed the window
                 break
 

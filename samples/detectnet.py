@@ -19,12 +19,12 @@ def main(args: argparse.Namespace, report: Report) -> None:
     output = VideoOutput(args.output, source, **args.output_options)
     with source, output, DetectNet(**detectnet.network_options(args)) as net:
         detect = detector_flags.detector(args, net, source)  # net.detect, or --tracking around it
-        for image in source:
-            found = detect(image)  # each has a label, a score, and left, top, right and bottom
+        for frame, found in net.stream(source, detect):  # frame.image is the RGB picture
+            # Each detection has a label, a score, and left, top, right and bottom
             if output.wants_frames:
-                picture = net.overlay(image, found, args.overlay, args.alpha)
+                picture = net.overlay(frame, found, args.overlay, args.alpha)
                 output.render(picture, report.title(net))
-            report.print(source.frame_name, net, found)
+            report.print(frame.name, net, found, frame.time)
             if not output.is_open:  # the user closed the window
                 break
 

@@ -20,12 +20,11 @@ def main(args: argparse.Namespace, report: Report) -> None:
     with source, output, SegNet(**segnet.network_options(args)) as net:
         if args.legend:
             segnet.save_legend(args.legend, net, source)
-        for image in source:
-            result = net.segment(image)  # result.classes has a class id for each pixel
+        for frame, result in net.stream(source):  # result.classes has a class id for each pixel
             if output.wants_frames:
                 picture = segnet.draw(result, args)  # result.overlay(), result.mask() or both
                 output.render(picture, report.title(net))
-            report.print(source.frame_name, net, result)
+            report.print(frame.name, net, result, frame.time)
             if not output.is_open:  # the user closed the window
                 break
 

@@ -45,17 +45,17 @@ def main(args: argparse.Namespace, report: Report) -> None:
         tracker = Tracker(source.rate, threshold=detector.threshold)
         detector.threshold = Tracker.DETECTOR_THRESHOLD  # weak boxes carry a half-hidden object
         classifier.warmup()  # binds a context for each number of crops
-        for image in source:
-            tracked = tracker.update(detector.detect(image))
-            kinds = classifier.classify(image, top=1, boxes=tracked)
+        for frame, detections in detector.stream(source):
+            tracked = tracker.update(detections)
+            kinds = classifier.classify(frame, top=1, boxes=tracked)
             named = [
                 found._replace(label=f"{found.label}: {best[0].label}") if best else found
                 for found, best in zip(tracked, kinds)
             ]
             if output.wants_frames:
-                picture = detector.overlay(image, named, args.overlay, args.alpha)
+                picture = detector.overlay(frame, named, args.overlay, args.alpha)
                 output.render(picture, report.title(detector))
-            report.print(source.frame_name, detector, named)
+            report.print(frame.name, detector, named, frame.time)
             if not output.is_open:  # the user closed the window
                 break
 

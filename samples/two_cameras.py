@@ -16,6 +16,7 @@ from trtrun.cli import segnet
 from trtrun.cli.main import run_command
 from trtrun.cli.vision_flags import prepare_argv  # noqa: F401 (run_command looks for it)
 from trtrun.cli.vision_globs import guard_against_a_glob
+from trtrun.cli.vision_setup import stopping_on_signals
 from trtrun.vision import SegNet, VideoOutput, VideoSource
 
 SIZES = [(288, 512), (512, 288)]  # (height, width); --size replaces them
@@ -36,10 +37,10 @@ def run(args: argparse.Namespace) -> int:
     output = VideoOutput(args.output, [wide, tall], headless=args.headless)
     guard = guard_against_a_glob(args.portrait, args.output, args.overwrite)
     options = {"sizes": SIZES, **segnet.network_options(args)}
-    with wide, tall, guard, output, SegNet(**options) as net:
+    with stopping_on_signals(), wide, tall, guard, output, SegNet(**options) as net:
         net.warmup()
         try:
-            for frames in zip(wide, tall):
+            for frames in zip(wide.frames(), tall.frames()):
                 results = net.segment(list(frames))  # each frame gets the size that fits it
                 pictures = [result.overlay(args.alpha, args.filter_mode) for result in results]
                 output.render(side_by_side(*pictures))

@@ -39,6 +39,7 @@ def test_segnet_reports_shares_and_draws_an_overlay_beside_a_mask(frames, scene)
     assert frame == {
         "frame": 0,
         "source": "photo.png",
+        "time": 0,
         "shares": {"blue": 0.75, "red": 0.25},
         "pixels": [768, 0, 2304],
     }
@@ -288,19 +289,43 @@ def test_json_keeps_what_c_libraries_print_off_stdout(scene):
     assert run(sys.executable, "-c", noisy, *words) == (0, "", "ARGUS\n")
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_and_kill_leave_a_playable_video(scene, stop):
+def recording(hangup="SIG_DFL"):
     # A shell's background job starts with SIGINT ignored.
     main = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); "
-    main += "import sys, trtrun.cli.main as m; sys.exit(m.main())"
+    main += f"s.signal(s.SIGHUP, s.{hangup}); import sys, trtrun.cli.main as m; sys.exit(m.main())"
     words = [*DETECTNET.split(), "photo.png", "out.mp4", "--input-loop", "-1", "--json"]
-    with started(sys.executable, "-c", main, *words) as process:
+    return started(sys.executable, "-c", main, *words)
+
+
+@pytest.mark.parametrize(
+    "signals, status",
+    [([signal.SIGINT], 130), ([signal.SIGTERM], 0), ([signal.SIGHUP, signal.SIGTERM], 0)],
+)
+def test_a_signal_leaves_a_playable_video(scene, signals, status):
+    with recording() as process:
         for _ in range(5):
             assert process.stdout.readline()
-        process.send_signal(stop)
+        for number in [signal.SIGSTOP, *signals, signal.SIGCONT]:  # so that they come together
+            process.send_signal(number)
         process.communicate(timeout=60)
-    assert process.returncode == 130
+    assert process.returncode == status
     assert len(list(VideoSource("out.mp4"))) >= 5
+
+
+def test_under_nohup_a_hangup_is_ignored(scene):
+    with recording("SIG_IGN") as process:
+        assert process.stdout.readline()
+        process.send_signal(signal.SIGHUP)
+        for _ in range(600):  # more than the pipe holds
+            assert process.stdout.readline()
+
+
+def test_json_gives_each_frames_time(frames, scene):
+    with VideoOutput("in.avi", rate=4, headless=True) as output:
+        for _ in range(3):
+            output.render(load_image("photo.png"))
+    results = frames(f"{IMAGENET} in.avi --input-reconnect")
+    assert [frame["time"] for frame in results] == [0, 0.25, 0.5]
 
 
 def test_the_whole_app_detects_tracks_and_classifies(scene, monkeypatch, capsys):

@@ -33,12 +33,12 @@ def network_options(args: argparse.Namespace) -> Dict[str, Any]:
     return vision_flags.network_options(args, ())
 
 
-def draw(image: np.ndarray, depth: Depth, args: argparse.Namespace) -> np.ndarray:
-    """The image, its depth, or as in jetson-inference both side by side."""
-    pictures = [image] if "input" in args.visualize else []
+def draw(image: Any, depth: Depth, args: argparse.Namespace) -> np.ndarray:
+    """The image or frame, its depth, or as in jetson-inference both side by side."""
+    pictures = [np.asarray(image)] if "input" in args.visualize else []
     return np.hstack(pictures + ([depth.picture(args.limits)] if "depth" in args.visualize else []))
 
 
 def run(args: argparse.Namespace) -> int:
     with Camera(args) as camera, DepthNet(**network_options(args)) as net:
-        return camera.run(net, net.estimate, functools.partial(draw, args=args))
+        return camera.stream(net, net.estimate, functools.partial(draw, args=args))

@@ -34,4 +34,4 @@ def classify(net: ImageNet, image: Any, args: argparse.Namespace) -> List[Predic
 
 def run(args: argparse.Namespace) -> int:
     with Camera(args) as camera, ImageNet(**network_options(args)) as net:
-        return camera.run(net, lambda image: classify(net, image, args), net.overlay)
+        return camera.stream(net, lambda frame: classify(net, frame, args), net.overlay)

@@ -30,4 +30,4 @@ def network_options(args: argparse.Namespace) -> Dict[str, Any]:
 def run(args: argparse.Namespace) -> int:
     with Camera(args) as camera, PoseNet(**network_options(args)) as net:
         draw = functools.partial(net.overlay, show=args.overlay, alpha=args.alpha)
-        return camera.run(net, detector_flags.detector(args, net, camera.source), draw)
+        return camera.stream(net, detector_flags.detector(args, net, camera.source), draw)

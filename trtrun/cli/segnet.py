@@ -73,4 +73,4 @@ def run(args: argparse.Namespace) -> int:
     with Camera(args) as camera, SegNet(**network_options(args)) as net:
         if args.legend:
             save_legend(args.legend, net, camera.source)
-        return camera.run(net, net.segment, lambda _, result: draw(result, args))
+        return camera.stream(net, net.segment, lambda _, result: draw(result, args))

@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterator
 
 import numpy as np
 
-from trtrun.cli.vision_setup import apply_flags, run_sample
+from trtrun.cli.vision_setup import apply_flags, ignore_stop_signals, run_sample
 from trtrun.vision import VideoOutput, VideoSource
 
 __all__ = ["Camera", "run_sample"]
@@ -37,7 +37,10 @@ class Camera:
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        self._resources.__exit__(*exception)
+        try:
+            ignore_stop_signals()
+        finally:
+            self._resources.__exit__(*exception)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         for image in self.source:
@@ -49,11 +52,20 @@ class Camera:
         """Print `net`'s `result` for a frame, and render `draw()` if there is a window or file."""
         if self.output.wants_frames:
             self.output.render(draw(), self._report.title(net))
-        self._report.print(self.source.frame_name, net, result)
+        self._report.print(self.source.frame_name, net, result, self.source.frame_time)
 
     def run(self, net: Any, infer: Callable[[Any], Any], draw: Callable[..., np.ndarray]) -> int:
         """Show `infer(image)` for every frame, as `draw(image, result)` pictures it."""
         for image in self:
             result = infer(image)
             self.show(net, result, functools.partial(draw, image, result))
+        return 0
+
+    def stream(self, net: Any, infer: Callable[[Any], Any], draw: Callable[..., np.ndarray]) -> int:
+        """As `run`, but through `net.stream`: both functions get frames in place of images."""
+        with contextlib.closing(net.stream(self.source, infer)) as results:
+            for frame, result in results:
+                self.show(net, result, functools.partial(draw, frame, result))
+                if not self.output.is_open:
+                    break
         return 0

@@ -108,6 +108,7 @@ def add_video_flags(parser: argparse.ArgumentParser) -> None:
     add("--input-loop", "--loop", type=int, default=0, metavar="N", help="replays; -1 for ever")
     add("--input-latency", "--input-rtsp-latency", type=int, metavar="MS", help="RTSP's buffer")
     add("--input-timeout", type=float, default=10, metavar="SECONDS", help="for a frame (10)")
+    add("--input-reconnect", action="store_true", help="reopen a camera that stops, for ever")
     add("--output-codec", type=str.lower, choices=list(CODECS))
     add("--bitrate", type=int, metavar="BITS", help="per second, for a Jetson's encoder (4000000)")
     add("--headless", "--no-display", action="store_true", help="open no window")

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from typing import Any, Dict, List, NamedTuple, Sequence, TextIO
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, TextIO
 
 import numpy as np
 
@@ -28,11 +28,11 @@ class Report:
         self._stream = stream
         self._frames = 0
 
-    def print(self, frame_name: str, net: Any, result: Any) -> None:
-        """Print the `result` that `net` gave for the frame called `frame_name`."""
+    def print(self, frame_name: str, net: Any, result: Any, time: Optional[float] = None) -> None:
+        """Print the `result` that `net` gave for the frame with this name and time."""
         if getattr(self._args, "tracking", False) and any(d.track_id is None for d in result):
             raise InputError("--tracking is given, but this program has no Tracker in its loop.")
-        text = _format(self._frames, frame_name, net, result, self._args)
+        text = _format(self._frames, frame_name, time, net, result, self._args)
         print(text, file=self._stream, flush=True)
         self._frames += 1
 
@@ -41,7 +41,9 @@ class Report:
         return f"{type(net).__name__} | {1000 / sum(net.timings.values()):.0f} FPS"
 
 
-def _format(frame: int, source: str, net: Any, result: Any, args: argparse.Namespace) -> str:
+def _format(
+    frame: int, source: str, time: Optional[float], net: Any, result: Any, args: argparse.Namespace
+) -> str:
     if isinstance(net, SegNet):
         content = _segmentation(result, net.labels, args.stats)
     elif isinstance(net, DepthNet):
@@ -51,7 +53,8 @@ def _format(frame: int, source: str, net: Any, result: Any, args: argparse.Names
     name = as_typed(source)
     if args.json:
         timings = {"milliseconds": net.timings} if args.profile else {}
-        return json.dumps({"frame": frame, "source": name, **content.fields, **timings})
+        when = {} if time is None else {"time": round(time, 6)}
+        return json.dumps({"frame": frame, "source": name, **when, **content.fields, **timings})
     lines = [f"frame {frame} ({name}): {content.summary}", *format_table(content.rows)]
     if args.profile:
         lines.append("  " + ", ".join(f"{stage} {ms:.2f} ms" for stage, ms in net.timings.items()))

@@ -19,11 +19,13 @@ from trtrun.cli.vision_flags import IGNORED_FLAGS, LOG_LEVELS
 from trtrun.cli.vision_globs import guard_against_a_glob
 from trtrun.cli.vision_report import Report
 from trtrun.errors import Error, InputError
+from trtrun.media.uris import without_password
 from trtrun.media.video_files import refuse_to_overwrite
 
 logger = logging.getLogger(__name__)
 
-_SOURCE_OPTIONS = ("width", "height", "rate", "flip", "loop", "latency", "timeout")
+_SOURCE_OPTIONS = ("width", "height", "rate", "flip", "loop", "latency", "timeout", "reconnect")
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 _FLAGS = {
     "output_names": "--output-blob",
     **{
@@ -74,7 +76,8 @@ def apply_flags(args: argparse.Namespace) -> Iterator[Report]:
         )
     if args.camera is not None:
         if args.output:
-            raise InputError(f"both --camera and the input {args.input} are given. Give one.")
+            name = without_password(args.input)
+            raise InputError(f"both --camera and the input {name} are given. Give one.")
         args.input, args.output = args.camera, args.input
     args.source_options = {name: getattr(args, f"input_{name}") for name in _SOURCE_OPTIONS}
     args.output_options = {
@@ -82,7 +85,7 @@ def apply_flags(args: argparse.Namespace) -> Iterator[Report]:
         "codec": args.output_codec,
         "bitrate": args.bitrate,
     }
-    with _flags_named_in_errors(), _logging(args), _terminate_as_ctrl_c():
+    with _flags_named_in_errors(), _logging(args), stopping_on_signals():
         for flag, reason in IGNORED_FLAGS.items():
             if getattr(args, flag) is not None:
                 logger.warning("%s has no effect: %s.", flag, reason)
@@ -132,14 +135,35 @@ def _logging(args: argparse.Namespace) -> Iterator[None]:
         yield
 
 
+class _Stopped(KeyboardInterrupt):
+    """SIGTERM or SIGHUP. All that cleans up after Ctrl-C does so after these too."""
+
+
 @contextlib.contextmanager
-def _terminate_as_ctrl_c() -> Iterator[None]:
-    """Treat SIGTERM as Ctrl-C, so that `kill` and systemd also leave a playable video."""
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            stack.callback(signal.signal, signal.SIGTERM, previous)
-        yield
+def stopping_on_signals() -> Iterator[None]:
+    """On SIGTERM or SIGHUP, leave the block, which closes its outputs, and exit with status 0."""
+    try:
+        with contextlib.ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                for number in _STOP_SIGNALS:
+                    if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                        stack.callback(signal.signal, number, signal.signal(number, _stop))
+            yield
+    except _Stopped:
+        raise SystemExit(0) from None
+
+
+def ignore_stop_signals() -> None:
+    """Let no signal cut the closing of the outputs short. A terminal that hangs up sends two."""
+    if threading.current_thread() is threading.main_thread():
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) is _stop:
+                signal.signal(number, lambda *_: None)
+
+
+def _stop(number: int, frame: Any) -> None:
+    ignore_stop_signals()
+    raise _Stopped
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Whether a video file is shorter than its own headers say. OpenCV does not tell."""
+"""Whether a video file is shorter than its own headers say. OpenCV and GStreamer do not tell."""
 
 import os
 from pathlib import Path

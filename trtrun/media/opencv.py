@@ -23,12 +23,11 @@ def load() -> Any:
     return cv2
 
 
-def resize(image: np.ndarray, size: Tuple[int, int], nearest: bool = False) -> np.ndarray:
-    """Resize to (width, height), bilinearly unless `nearest`."""
+def resize(image: np.ndarray, size: Tuple[int, int]) -> np.ndarray:
+    """Resize bilinearly to (width, height)."""
     if image.shape[:2] == (1, 1):  # OpenCV 4.5.4 raises for an image of one pixel
         image = image.repeat(2, axis=1)
-    cv2 = load()
-    return cv2.resize(image, size, interpolation=cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR)
+    return load().resize(image, size)
 
 
 def convert_color(image: np.ndarray, code: int) -> np.ndarray:

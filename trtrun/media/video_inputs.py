@@ -1,54 +1,37 @@
-"""What each kind of input URI means, and how its frames are read."""
+"""What each kind of input URI means, and which reader opens it."""
 
 import glob
 import logging
 import os
 import re
-import threading
+from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Dict, Generator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Optional, Sequence
 
-import numpy as np
-
-from trtrun.errors import Error, InputError
-from trtrun.media import containers, gstreamer, opencv
+from trtrun.errors import InputError
+from trtrun.media import containers, gstreamer, gstreamer_reader, opencv, opencv_reader
 from trtrun.media.images import IMAGE_SUFFIXES, load_image
+from trtrun.media.reader import (
+    CannotOpen,
+    Captured,
+    Frames,
+    Input,
+    InputOptions,
+    Opened,
+    VideoError,
+    usable_rate,
+)
 from trtrun.media.uris import split_scheme, without_password
 from trtrun.support import board
 
 logger = logging.getLogger("trtrun.vision")
 
-Frames = Generator[Tuple[np.ndarray, str], None, Any]  # RGB, and where it came from
+Reader = Callable[[], Opened]
 
 _FORMS = (
     "an image, a folder, a quoted glob, a video file, /dev/videoN, csi://N, rtsp://... or "
     "gst://PIPELINE"
 )
-_MOST_BAD_FRAMES = 1000  # in a row
-
-
-class VideoError(Error):
-    """A camera, stream or video file that cannot be opened, or that stopped."""
-
-
-class Input(NamedTuple):
-    """An open source of frames."""
-
-    name: str  # safe to print: it holds no password
-    frames: Frames  # closing it releases the device
-    is_live: bool = False
-    rate: float = 0.0  # 0 if unknown
-    files: Sequence[Path] = ()
-
-
-class InputOptions(NamedTuple):
-    """The arguments of `VideoSource` that matter when an input is opened."""
-
-    width: Optional[int]
-    height: Optional[int]
-    rate: Optional[float]
-    latency: Optional[int]
-    timeout: float
 
 
 def open_input(uri: str, options: InputOptions) -> Input:
@@ -82,13 +65,14 @@ def _open_files(uri: str, options: InputOptions) -> Input:
         found = [Path(name) for name in glob.glob(inside, recursive=True) if os.path.isfile(name)]
         files = [file for file in found if file.suffix.lower() in IMAGE_SUFFIXES]
         if not files:
-            raise InputError(f"There are no images ({', '.join(IMAGE_SUFFIXES)}) in {pattern}.")
+            kinds, name = ", ".join(IMAGE_SUFFIXES), without_password(pattern)
+            raise InputError(f"There are no images ({kinds}) in {name}.")
         for other in sorted(set(found) - set(files)):
             logger.info("Skipping %s, which is not an image.", other)
         files.sort(key=_natural_order)
     else:
-        raise InputError(f"There is no file {pattern}. The input takes {_FORMS}.")
-    return Input(pattern, ((load_image(file), str(file)) for file in files), files=files)
+        raise InputError(f"There is no file {without_password(pattern)}. The input takes {_FORMS}.")
+    return Input(pattern, (Captured(load_image(file), str(file)) for file in files), files=files)
 
 
 def _is_still_image(path: Path) -> bool:
@@ -107,47 +91,31 @@ def _natural_order(path: Path) -> List[Any]:
 
 
 def _open_video_file(path: Path, options: InputOptions) -> Input:
-    cv2 = opencv.load()
-    file_name = opencv.file_name(path)
-    attempts = [(file_name, cv2.CAP_FFMPEG)]
-    if opencv.has_gstreamer():
-        if board.is_jetson():
-            attempts.insert(0, (gstreamer.jetson_file_reader(file_name), cv2.CAP_GSTREAMER))
-        attempts.append((file_name, cv2.CAP_GSTREAMER))
-    hint = "It is damaged, or not a video that OpenCV reads."
-    capture = _open_capture(str(path), attempts, hint, options.timeout)
-    # A GStreamer pipeline tells neither the codec nor the length.
-    header = capture if _is_ffmpeg(capture) else cv2.VideoCapture(file_name, cv2.CAP_FFMPEG)
+    cv2, name, file_name = opencv.load(), str(path), opencv.file_name(path)
+    # A GStreamer pipeline tells neither the codec nor the count of frames.
+    header = cv2.VideoCapture(file_name, cv2.CAP_FFMPEG)
     if header.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter_fourcc(*"ansi"):  # FFmpeg plays text
         raise InputError(f"{path} is text, but the input takes {_FORMS}.")
-    frames = _read_file(capture, path, int(header.get(cv2.CAP_PROP_FRAME_COUNT)))
-    return Input(str(path), frames, rate=_rate_of(capture), files=[path])
+    announced, rate = int(header.get(cv2.CAP_PROP_FRAME_COUNT)), header.get(cv2.CAP_PROP_FPS)
+    header.release()
+    readers = _gstreamer(gstreamer.file_reader(file_name, board.is_jetson()), name, False, options)
+    readers.append(partial(opencv_reader.open_file, file_name, name, announced, options))
+    if not (board.is_jetson() or gstreamer.has_binding()):
+        readers.reverse()  # through OpenCV, only a hardware decoder makes GStreamer the better
+    opened = _open_with(readers, name, "It is damaged, or not a video.", False, options)
+    frames = _checked_for_loss(opened.frames, path, announced, options)
+    return Input(name, frames, rate=usable_rate(rate) or opened.rate, files=[path])
 
 
 def _open_v4l2(uri: str, options: InputOptions) -> Input:
     device = split_scheme(uri).rest
+    name = without_password(device)
     if not os.path.exists(device):
         cameras = ", ".join(sorted(glob.glob("/dev/video*"))) or "none"
-        raise VideoError(f"There is no camera {device}. The cameras here: {cameras}.")
-    cv2 = opencv.load()
+        raise CannotOpen(f"There is no camera {name}. The cameras here: {cameras}.", True, name)
+    reader = partial(opencv_reader.open_camera, os.path.realpath(device), name, options)
     hint = "Another program may be using it, or you may not be in the group 'video'."
-    capture = _open_capture(
-        device, [(os.path.realpath(device), cv2.CAP_V4L2)], hint, options.timeout
-    )
-    width, height, rate = options.width, options.height, options.rate
-    if width or height or rate:
-        # Most USB cameras reach their larger sizes at full rate only when they compress.
-        capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter_fourcc(*"MJPG"))
-    for setting, value in (
-        (cv2.CAP_PROP_FRAME_WIDTH, width),
-        (cv2.CAP_PROP_FRAME_HEIGHT, height),
-        (cv2.CAP_PROP_FPS, rate),
-    ):
-        if value:
-            capture.set(setting, value)
-        if value and abs(capture.get(setting) - value) > 0.5:
-            logger.warning("%s gives %g where %g was asked.", device, capture.get(setting), value)
-    return _from_capture(device, capture, live=True)
+    return _open_with([reader], name, hint, True, options)
 
 
 def _open_csi(uri: str, options: InputOptions) -> Input:
@@ -163,32 +131,26 @@ def _open_csi(uri: str, options: InputOptions) -> Input:
         sensor, *((width, height) if width and height else (1280, 720)), rate or 30
     )
     hint = "Check the ribbon cable, and try: sudo systemctl restart nvargus-daemon"
-    return _from_capture(
-        name, _open_capture(name, _gstreamer(name, pipeline), hint, options.timeout), live=True
-    )
+    return _open_with(_gstreamer(pipeline, name, True, options), name, hint, True, options)
 
 
 def _open_rtsp(uri: str, options: InputOptions) -> Input:
     uri = "://".join(split_scheme(uri))  # with the scheme in lower case
     latency = 200 if options.latency is None else options.latency
     name = without_password(uri)
-    attempts = [(uri, opencv.load().CAP_FFMPEG)]
-    if opencv.has_gstreamer():
-        attempts[:0] = _gstreamer(name, gstreamer.rtsp_stream(uri, latency, board.is_jetson()))
+    pipeline = gstreamer.rtsp_stream(uri, latency, board.is_jetson())
+    readers = _gstreamer(pipeline, name, True, options)
+    readers.append(partial(opencv_reader.open_stream, uri, name, options))
     hint = "Check that the camera is on, and the address, path and password."
-    return _from_capture(name, _open_capture(name, attempts, hint, options.timeout), live=True)
+    return _open_with(readers, name, hint, True, options)
 
 
 def _open_pipeline(uri: str, options: InputOptions) -> Input:
     name, pipeline = without_password(uri), split_scheme(uri).rest
     has_an_end = re.search(r"filesrc\b|file://|num-buffers\s*=", pipeline)
     live = not has_an_end or bool(re.search(r"is-live\s*=\s*(true|1)", pipeline))
-    if "appsink" not in pipeline:
-        pipeline = gstreamer.to_application(pipeline, live)
     hint = "Try it with gst-launch-1.0, ending in '! fakesink'."
-    return _from_capture(
-        name, _open_capture(name, _gstreamer(name, pipeline), hint, options.timeout), live
-    )
+    return _open_with(_gstreamer(pipeline, name, live, options), name, hint, live, options)
 
 
 SOURCES: Dict[str, Callable[[str, InputOptions], Input]] = {
@@ -201,101 +163,68 @@ SOURCES: Dict[str, Callable[[str, InputOptions], Input]] = {
 }
 
 
-def _gstreamer(name: str, pipeline: str) -> List[Tuple[str, int]]:
-    cv2 = opencv.load()
-    if not opencv.has_gstreamer():
+def _gstreamer(pipeline: str, name: str, live: bool, options: InputOptions) -> List[Reader]:
+    """The reader for a pipeline, if this Python has one."""
+    logger.debug("GStreamer's pipeline for %s: %s", name, without_password(pipeline))
+    if gstreamer.has_binding():
+        return [partial(gstreamer_reader.open_pipeline, pipeline, name, live, options)]
+    if opencv.has_gstreamer():
+        return [partial(opencv_reader.open_pipeline, pipeline, name, live, options)]
+    return []
+
+
+def _open_with(
+    readers: Sequence[Reader], name: str, hint: str, live: bool, options: InputOptions
+) -> Input:
+    """Open an input with the first reader that can."""
+    if not readers:
         raise VideoError(
-            f"{name} needs GStreamer, but the OpenCV in {os.path.dirname(cv2.__file__)} was built "
-            "without it, as those from pip are. Use JetPack's or your distribution's: pip "
-            "uninstall opencv-python opencv-python-headless."
+            f"{name} needs GStreamer: sudo apt install python3-gi gir1.2-gst-plugins-base-1.0. A "
+            "virtual environment sees those only if made with --system-site-packages. JetPack's "
+            "OpenCV also does, unless one from pip hides it: pip uninstall opencv-python "
+            "opencv-python-headless."
         )
-    return [(pipeline, cv2.CAP_GSTREAMER)]
-
-
-def _open_capture(name: str, attempts: List[Tuple[str, int]], hint: str, timeout: float) -> Any:
-    for index, (address, api) in enumerate(attempts):
-        logger.debug("Opening %s", without_password(address))
-        capture = _open_in_time(address, api, timeout)
-        if capture is not None and capture.isOpened():
+    reason, may_come = "", live
+    for index, reader in enumerate(readers):
+        try:
+            frames, rate = reader()
+        except CannotOpen as error:
+            reason = reason or (f": {error}" if str(error) else "")
+            may_come = live and error.may_come is not False
+            # A camera that came back between two readers' tries would stay on the worse one.
+            if options.stopping.is_set() or (live and options.reconnect and error.may_come):
+                break
+        else:
             if index and board.is_jetson():
                 logger.warning("The hardware decoder did not open %s; the CPU decodes it.", name)
-            return capture
-    late = f" within {timeout:g} s" if capture is None else ""
-    raise VideoError(f"Cannot open {name}{late}. {hint}")
+            return Input(name, frames, live, rate)
+    raise CannotOpen(f"Cannot open {name}{reason}. {hint}", may_come, name)
 
 
-def _open_in_time(address: str, api: int, timeout: float) -> Any:
-    """Open a capture, or return None after `timeout` seconds.
-
-    On a pipeline that gives no first frame, OpenCV waits for ever and ignores Ctrl-C.
-    """
-    cv2 = opencv.load()
-    opened: List[Any] = []
-    opener = threading.Thread(
-        target=lambda: opened.append(cv2.VideoCapture(address, api)), daemon=True
-    )
-    opener.start()
-    opener.join(timeout)
-    return opened[0] if opened else None
-
-
-def _from_capture(name: str, capture: Any, live: bool) -> Input:
-    return Input(name, _read(capture, name), live, _rate_of(capture))
-
-
-def _is_ffmpeg(capture: Any) -> bool:
-    return capture.getBackendName() == "FFMPEG"
-
-
-def _rate_of(capture: Any) -> float:
-    rate = capture.get(opencv.load().CAP_PROP_FPS)
-    return rate if 0 < rate <= 1000 else 0.0  # a stream may give its 90 kHz clock here
-
-
-def _read(capture: Any, name: str, recover: Callable[[int], bool] = lambda count: False) -> Frames:
-    """Yield a capture's frames, and return their count.
-
-    After a failed grab, `recover(count so far)` returns whether it could grab a later frame.
-    """
-    cv2 = opencv.load()
-    count = 0
-    try:
-        while capture.grab() or recover(count):
-            arrived, frame = capture.retrieve()
-            if not arrived:
-                break
-            count += 1
-            yield opencv.convert_color(frame, cv2.COLOR_BGR2RGB), name
-    except cv2.error as error:
-        raise VideoError(f"Cannot read frame {count} of {name}: {error}") from error
-    finally:
-        capture.release()
-    if not count:
-        raise VideoError(f"{name} opened, but gave no frame.")
-    return count
-
-
-def _read_file(capture: Any, path: Path, announced: int) -> Frames:
+def _checked_for_loss(frames: Frames, path: Path, announced: int, options: InputOptions) -> Frames:
     """Yield every frame that can be decoded, and then raise if some could not."""
-    can_recover = _is_ffmpeg(capture)  # GStreamer's pipeline stops at an error
-    gaps = []
-
-    def recover(count: int) -> bool:
-        tries = min(announced - count, _MOST_BAD_FRAMES) if can_recover else 0
-        found = any(capture.grab() for _ in range(tries))
-        if found:
-            gaps.append(count)
-        return found
-
-    count = yield from _read(capture, str(path), recover)
-    if count >= announced > 0:
+    count = 0
+    first_gap: Optional[int] = None
+    try:
+        for captured in frames:
+            if captured.follows_gap and first_gap is None:
+                first_gap = count
+            count += 1
+            yield captured
+    except VideoError:
+        if not count or count >= announced:
+            raise
+        first_gap = count if first_gap is None else first_gap
+    finally:
+        frames.close()
+    if count >= announced > 0 or options.stopping.is_set():
         return
     total = f"{announced} frames" if announced > 0 else "frames"
     shortfall = f"only {count} of its {total} could be read"
     if containers.is_cut_short(path):
         raise VideoError(f"{path} is cut short: {shortfall}.")
-    if gaps:
-        raise VideoError(f"{path} is damaged from frame {gaps[0]}: {shortfall}.")
+    if first_gap is not None and count < announced:
+        raise VideoError(f"{path} is damaged from frame {first_gap}: {shortfall}.")
     # A sound file announces too many if its rate varies, or if it was trimmed between key frames.
     if count < announced - 1:
         logger.warning("%s ended after %d frames, but its header gives %d.", path, count, announced)

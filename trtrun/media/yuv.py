@@ -40,15 +40,14 @@ class YuvImage:
         """A new HxWx3 array. As in OpenCV, each pixel takes the nearest chroma sample."""
         cv2, (height, width), first = opencv.load(), self.size, self.planes[0]
         if self.layout == "yuy2":
-            chroma = [first[:, :, 1].reshape(len(first), -1, 2)]
+            chroma = [first[:, 0::2, 1], first[:, 1::2, 1]]
         else:
-            chroma = list(self.planes[1:])
-        size = (2 * chroma[0].shape[1], len(chroma[0]) * (1 if self.layout == "yuy2" else 2))
-        parts = [opencv.resize(plane, size, nearest=True)[:height, :width] for plane in chroma]
-        packed = np.empty((height, width, 3), np.uint8)
-        sources = (0, first.shape[2], first.shape[2] + 1)
-        pairs = [index for pair in zip(sources, range(3)) for index in pair]
-        cv2.mixChannels([first[:height, :width], *parts], [packed], pairs)
+            chroma = [plane[:, :, at] for plane in self.planes[1:] for at in range(plane.shape[2])]
+        planes = [first[:, :, 0]]
+        for plane in map(np.ascontiguousarray, chroma):
+            wide = (plane * np.full((1, 1), 257, np.uint16)).view(np.uint8)  # each byte twice
+            planes.append(wide if self.layout == "yuy2" else wide.repeat(2, axis=0))
+        packed = cv2.merge([plane[:height, :width] for plane in planes])
         return opencv.transform(packed, to_rgb_matrix(self.colorimetry))
 
 

@@ -1,7 +1,7 @@
 """Networks for camera frames, a tracker for what they find, and video in and out."""
 
 from trtrun.media.images import load_image, save_image
-from trtrun.media.video_inputs import VideoError
+from trtrun.media.reader import VideoError
 from trtrun.media.video_output import VideoOutput
 from trtrun.media.video_source import VideoSource
 from trtrun.vision.classification import ImageNet, Prediction

@@ -1,13 +1,30 @@
 """`Network`, the base of every task: from frames, through an Engine, to results."""
 
+import contextlib
 import functools
 import logging
+import threading
 import time
-from typing import Any, Callable, ClassVar, Dict, List, Optional, Sequence, TypeVar
+from typing import (
+    Any,
+    Callable,
+    ClassVar,
+    Dict,
+    Iterator,
+    List,
+    Optional,
+    Sequence,
+    Tuple,
+    TypeVar,
+    Union,
+)
 
 import numpy as np
 
 from trtrun.errors import InputError, ModelError
+from trtrun.media import streaming
+from trtrun.media.video_frame import VideoFrame
+from trtrun.media.video_source import VideoSource
 from trtrun.support.checks import option_error
 from trtrun.verification.report import Report
 from trtrun.vision import classes
@@ -95,6 +112,7 @@ class Network:
         settings = conventions.given_settings(mean, std, channels, resize, letterbox, pad, crop)
         self._given_labels, self._label_source = classes.given_labels(labels)
         self._seconds = [0.0] * len(_STAGES)
+        self._this_thread = threading.local()  # its `seconds` are those of its own last result
         arguments = (model, settings, sizes, input_name, output_names)
         self._open(*arguments, with_samples(self, arguments, engine_options))
 
@@ -142,8 +160,8 @@ class Network:
         """Return what `decode` makes of the image's outputs.
 
         Args:
-            image: An HxWxC uint8 array of any size, in NumPy or on the GPU. A list of those gives
-                a list of results.
+            image: An HxWxC uint8 array of any size, in NumPy or on the GPU, or a source's frame. A
+                list of those gives a list of results.
             boxes: `Detection`s, or (left, top, right, bottom) in the image's pixels. Each box is
                 then cut out and run as an image of its own, all in one batch as far as `max_batch`
                 allows. The result is a list, with None for a box that holds no pixel. For a list
@@ -153,6 +171,37 @@ class Network:
                 unless the name goes on as in "nv12-bt709", "nv12-full" or "nv12-bt709-full".
         """
         return self._run(image, pixel_format, self._finish, boxes)
+
+    def stream(
+        self,
+        sources: Union[VideoSource, Sequence[VideoSource]],
+        infer: Optional[Callable[[VideoFrame], Any]] = None,
+    ) -> Iterator[Tuple[VideoFrame, Any]]:
+        """Yield (frame, result) for the sources' frames, inferring the next ones meanwhile.
+
+        Each source keeps its order. A file loses nothing, and a live source gives its newest
+        result. The loop ends when all have ended, or raises the error that stopped one. Leaving it
+        stops its threads, and leaves the sources open.
+
+        Args:
+            sources: A `VideoSource`, or a list of them. Their sizes may differ.
+            infer: What to call on each frame in place of `run`, such as
+                `lambda frame: net.classify(frame, top=1)`. Each source calls it on its own thread.
+        """
+        listed: List[Any] = list(sources) if isinstance(sources, (list, tuple)) else [sources]
+        if not listed or not all(isinstance(source, VideoSource) for source in listed):
+            kinds = ", ".join(type(source).__name__ for source in listed) or "nothing"
+            raise InputError(
+                f"sources holds {kinds}, but it takes a VideoSource or a list of them."
+            )
+        if len(set(listed)) < len(listed):
+            raise InputError("sources holds one VideoSource twice, but each keeps one order.")
+        if infer is not None and not callable(infer):
+            raise option_error(infer, "infer", "a function of a frame")
+        kernels = self._runner.kernels
+        if kernels:  # each source has a result in the making, one waiting and one with the caller
+            kernels.most_banks = max(kernels.most_banks, 3 * len(listed) + 1)
+        return self._stream(listed, infer or self.run)
 
     def configure(self, outputs: OutputInfos) -> Optional[Settings]:
         """Check that the model suits the task, and prepare for `decode`. The constructor calls it.
@@ -191,8 +240,12 @@ class Network:
 
     @property
     def timings(self) -> Dict[str, float]:
-        """Milliseconds that the last call spent in each stage. "network" covers all GPU work."""
-        return {stage: 1000 * seconds for stage, seconds in zip(_STAGES, self._seconds)}
+        """Milliseconds that the last call spent in each stage. "network" covers all GPU work.
+
+        A thread that has made a call gets its own, and a `stream` loop those of its current frame.
+        """
+        last = getattr(self._this_thread, "seconds", self._seconds)
+        return {stage: 1000 * seconds for stage, seconds in zip(_STAGES, last)}
 
     def warmup(self) -> None:
         """Bind every size and run it once, so that no later call waits for a compiler."""
@@ -227,6 +280,18 @@ class Network:
         """The result that `run` gives, for a task whose results need more than `decode` has."""
         return decoded
 
+    def _stream(
+        self, sources: Sequence[VideoSource], infer: Callable[[VideoFrame], Any]
+    ) -> Iterator[Tuple[VideoFrame, Any]]:
+        def timed(frame: VideoFrame) -> Tuple[Any, List[float]]:
+            return infer(frame), getattr(self._this_thread, "seconds", self._seconds)
+
+        # One more than the Engine runs at once, so that decoding on the host overlaps the GPU.
+        results = streaming.stream(sources, timed, self._runner.stream_count + 1)
+        with contextlib.closing(results):
+            for frame, (result, self._this_thread.seconds) in results:
+                yield frame, result
+
     def _run(
         self, images: Any, pixel_format: Optional[str], finish: Finish = None, boxes: Any = None
     ) -> Any:
@@ -243,7 +308,7 @@ class Network:
             if not isinstance(per_image, (list, tuple)) or len(per_image) != len(frames):
                 raise option_error(boxes, "boxes", f"a list for each of the {len(frames)} images")
             results = [self._run_boxes(*pair, finish, seconds) for pair in zip(frames, per_image)]
-        self._seconds = seconds
+        self._seconds = self._this_thread.seconds = seconds
         return results if is_list else results[0]
 
     def _run_boxes(

@@ -92,6 +92,7 @@ class Runner:
         self.label = loaded.label  # the model's name in messages
         self.graph: Optional[Model] = loaded.model or loaded.outline  # None for others' plans
         self._plan = loaded.plan
+        self.stream_count: int = engine_options.get("streams") or 1
         self.kernels: Optional[KernelPath] = None  # None where OpenCV does their work
 
     def load_kernels(self, files: KernelFiles) -> None:

@@ -79,6 +79,7 @@ class KernelPath:
         self.device = device
         self.closed = False
         self.kernels: Dict[str, Kernel] = {}
+        self.most_banks = 2  # a loop still holds its last result while it asks for the next
         # Overlays of earlier results use a stream of their own, so they never wait for inference.
         self.side_lock = threading.RLock()
         self.side_buffers = BufferPair(device)
@@ -131,8 +132,7 @@ class Workspace:
         self.stream = stream
         self.results = BufferPair(path.device)
         self.crop_table = BufferPair(path.device)
-        # Two, because a loop still holds its last result while it asks for the next.
-        self.banks = [FrameBank(path.device), FrameBank(path.device)]
+        self.banks = [FrameBank(path.device)]  # the last used first
         # Pinned memory that a result may keep, in place of a copy. A Nano or TX2 reads it slowly.
         info = path.device.info
         is_cached = not info.integrated or info.compute_capability >= _XAVIER
@@ -179,9 +179,13 @@ class Workspace:
 
     def _take_bank(self) -> None:
         """Make banks[0] one that no result refers to."""
-        if self.banks[0].readers:
-            self.banks.reverse()
-            self.path.vacate(self.banks[0])
+        bank = next((bank for bank in self.banks if not bank.readers), None)
+        if bank is None and len(self.banks) < self.path.most_banks:
+            bank = FrameBank(self.path.device)
+        elif bank is None:
+            bank = self.banks[-1]
+            self.path.vacate(bank)
+        self.banks = [bank, *(other for other in self.banks if other is not bank)]
 
     def _staging(self, offset: int, total: int) -> Tuple[np.ndarray, int, Optional[Upload]]:
         """The pinned bytes from `offset` to `total`, where kernels read them, and any upload."""

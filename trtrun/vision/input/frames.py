@@ -11,6 +11,7 @@ from trtrun.cuda.device import Stream
 from trtrun.errors import InputError
 from trtrun.media import opencv
 from trtrun.media.image_decoding import MAX_SIDE
+from trtrun.media.video_frame import PackedImage, VideoFrame, pixels_of
 from trtrun.media.yuv import LAYOUTS, MATRICES, Colorimetry, YuvImage
 from trtrun.profiles import Shape, format_shape
 from trtrun.support.checks import option_error
@@ -165,6 +166,12 @@ def read_frame(
     image: Any, pixel_format: Optional[str], prefer_device: bool = False, name: str = "the image"
 ) -> Frame:
     """Check and describe an image. `prefer_device` decides if both CPU and GPU can read it."""
+    if isinstance(image, VideoFrame):
+        if pixel_format is not None:
+            raise InputError(f"{name} is a source's frame, which needs no pixel_format.")
+        image = pixels_of(image)
+    if isinstance(image, PackedImage):
+        image, pixel_format = image.array, image.layout
     if isinstance(image, YuvImage):
         planes = [Frame(plane.shape, RGB, plane, None) for plane in image.planes]
         _check_sides(image.size, name)
