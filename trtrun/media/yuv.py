@@ -15,6 +15,7 @@ LAYOUTS = {
 }
 # The shares of red and blue in luma.
 MATRICES = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
+_BAND = 128  # rows
 
 
 class Colorimetry(NamedTuple):
@@ -22,6 +23,11 @@ class Colorimetry(NamedTuple):
 
     matrix: str = "bt601"
     full_range: bool = False  # else luma spans 16 to 235
+
+    @property
+    def black(self) -> int:
+        """Black's luma. As in OpenCV, any lower counts as that."""
+        return 0 if self.full_range else 16
 
 
 class YuvImage:
@@ -38,17 +44,30 @@ class YuvImage:
 
     def to_rgb(self) -> np.ndarray:
         """A new HxWx3 array. As in OpenCV, each pixel takes the nearest chroma sample."""
-        cv2, (height, width), first = opencv.load(), self.size, self.planes[0]
-        if self.layout == "yuy2":
-            chroma = [first[:, 0::2, 1], first[:, 1::2, 1]]
-        else:
-            chroma = [plane[:, :, at] for plane in self.planes[1:] for at in range(plane.shape[2])]
-        planes = [first[:, :, 0]]
-        for plane in map(np.ascontiguousarray, chroma):
-            wide = (plane * np.full((1, 1), 257, np.uint16)).view(np.uint8)  # each byte twice
-            planes.append(wide if self.layout == "yuy2" else wide.repeat(2, axis=0))
-        packed = cv2.merge([plane[:height, :width] for plane in planes])
-        return opencv.transform(packed, to_rgb_matrix(self.colorimetry))
+        cv2, (height, width) = opencv.load(), self.size
+        first, *others = map(np.ascontiguousarray, self.planes)
+        if self.colorimetry == Colorimetry() and not (height % 2 or width % 2):
+            if not others:
+                return cv2.cvtColor(first, cv2.COLOR_YUV2RGB_YUY2)
+            pairs = cv2.merge(others) if len(others) == 2 else others[0]
+            return cv2.cvtColorTwoPlane(first, pairs, cv2.COLOR_YUV2RGB_NV12)
+        # OpenCV has no other matrix. Bands spare the page faults of whole temporary pictures.
+        rgb = np.empty((height, width, 3), np.uint8)
+        for top in range(0, height, _BAND):
+            rows, halves = slice(top, top + _BAND), slice(top // 2, (top + _BAND) // 2)
+            luma = np.maximum(first[rows, :width, 0], self.colorimetry.black)
+            if others:
+                parts = [plane[halves, :, at] for plane in others for at in range(plane.shape[2])]
+                parts = [_twice_as_wide(part).repeat(2, axis=0) for part in parts]
+            else:
+                parts = [_twice_as_wide(first[rows, at::2, 1]) for at in (0, 1)]
+            packed = cv2.merge([luma, *(part[: len(luma), :width] for part in parts)])
+            rgb[rows] = opencv.transform(packed, to_rgb_matrix(self.colorimetry))
+        return rgb
+
+
+def _twice_as_wide(plane: np.ndarray) -> np.ndarray:
+    return (plane.astype(np.uint16, order="C") * np.uint16(257)).view(np.uint8)
 
 
 @functools.lru_cache(maxsize=None)
@@ -61,5 +80,5 @@ def to_rgb_matrix(colorimetry: Colorimetry) -> np.ndarray:
     )
     if not colorimetry.full_range:
         matrix *= (255 / 219, 255 / 224, 255 / 224)
-    zero = (0 if colorimetry.full_range else 16, 128, 128)
+    zero = (colorimetry.black, 128, 128)
     return np.column_stack([matrix, -matrix.dot(zero)])

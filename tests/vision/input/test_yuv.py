@@ -24,9 +24,9 @@ DIMS = [1, 3, 12, 20]
 def buffer(layout, height, width, padding=0):
     """Noise in OpenCV's layout, and the picture that OpenCV makes of it."""
     if layout == "yuy2":
-        array = noise(height, width + padding, 2).clip(16, 240)[:, :width]
+        array = noise(height, width + padding, 2)[:, :width]
     else:
-        array = noise(height * 3 // 2, width + padding, 1).clip(16, 240)[:, :width, 0]
+        array = noise(height * 3 // 2, width + padding, 1)[:, :width, 0]
     return array, cv2.cvtColor(np.ascontiguousarray(array), CODES[layout])
 
 
@@ -63,6 +63,14 @@ def test_matrix_and_range(backend, tmp_path, suffix, bars):
         for (y, u, v), color in zip(bars, [*np.eye(3), np.ones(3)]):
             seen = spy(np.uint8([[y, y], [y, y], [u, v]]), pixel_format="nv12" + suffix)
             assert np.abs(seen[:, 0, 0] - 255 * color).max() <= 2
+
+
+@pytest.mark.parametrize("layout", CODES)
+def test_the_host_and_the_kernel_agree_on_bt709(backend, tmp_path, layout):
+    array, name = buffer(layout, 300, 20, 2)[0], layout + "-bt709"
+    with open_net(Network, echo(tmp_path, [1, 3, 300, 20]), backend, **RAW) as net:
+        seen = net.run(array, pixel_format=name)["y"][0].transpose(1, 2, 0)
+    assert_close(seen, read_frame(array, name).to_rgb())
 
 
 def test_crops_that_split_a_chroma_sample(backend, tmp_path):

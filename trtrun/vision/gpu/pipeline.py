@@ -33,7 +33,7 @@ KernelFiles = Mapping[str, Mapping[str, str]]
 
 PIXELS_FORMAT = "P5q2i"  # common.cuh's `Pixels`
 _CROP = struct.Struct("2q6i")  # preprocess.cu's `Crop`
-_CHROMA_FORMAT = "2P2q12fi0P"
+_CHROMA_FORMAT = "2P2q12f2i0P"
 _TENSOR_FORMAT = "P5i9f0P"
 _PREPROCESS = {
     "preprocess": {
@@ -321,9 +321,9 @@ def _find_chroma(planes: Sequence[DevicePixels], colorimetry: Colorimetry) -> _C
 def _chroma_fields(chroma: Optional[_Chroma], swap: bool) -> Tuple[Any, ...]:
     """The fields of preprocess.cu's `Chroma`."""
     if chroma is None:
-        return (0,) * 17
+        return (0,) * 18
     matrix = to_rgb_matrix(chroma.colorimetry)[:: -1 if swap else 1]
-    return (*chroma[:4], *matrix.ravel().tolist(), chroma.halved_rows)
+    return (*chroma[:4], *matrix.ravel().tolist(), chroma.colorimetry.black, chroma.halved_rows)
 
 
 @functools.lru_cache(maxsize=32)

@@ -6,6 +6,7 @@ struct Chroma {
     const uint8 *u, *v;  // null for a frame that is not YUV
     int64 row_stride, column_stride;
     float matrix[3][4];  // from (Y, U, V, 1) to the three channels
+    int black;           // the least luma
     int halved_rows;     // two rows share a sample too; else it lies in the luma's own row
 };
 
@@ -68,8 +69,8 @@ __device__ inline Color convert(const Pixels& luma, const Chroma& chroma, int ro
                                 int column) {
     const int64 at = (chroma.halved_rows ? row / 2 : stored_row) * chroma.row_stride +
         column / 2 * chroma.column_stride;
-    const float y = luma.data[stored_row * luma.row_stride + column * luma.column_stride];
-    const float u = chroma.u[at], v = chroma.v[at];
+    const int stored = luma.data[stored_row * luma.row_stride + column * luma.column_stride];
+    const float y = clamped(stored, chroma.black, 255), u = chroma.u[at], v = chroma.v[at];
     return Color{mix(chroma.matrix[0], y, u, v), mix(chroma.matrix[1], y, u, v),
                  mix(chroma.matrix[2], y, u, v)};
 }
