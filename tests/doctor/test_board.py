@@ -72,3 +72,21 @@ def test_memory_is_sane_off_linux(monkeypatch, tmp_path):
     assert board.total_swap() == board.disk_swap() == 0
     monkeypatch.delattr(os, "sysconf")
     assert 1024 * MIB < board.available_memory() < board.total_memory()
+
+
+@pytest.mark.parametrize(
+    "model, module, expected",
+    [
+        ("NVIDIA Jetson Nano Developer Kit", "p3448-0000", True),
+        ("NVIDIA Jetson Orin Nano Developer Kit", None, False),
+        ("NVIDIA Jetson Orin Nano Developer Kit", "p3767-0000", True),  # an NX on that carrier
+        ("A maker's own carrier", "p3767-0004", False),
+    ],
+)
+def test_only_an_orin_nano_has_no_video_encoder(monkeypatch, tmp_path, model, module, expected):
+    monkeypatch.setattr(board, "ROOT", tmp_path)
+    assert not board.has_video_encoder()
+    fake_board(monkeypatch, tmp_path, "36.4.3", model=model)
+    if module:
+        (tmp_path / "proc/device-tree/compatible").write_text(f"nvidia,{module}\0nvidia,tegra\0")
+    assert board.has_video_encoder() == expected

@@ -1,5 +1,8 @@
 """Each JetPack's system files, with the libraries' answers supplied by the test."""
 
+import shutil
+import subprocess
+
 import pytest
 
 from tests.doctor.boards import fake_board
@@ -113,3 +116,30 @@ def test_a_cache_that_cannot_be_made(examine, tmp_path):
     (tmp_path / "file").touch()
     (trap,) = traps.find(examine(None, cache=tmp_path / "file" / "cache"))
     assert "TRTRUN_CACHE" in trap.fix
+
+
+@pytest.mark.parametrize("library, fatal", [("OpenCV", False), ("TensorRT", True)])
+def test_an_import_that_lacks_static_tls_is_not_called_missing(
+    examine, monkeypatch, library, fatal
+):
+    monkeypatch.setenv("LD_PRELOAD", "/mine.so")
+    failure = f"`import x` failed: /usr/lib/libgomp.so.1: {probes.NO_STATIC_TLS}. Install it."
+    (trap,) = traps.find(examine("35.4.1", {library: Outcome(None, failure)}))
+    assert trap.fatal == fatal
+    assert trap.fix.startswith("export LD_PRELOAD=/mine.so:/usr/lib/libgomp.so.1 ")
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_a_plugin_that_lacks_static_tls_loads_after_the_fix(examine, monkeypatch, tmp_path):
+    plugin = tmp_path / "usr/lib/aarch64-linux-gnu/gstreamer-1.0/libgstnvvidconv.so"
+    plugin.parent.mkdir(parents=True)
+    subprocess.run(
+        ["gcc", "-shared", "-fPIC", "-ftls-model=initial-exec", "-xc", "-", "-o", str(plugin)],
+        input=b"__thread char block[16384]; char *first(void) { return block; }",
+        check=True,
+    )
+    monkeypatch.setattr(board, "ROOT", tmp_path)
+    (trap,) = traps.find(examine("35.4.1", {"All together": probes.load_together()}))
+    assert "static TLS block" in trap.finding
+    monkeypatch.setenv(*trap.fix.split()[1].split("="))
+    assert traps.find(examine("35.4.1", {"All together": probes.load_together()})) == []

@@ -1,22 +1,28 @@
 """Asks each native library about itself. A broken one may crash, so each has its own process."""
 
+import ctypes
 import importlib
 import importlib.util
-from typing import Any, Dict, Optional
+from typing import Any, Dict, List, Optional
 
 from trtrun import cuda
 from trtrun.backends.tensorrt import library
 from trtrun.cuda import nvrtc
 from trtrun.doctor import isolation
 from trtrun.doctor.isolation import Outcome
+from trtrun.errors import Error
 from trtrun.media import opencv
+from trtrun.support import board
 from trtrun.support.units import format_bytes
 
 Answer = Dict[str, Any]  # "text" is the line to print
 
 DRIVERS = {"pycuda": ["pycuda"], "cuda-python": ["cuda.bindings", "cuda.cuda"]}  # their modules
 
+NO_STATIC_TLS = "cannot allocate memory in static TLS block"  # glibc's words
+
 _TIMEOUT_SECONDS = 120
+_NVIDIA_PLUGINS = ("nvarguscamerasrc", "nvvidconv", "nvvideo4linux2")
 
 
 def run_all() -> Dict[str, Outcome]:
@@ -38,7 +44,20 @@ def run_all() -> Dict[str, Outcome]:
         environment = {"TRTRUN_DRIVER": name} if name in DRIVERS else {}
         return isolation.call(probe, environment=environment, timeout=_TIMEOUT_SECONDS)
 
-    return dict(zip(probes, isolation.side_by_side(run, probes)))
+    outcomes = dict(zip(probes, isolation.side_by_side(run, probes)))
+    if board.is_jetson():
+        outcomes["All together"] = load_together()
+    return outcomes
+
+
+def load_together() -> Outcome:
+    """Load a vision program's libraries into one process, where static TLS may run out."""
+    plugins = [
+        str(path)
+        for name in _NVIDIA_PLUGINS
+        for path in board.ROOT.glob(f"usr/lib/*/gstreamer-1.0/libgst{name}.so")
+    ]
+    return isolation.call(_together, plugins, timeout=_TIMEOUT_SECONDS)
 
 
 def _is_installed(module: str) -> bool:
@@ -81,6 +100,18 @@ def _opencv() -> Answer:
     cv2, has_gstreamer = opencv.load(), opencv.has_gstreamer()
     text = f"{cv2.__version__} {'with' if has_gstreamer else 'without'} GStreamer ({cv2.__file__})"
     return {"text": text, "gstreamer": has_gstreamer}
+
+
+def _together(plugins: List[str]) -> Answer:
+    failures = []
+    for name in ("cv2", "tensorrt", *plugins):
+        try:
+            ctypes.CDLL(name) if name in plugins else importlib.import_module(name)
+        except Exception as error:  # other faults than this one show in the library's own probe
+            failures += [line for line in str(error).splitlines() if NO_STATIC_TLS in line]
+    if failures:
+        raise Error("; ".join(sorted(set(failures))))
+    return {"text": "there is static TLS for OpenCV, TensorRT and NVIDIA's GStreamer plugins"}
 
 
 def _onnx() -> Answer:

@@ -1,11 +1,14 @@
 """The known ways for a set-up to be wrong, each with its fix."""
 
 import os
+import re
+import shlex
 from typing import Iterator, List, NamedTuple, Tuple
 
 from trtrun.backends import cpu
 from trtrun.doctor.isolation import Outcome
 from trtrun.doctor.machine import Machine
+from trtrun.doctor.probes import NO_STATIC_TLS
 from trtrun.support import board
 from trtrun.support.units import GIB, format_bytes
 
@@ -23,7 +26,7 @@ class Trap(NamedTuple):
 def find(machine: Machine) -> List[Trap]:
     """The fatal ones first."""
     rules = (_jetson, _jetson_camera, _small_board) if machine.jetson else (_other_machine,)
-    traps = [trap for rule in (*rules, _any_machine) for trap in rule(machine)]
+    traps = [trap for rule in (*rules, _static_tls, _any_machine) for trap in rule(machine)]
     return sorted(traps, key=lambda trap: not trap.fatal)
 
 
@@ -38,7 +41,7 @@ def _jetson(machine: Machine) -> Iterator[Trap]:
         yield Trap(
             True, "This JetPack's TensorRT is older than 8.0.", "Flash JetPack 4.6 or newer."
         )
-    elif not machine.has("TensorRT"):
+    elif not (machine.has("TensorRT") or _lacks_tls(machine, "TensorRT")):
         yield _missing_tensorrt(machine)
     if machine.libraries["GPU"] == Outcome():
         yield Trap(True, "No CUDA driver binding is installed.", _install_a_binding(l4t))
@@ -99,7 +102,9 @@ def _missing_tensorrt(machine: Machine) -> Trap:
 
 def _jetson_camera(machine: Machine) -> Iterator[Trap]:
     opencv = machine.libraries["OpenCV"]
-    if opencv.failure and not machine.numpy.startswith("1."):
+    if _lacks_tls(machine, "OpenCV"):
+        pass  # installing it again would not help
+    elif opencv.failure and not machine.numpy.startswith("1."):
         finding = f"OpenCV does not import; JetPack's is compiled for NumPy 1, not {machine.numpy}."
         yield Trap(False, finding, "pip install 'numpy<2'")
     elif not machine.has("OpenCV"):
@@ -151,6 +156,23 @@ def _other_machine(machine: Machine) -> Iterator[Trap]:
         )
     if not machine.backend:
         yield Trap(True, "Neither TensorRT nor ONNX Runtime can run.", "pip install onnxruntime")
+
+
+def _lacks_tls(machine: Machine, library: str) -> bool:
+    return NO_STATIC_TLS in machine.libraries[library].failure
+
+
+def _static_tls(machine: Machine) -> Iterator[Trap]:
+    failures = " ".join(outcome.failure for outcome in machine.libraries.values())
+    files = sorted(set(re.findall(rf"([^\s:]+): {NO_STATIC_TLS}", failures)))
+    if files:
+        preloaded = [*os.environ.get("LD_PRELOAD", "").replace(":", " ").split(), *files]
+        yield Trap(
+            bool(machine.jetson) and _lacks_tls(machine, "TensorRT"),
+            f"The static TLS block has no room left for {' and '.join(files)}. A library that is "
+            "loaded at the start always gets room.",
+            f"export LD_PRELOAD={shlex.quote(':'.join(preloaded))} && rm -rf ~/.cache/gstreamer-1.0",
+        )
 
 
 def _any_machine(machine: Machine) -> Iterator[Trap]:

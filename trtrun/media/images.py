@@ -42,8 +42,8 @@ def save_image(path: Union[str, "os.PathLike[str]"], image: np.ndarray) -> None:
     write_atomically(target, data.tobytes())
 
 
-def to_opencv_order(image: Any) -> np.ndarray:
-    """Check a picture, and convert RGB or RGBA to BGR or BGRA. Gray stays as it is."""
+def check_picture(image: Any) -> np.ndarray:
+    """`image` as an HxW, HxWx3 or HxWx4 uint8 array."""
     image = np.asarray(image)
     channels = image.shape[2:]
     is_picture = image.ndim >= 2 and image.size and channels in ((), (1,), (3,), (4,))
@@ -52,10 +52,16 @@ def to_opencv_order(image: Any) -> np.ndarray:
             f"The picture is {image.dtype} with shape {image.shape}, but it takes uint8 with shape "
             "(height, width, 3), (height, width, 4) or (height, width)."
         )
-    if channels in ((), (1,)):
-        return image.reshape(image.shape[:2])
+    return image[..., 0] if channels == (1,) else image
+
+
+def to_opencv_order(image: Any) -> np.ndarray:
+    """Check a picture, and convert RGB or RGBA to BGR or BGRA. Gray stays as it is."""
+    image = check_picture(image)
+    if image.ndim == 2:
+        return image
     cv2 = opencv.load()
-    code = cv2.COLOR_RGB2BGR if channels == (3,) else cv2.COLOR_RGBA2BGRA
+    code = cv2.COLOR_RGB2BGR if image.shape[2] == 3 else cv2.COLOR_RGBA2BGRA
     return opencv.convert_color(image, code)
 
 

@@ -18,6 +18,7 @@ ADD_SWAP = (
 
 _ASSUMED_MEMORY = 8 * GIB  # where the system will not say: a PC, since every Jetson does
 _POWER_MODES = "etc/nvpmodel.conf"
+_ORIN_NANOS = ("0003", "0004", "0005")  # 8 GB, 4 GB, and the developer kit's
 _JETPACKS = {
     "32.1": "4.2",
     "32.2": "4.2",
@@ -73,6 +74,15 @@ def describe() -> Optional[Board]:
     l4t = _l4t()
     model = _read("proc/device-tree/model").strip("\0\n ")
     return Board(model or None, l4t, _jetpack(l4t) if l4t else None, _power_mode())
+
+
+def has_video_encoder() -> bool:
+    """Whether this is a Jetson with a hardware video encoder: any but an Orin Nano."""
+    # The Orin NX is the same module, P3767, and the model's name may be that of the carrier board.
+    variant = re.search(r"nvidia,p3767-(\d{4})", _read("proc/device-tree/compatible"))
+    if variant:
+        return variant.group(1) not in _ORIN_NANOS
+    return is_jetson() and "orin nano" not in _read("proc/device-tree/model").lower()
 
 
 def faster_power_mode(current: str) -> Optional[Tuple[int, str]]:
