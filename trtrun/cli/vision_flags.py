@@ -10,7 +10,7 @@ from trtrun.cli import model_flags
 from trtrun.cli.output import add_json_flag
 from trtrun.errors import InputError
 from trtrun.media.orientation import FLIPS
-from trtrun.media.video_files import CODECS
+from trtrun.media.video_recording import CODECS
 from trtrun.support.terminal import as_typed
 from trtrun.vision.input.conventions import RESIZE_MODES
 from trtrun.vision.input.preprocessing import Preprocessing
@@ -96,7 +96,8 @@ def add_video_flags(parser: argparse.ArgumentParser) -> None:
         "output",
         nargs="?",
         default="",
-        help="an image, numbered images (out_%%i.jpg), a folder or a video file",
+        help="an image, numbered images (out_%%i.jpg), a folder, a video file, http://HOST:PORT, "
+        "rtsp://HOST:PORT/NAME, rtp://HOST:PORT or gst://PIPELINE",
     )
     parser.add_argument("surplus", nargs="*", help=argparse.SUPPRESS)
     add = parser.add_argument_group("video").add_argument
@@ -109,7 +110,7 @@ def add_video_flags(parser: argparse.ArgumentParser) -> None:
     add("--input-latency", "--input-rtsp-latency", type=int, metavar="MS", help="RTSP's buffer")
     add("--input-timeout", type=float, default=10, metavar="SECONDS", help="for a frame (10)")
     add("--output-codec", type=str.lower, choices=list(CODECS))
-    add("--bitrate", type=int, metavar="BITS", help="per second, for a Jetson's encoder (4000000)")
+    add("--bitrate", type=int, metavar="BITS", help="per second, for GStreamer's encoders (4000000)")
     add("--headless", "--no-display", action="store_true", help="open no window")
     add("--overwrite", action="store_true", help="replace any file at OUTPUT")
     for flag in IGNORED_FLAGS:

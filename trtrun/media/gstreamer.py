@@ -1,7 +1,7 @@
 """GStreamer pipelines for OpenCV. On a Jetson they use the hardware codecs."""
 
 from fractions import Fraction
-from typing import Optional
+from typing import Any, Optional
 
 # NVIDIA's cameras and decoders emit NVMM memory, which only nvvidconv reads; it has no plain BGR.
 _FROM_NVMM = "nvvidconv ! video/x-raw,format=BGRx"
@@ -57,3 +57,26 @@ def jetson_file_writer(path: str, suffix: str, codec: str, bitrate: int) -> Opti
 
 def _quoted(value: str) -> str:
     return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+quoted = _quoted
+
+
+def load(name: str = "Gst") -> Any:
+    import importlib
+
+    import gi
+
+    gi.require_version(name, "2.0" if name == "GLib" else "1.0")
+    module: Any = importlib.import_module(f"gi.repository.{name}")
+    if name == "Gst":
+        module.init(None)
+    return module
+
+
+def has_binding() -> bool:
+    try:
+        load()
+    except (ImportError, ValueError):
+        return False
+    return True

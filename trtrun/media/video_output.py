@@ -1,4 +1,4 @@
-"""Frames to a window, to files, or to both."""
+"""Frames to a window, to files, or to viewers on the network."""
 
 import contextlib
 import logging
@@ -10,35 +10,43 @@ from typing import Any, Callable, Dict, Iterable, List, Optional, Sequence, Unio
 import numpy as np
 
 from trtrun.errors import InputError
-from trtrun.media.images import IMAGE_SUFFIXES
+from trtrun.media.images import IMAGE_SUFFIXES, check_picture
 from trtrun.media.sink import Sink, SinkOptions
+from trtrun.media.termination import FinishedOnSignal
 from trtrun.media.uris import split_scheme, without_password
-from trtrun.media.video_files import DEFAULT_CODECS, ImageFiles, VideoFile, refuse_to_overwrite
+from trtrun.media.video_files import ImageFiles, refuse_to_overwrite, unescaped
+from trtrun.media.video_http import WebPage
 from trtrun.media.video_inputs import VideoError
+from trtrun.media.video_pipeline import open_gst, open_rtp
+from trtrun.media.video_recording import CODECS, DEFAULT_CODECS, VideoFile
+from trtrun.media.video_rtsp import RtspStream
 from trtrun.media.video_source import VideoSource, check_optional
 from trtrun.media.video_window import Window, why_no_window
-from trtrun.support.checks import check_count, check_number
+from trtrun.support.checks import check_choice, check_count, check_number
 
 logger = logging.getLogger("trtrun.vision")
 
 _FORMS = (
-    "display://0, an image (out.jpg), numbered images (out_%i.jpg), a folder (out/) or a video "
-    f"file ({', '.join(DEFAULT_CODECS)})"
+    "display://0, an image (out.jpg), numbered images (out_%i.jpg), a folder (out/), a video "
+    f"file ({', '.join(DEFAULT_CODECS)}), http://HOST:PORT, rtsp://HOST:PORT/NAME, rtp://HOST:PORT "
+    "or gst://PIPELINE"
 )
 
 
 class VideoOutput:
-    """Writes RGB frames to images or a video, and shows them in a window. Use it from one thread.
+    """Records RGB frames, streams them, or shows them in a window. Use it from one thread.
 
     Args:
         uri: An image (out.jpg), numbered images (out_%i.jpg), a folder (out/), a video file
-            (out.mp4), or display://0. A window opens beside any file, if there is a display.
+            (out.mp4), a page to serve (http://HOST:PORT), a stream to serve (rtsp://HOST:PORT/NAME)
+            or to send (rtp://HOST:PORT), gst://PIPELINE, or display://0. A window opens beside any
+            other, if there is a display.
         source: The `VideoSource` of the frames, or a list of them. An output that would overwrite
             one of their files is refused.
         headless: Open no window.
         rate: A video's frames per second. Default: the first source's rate, else 30.
         codec: A video's codec: "h264", "h265", "mpeg4", "mjpeg", "vp8" or "vp9".
-        bitrate: Bits per second, for a Jetson's hardware encoder. Default: 4 million.
+        bitrate: Bits per second, for GStreamer's encoders, a Jetson's too. Default: 4 million.
     """
 
     def __init__(
@@ -53,6 +61,7 @@ class VideoOutput:
     ) -> None:
         rate = check_optional(check_number, rate, "rate", 0.01, 1000)
         bitrate = check_optional(check_count, bitrate, "bitrate", 1000, 10**9)
+        codec = None if codec is None else check_choice(codec, "codec", list(CODECS))
         if not isinstance(uri, (str, os.PathLike)):
             raise InputError(f"The output is {uri!r:.100}, but it takes {_FORMS}.")
         is_one = isinstance(source, VideoSource) or not isinstance(source, Iterable)
@@ -77,18 +86,18 @@ class VideoOutput:
 
     @property
     def wants_frames(self) -> bool:
-        """False if there is neither a window nor a file, so that drawing can be skipped."""
+        """False if there is neither a window nor another output, so that drawing can be skipped."""
         return bool(self._sinks)
 
     def render(self, image: np.ndarray, title: str = "trtrun") -> None:
-        """Write or show `image`, a uint8 RGB, RGBA or gray array. `title` is the window's."""
+        """Write or show `image`, a uint8 RGB, RGBA or gray array. A window or page shows `title`."""
         if not self._close.alive:
             raise VideoError("This VideoOutput is closed.")
         for sink in self._sinks:
-            sink.write(image, title)
+            sink.write(check_picture(image), title)
 
     def close(self) -> None:
-        """Finish the video, and close the window."""
+        """Finish the video, drop the viewers, and close the window."""
         self._close()
 
     def __enter__(self) -> "VideoOutput":
@@ -124,24 +133,28 @@ def _open_window(uri: str, options: SinkOptions) -> Sink:
 
 
 def _open_files(uri: str, options: SinkOptions) -> Sink:
-    path, sources = _path_of(uri), options.sources
-    sink: Sink
+    path = _path_of(uri)
     if path.suffix.lower() in DEFAULT_CODECS:
+        path = path.with_name(unescaped(path.name))
         refuse_to_overwrite([path], options.input_files)
-        rate = options.rate or (sources[0].rate if sources else 30)
-        sink = VideoFile(path, rate, options.codec, options.bitrate)
-    else:
-        options.refuse_encoding()
-        sink = ImageFiles(path, options.input_files)
-        if not sink.is_numbered:
-            _refuse_several_frames(path, sources)
+        video = VideoFile(path, options)
+        _make_folder(path)
+        return FinishedOnSignal(video)
+    options.refuse_encoding()
+    images = ImageFiles(path, options.input_files)
+    if not images.is_numbered:
+        _refuse_several_frames(path, options.sources)
     _make_folder(path)
-    return sink
+    return images
 
 
 SINKS: Dict[str, Callable[[str, SinkOptions], Sink]] = {
     "file": _open_files,
     "display": _open_window,
+    "http": WebPage,
+    "rtsp": RtspStream,
+    "rtp": open_rtp,
+    "gst": open_gst,
 }
 
 

@@ -1,0 +1,185 @@
+"""Frames into a GStreamer pipeline: the gst:// and rtp:// outputs, and what others build on."""
+
+import ipaddress
+import logging
+import re
+import time
+from fractions import Fraction
+from typing import Any, Optional, Tuple
+
+import numpy as np
+
+from trtrun.errors import InputError
+from trtrun.media import gstreamer, opencv
+from trtrun.media.addresses import parse_address
+from trtrun.media.encoders import ENCODERS, find_encoder
+from trtrun.media.sink import Sink, SinkOptions, even_size, letterboxed
+from trtrun.media.termination import FinishedOnSignal
+from trtrun.media.uris import split_scheme, without_password
+from trtrun.media.video_inputs import VideoError
+from trtrun.support.checks import check_choice
+
+logger = logging.getLogger("trtrun.vision")
+
+APPSRC = "trtrun_frames"
+
+_MOST_WAITING = 3  # frames
+_SECONDS_TO_STALL = 30.0
+_SECONDS_TO_END_LIVE = 2.0
+_PAYLOADERS = {
+    "h264": "rtph264pay config-interval=-1",
+    "h265": "rtph265pay config-interval=-1",
+    "mjpeg": "rtpjpegpay",
+    "vp8": "rtpvp8pay",
+    "vp9": "rtpvp9pay",
+}
+_FILE_SINK = re.compile(r"(^|!)\s*(filesink|multifilesink|splitmuxsink)\b")
+
+
+def appsrc(is_live: bool) -> str:
+    timing = " is-live=true do-timestamp=true min-latency=0" if is_live else ""
+    return f"appsrc name={APPSRC} format=time max-bytes=0{timing}"
+
+
+class Feeder:
+    """Pushes frames into the `appsrc` of a pipeline, all at the first one's size."""
+
+    def __init__(self, pipeline: Any, rate: float) -> None:
+        self._gst = gstreamer.load()
+        self.element = pipeline.get_by_name(APPSRC)
+        self._rate = Fraction(rate).limit_denominator(1001)
+        self._size: Optional[Tuple[int, int]] = None
+        self._count = 0
+
+    @property
+    def is_full(self) -> bool:
+        waiting = self.element.get_property("current-level-bytes")
+        return bool(self._size and waiting >= _MOST_WAITING * 4 * self._size[0] * self._size[1])
+
+    def push(self, image: np.ndarray) -> None:
+        gst, cv2, rate = self._gst, opencv.load(), self._rate
+        if not self._size:
+            self._size = width, height = even_size(image)
+            # GStreamer pads each row to four bytes. Rows of BGRx need none, at any width.
+            caps = (
+                f"video/x-raw,format=BGRx,width={width},height={height},pixel-aspect-ratio=1/1,"
+                f"framerate={rate.numerator}/{rate.denominator}"
+            )
+            self.element.set_property("caps", gst.Caps.from_string(caps))
+        codes = {(): cv2.COLOR_GRAY2BGRA, (3,): cv2.COLOR_RGB2BGRA, (4,): cv2.COLOR_RGBA2BGRA}
+        frame = cv2.cvtColor(letterboxed(image, self._size), codes[image.shape[2:]])
+        buffer = gst.Buffer.new_wrapped(frame.tobytes())
+        if not self.element.get_property("is-live"):
+            start, end = (round(n * gst.SECOND / rate) for n in (self._count, self._count + 1))
+            buffer.pts, buffer.duration = start, end - start
+        self._count += 1
+        self.element.emit("push-buffer", buffer)
+
+
+class Pipeline(Sink):
+    """A pipeline that starts at the first frame.
+
+    A live one stamps frames by the clock, and drops them while it is behind. Any other stamps them
+    by `rate`, and loses none.
+    """
+
+    def __init__(self, name: str, description: str, rate: float, is_live: bool) -> None:
+        self._gst = gstreamer.load()
+        self._name, self._is_live = name, is_live
+        try:
+            self._pipeline = self._gst.parse_launch(f"{appsrc(is_live)} ! {description}")
+        except gstreamer.load("GLib").Error as error:
+            raise VideoError(f"Cannot open {name}: {without_password(error.message)}.") from None
+        if self._pipeline.find_unlinked_pad(self._gst.PadDirection.SRC):
+            raise VideoError(f"Cannot open {name}: it does not end in a sink.")
+        self._feeder = Feeder(self._pipeline, rate)
+        self._is_playing = False
+        self._failure = ""
+
+    def write(self, image: np.ndarray, title: str) -> None:
+        if not (self._is_playing or self._failure):
+            self._is_playing = True
+            self._pipeline.set_state(self._gst.State.PLAYING)
+        deadline = time.monotonic() + _SECONDS_TO_STALL
+        self._poll(0)
+        # appsrc's own `block` would wait for ever after an error.
+        while self.is_open and not self._is_live and self._feeder.is_full:
+            if time.monotonic() > deadline:
+                self._fail(f"it took no frame for {_SECONDS_TO_STALL:g} s")
+            self._poll(0.002)
+        if self.is_open and not self._feeder.is_full:
+            self._feeder.push(image)
+
+    def close(self) -> None:
+        if not self._is_playing:
+            return
+        try:
+            self._feeder.element.emit("end-of-stream")
+            self._poll(_SECONDS_TO_END_LIVE if self._is_live else _SECONDS_TO_STALL)
+            if self.is_open and not self._is_live:
+                self._fail(f"it did not finish in {_SECONDS_TO_STALL:g} s")
+        finally:
+            self._stop()
+
+    def _poll(self, seconds: float) -> None:
+        """Wait at most `seconds` for the pipeline to end. Raise if it has failed."""
+        if self._failure:
+            raise VideoError(self._failure)
+        if self.is_open:
+            kinds = self._gst.MessageType
+            bus = self._pipeline.get_bus()
+            message = bus.timed_pop_filtered(int(seconds * 1e9), kinds.ERROR | kinds.EOS)
+            if message and message.type == kinds.ERROR:
+                self._fail(describe_error(message))
+            self.is_open = not message
+
+    def _fail(self, reason: str) -> None:
+        self._failure = f"Cannot write {self._name}: {reason}."
+        self._stop()
+        raise VideoError(self._failure)
+
+    def _stop(self) -> None:
+        self._is_playing = False
+        self._pipeline.set_state(self._gst.State.NULL)
+
+
+def describe_error(message: Any) -> str:
+    error, debug = message.parse_error()
+    detail = (debug or "").partition("\n")[2]  # its first line is a place in GStreamer's source
+    text = error.message.rstrip(".") + (f" ({detail.strip()})" if detail else "")
+    return without_password(text.replace("No space left on the resource", "the disk is full"))
+
+
+def describe_rtp(name: str, options: SinkOptions) -> str:
+    """The part of a pipeline that takes raw frames to RTP packets."""
+    codec = check_choice(options.codec or "h264", "codec", list(_PAYLOADERS))
+    encoder = find_encoder(gstreamer.load(), codec)
+    if not encoder:
+        elements = " or ".join(each.element for each in ENCODERS[codec] if not each.is_hardware)
+        raise VideoError(
+            f"Cannot open {name}: GStreamer has no {codec} encoder, such as {elements}. Install "
+            "gstreamer1.0-plugins-good, -bad and -ugly."
+        )
+    return f"{encoder.describe(options.bitrate)} ! {_PAYLOADERS[codec]}"
+
+
+def open_rtp(uri: str, options: SinkOptions) -> Sink:
+    address = parse_address(uri)
+    if ipaddress.ip_address(address.ip).is_multicast:
+        logger.warning("%s is a multicast group, so anyone on the network can watch.", address.name)
+    sender = f'udpsink host="{address.ip}" port={address.port} sync=false async=false'
+    if address.is_loopback:
+        sender += f' bind-address="{address.ip}"'
+    description = f"{describe_rtp(address.name, options)} ! {sender}"
+    return Pipeline(address.name, description, options.video_rate, is_live=True)
+
+
+def open_gst(uri: str, options: SinkOptions) -> Sink:
+    if options.codec or options.bitrate:
+        raise InputError("A gst:// output names its own encoder. Put the codec and bitrate there.")
+    # A pipeline that was written for OpenCV starts with an appsrc.
+    tail = re.sub(r"^\s*appsrc\b[^!]*!", "", split_scheme(uri).rest)
+    name, description = without_password(uri), f"videoconvert ! {tail}"
+    if _FILE_SINK.search(tail):
+        return FinishedOnSignal(Pipeline(name, description, options.video_rate, is_live=False))
+    return Pipeline(name, description, options.video_rate, is_live=True)
