@@ -17,7 +17,8 @@ from trtrun.compat.image import copy_of, cudaImage, for_viewer
 from trtrun.compat.memory import Recycler
 from trtrun.compat.missing import refuse
 from trtrun.media.uris import split_scheme, without_password
-from trtrun.media.video_files import DEFAULT_CODECS
+from trtrun.media.video_recording import DEFAULT_CODECS
+from trtrun.media.video_source import capture_of
 from trtrun.support import board
 from trtrun.support.checks import check_number, option_error
 from trtrun.vision import VideoError, VideoOutput, VideoSource
@@ -88,6 +89,8 @@ class videoSource(_Stream):
     def _open(self) -> None:
         uri, args = self._uri, self._args
         scheme, location = split_scheme(uri)
+        if scheme in ("rtp", "webrtc"):
+            refuse(f"{scheme}:// input", "Use rtsp://, or a gst://PIPELINE that receives it.")
         is_numbered = not uri or (uri.isdecimal() and not os.path.exists(uri))
         flip = str(args.input_flip).lower().replace("_", "-")
         if scheme == "csi" or (is_numbered and board.is_jetson()):
@@ -103,6 +106,7 @@ class videoSource(_Stream):
             loop=args.input_loop if is_file else 0,
             latency=args.input_latency if scheme.startswith("rtsp") else None,
             timeout=args.input_timeout,
+            reconnect=args.input_reconnect,
         )
         self._is_closed = False
         # A file's next frame, its error or None for its end, once that has been read.
@@ -129,12 +133,12 @@ class videoSource(_Stream):
         A negative `timeout` waits for ever. Reading past the end raises.
         """
         target = RGB8 if format in ("raw", "unknown") else find_format(format)
-        seconds = check_number(timeout, "timeout", -float("inf"), 10**12) / 1000
+        seconds = check_number(timeout, "timeout", -float("inf"), 2**31) / 1000
         self.Open()
         try:
             if not self._source.is_live:
                 frame = self._take()
-            elif self._source.wait(seconds if seconds >= 0 else None):
+            elif capture_of(self._source).is_ready(seconds if seconds >= 0 else None):
                 frame = self._source.capture()
             else:
                 return None
@@ -146,8 +150,9 @@ class videoSource(_Stream):
             self._is_streaming = False
             raise
         self._size, self._count = frame.shape[1::-1], self._count + 1
-        image = copy_of(frame, RGB8, target, int(time.time() * 1e9), self._recycler)
-        self.Open()
+        nanoseconds = round(1e9 * (self._source.frame_time or 0))
+        image = copy_of(frame, RGB8, target, nanoseconds, self._recycler)
+        self.Open()  # looks ahead, so that IsStreaming turns false with the last frame
         return image
 
     def GetWidth(self) -> int:
@@ -220,9 +225,11 @@ class videoOutput(_Stream):
 
     def _output(self, uri: str, headless: bool) -> VideoOutput:
         args, (scheme, location) = self._args, split_scheme(uri)
+        if scheme in ("rtmp", "rtpmp2ts", "webrtc"):
+            refuse(f"{scheme}:// output", "Use http://HOST:PORT for a browser, rtsp:// or gst://.")
         is_video = os.path.splitext(location)[1].lower() in DEFAULT_CODECS
         encoding = {"codec": args.output_codec, "bitrate": args.bitrate or None}
-        if not (is_video or scheme.startswith(("rtsp", "rtp"))):
+        if not (is_video or scheme in ("rtsp", "rtp")):
             encoding = {}  # VideoOutput would refuse them
         rate = args.output_rate or None
         return VideoOutput(uri, [self._inputs], headless=headless, rate=rate, **encoding)

@@ -204,6 +204,13 @@ class Capture(threading.Thread):
             raise VideoError(f"{name} stopped sending frames. Check its cable or connection.")
         return False
 
+    def is_ready(self, seconds: Optional[float]) -> bool:
+        """Whether a frame or the end comes within `seconds`, so that `wait` returns at once."""
+        with self._changed:
+            return self._changed.wait_for(
+                lambda: bool(self._waiting) or self._ended or self._stopping.is_set(), seconds
+            )
+
     def take(self, source: VideoSource) -> Optional[VideoFrame]:
         with self._changed:
             if not self._waiting:
