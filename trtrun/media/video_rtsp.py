@@ -161,7 +161,16 @@ class _Server:
         milliseconds = int(1000 * addresses.SECONDS_TO_SEND)
         connection.set_option(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
         self._clients[client] = connection, time.monotonic() + addresses.SECONDS_TO_ASK
-        client.connect("closed", lambda client: self._clients.pop(client, None))
+        sessions: Set[str] = set()
+        client.connect("new-session", lambda _, session: sessions.add(session.get_sessionid()))
+        client.connect("closed", self._forget, sessions)
+
+    def _forget(self, client: Any, sessions: Set[str]) -> None:
+        """Free a viewer's place now. The pool would keep it for a minute."""
+        pool = self._server.get_session_pool()
+        for session in filter(None, map(pool.find, sessions)):
+            pool.remove(session)
+        del self._clients[client]
 
     def _hang_up(self, connection: Any) -> None:
         """The client's thread then cleans up. `RTSPClient.close` is not safe from any other."""
