@@ -36,6 +36,12 @@ def convert_color(image: np.ndarray, code: int) -> np.ndarray:
     return load().cvtColor(image, code)
 
 
+def transform(image: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    if image.shape[:2] == (1, 1):  # as in `resize`
+        return load().transform(image.repeat(2, axis=1), matrix)[:, :1]
+    return load().transform(image, matrix)
+
+
 def has_gstreamer() -> bool:
     """Whether this OpenCV can open GStreamer pipelines. The ones from pip cannot."""
     return bool(re.search(r"GStreamer:\s+(base:\s+)?YES", load().getBuildInformation()))
