@@ -7,6 +7,7 @@ import pytest
 from tests.conftest import STANDINS
 from tests.media.conftest import no_display, publishers, server  # noqa: F401
 from tests.samples.conftest import no_real_downloads, scene  # noqa: F401
+from trtrun.compat import video
 from trtrun.compat.log import Log
 
 
@@ -16,6 +17,7 @@ def leave_no_trace():
     logger = logging.getLogger("trtrun")
     level, handlers = logger.level, list(logger.handlers)
     yield
+    video._sources.clear()  # pytest's tracebacks keep some alive
     Log.SetFilename("stdout")
     Log.SetLevel("verbose")
     logger.setLevel(level)

@@ -117,6 +117,13 @@ def test_overlay_blends_alpha_and_is_cut_at_the_edges(format):
     assert np.count_nonzero(cudaToNumpy(below)[:, :, 0]) == 25 + 4
 
 
+@pytest.mark.parametrize("width, height", [(1, 1), (1, 4), (4, 1)])
+def test_overlay_of_a_few_pixels(width, height):  # OpenCV takes such arrays for scalars
+    below = solid((0, 0, 100), "rgba32f", width, height)
+    ju.cudaOverlay(solid((200, 0, 0, 51), "rgba32f", width, height), below)
+    assert np.allclose(below, (40, 0, 80, 255), atol=0.01)
+
+
 @pytest.mark.parametrize("format", ["rgb8", "bgra8", "rgba32f"])
 def test_shapes(format):
     image, output = solid((0, 0, 100), format), cudaImage(40, 30, format)
@@ -139,9 +146,9 @@ def test_text_lies_in_its_extents_on_its_background(format):
     edges = (columns.min(), rows.min(), columns.max(), rows.max())
     assert np.allclose(edges, (left, top, right, bottom), atol=4)
     assert (round(float(values[top - 3, left - 3])), values[top - 6, left]) == (61, 100)
-    font.OverlayText(image, text="caf\xe9\n" * 10**4, x=190, y=55)
+    font.OverlayText(image, text="caf\xe9\n" * 10**4, x=180, y=48)
     font.OverlayText(image, text="outside", x=500, y=500, background=font.Red)
-    assert values[55:, 190:].min() < 50
+    assert values[48:, 180:].min() < 50
 
 
 def test_files_keep_alpha_and_obey_quality(tmp_path):

@@ -40,7 +40,7 @@ def ssd(scene):
         "boxes": np.float32([[[0, 0, 0.25, 0.25], [0.5, 0.25, 1, 1], [0.5, 0.4, 1, 1]]]),
     }
     (scene / "two.txt").write_text("BACKGROUND\nsmall\nlarge\n")
-    return [f"--model={planted(scene, (8, 8), outputs)}", "--labels=two.txt"]
+    return [f"--model={planted(scene, (48, 64), outputs)}", "--labels=two.txt"]
 
 
 def test_detect_draws_in_place_and_gives_the_largest_first(machine, ssd):

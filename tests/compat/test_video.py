@@ -137,6 +137,15 @@ def test_a_video_is_written_at_its_sources_rate_whichever_opens_first():
         assert (written.rate, len(list(written))) == (5, 3)
 
 
+def test_a_program_that_asks_for_h264_records_with_any_opencv():
+    output = ju.videoOutput("out.mp4", options={"codec": "h264", "bitrate": 2500000})
+    for _ in range(3):
+        output.Render(ju.cudaImage(48, 32))
+    output.Close()
+    with VideoSource("out.mp4") as written:
+        assert len(list(written)) == 3
+
+
 def test_an_output_never_replaces_an_input():
     save_image("mine.png", MARKED)
     output, source = ju.videoOutput("mine.png"), ju.videoSource("mine.png")

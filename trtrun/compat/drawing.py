@@ -211,4 +211,6 @@ def _paint(
         weight = weight * coverage[where][:, None].astype(np.float32)
     with editing(image) as array:
         part = array[region]
+        if coverage is None and part.size:  # by rows, which NumPy does many times faster
+            color = np.tile(color, (part.shape[1], 1))
         part[where] = as_type(part[where] * (1 - weight) + color * weight, part.dtype)

@@ -56,7 +56,7 @@ class Flags(argparse.ArgumentParser):
             except InputError as error:
                 if action.dest not in lenient:
                     raise
-                logger.warning("%s is taken for the program's own flag: %s", typed, error)
+                logger.warning("%s is taken for the program's own flag: %s", typed, str(error))
             if not isinstance(action, argparse._AppendAction):
                 seen.add(action.dest)
         if args.log_level:

@@ -1,6 +1,6 @@
 """jetson-utils' pixel formats, and converting between them."""
 
-from typing import NamedTuple, Tuple
+from typing import Any, NamedTuple, Tuple
 
 import numpy as np
 
@@ -72,12 +72,14 @@ def convert(pixels: np.ndarray, source: Format, target: Format) -> np.ndarray:
     return as_type(pixels, target.dtype)
 
 
-def as_type(values: np.ndarray, dtype: object) -> np.ndarray:
+def as_type(values: np.ndarray, dtype: Any) -> np.ndarray:
     """To float32, or rounded and clamped to uint8."""
     if values.dtype == dtype or dtype != np.uint8:
-        return values.astype(np.dtype(dtype), copy=False)  # type: ignore[call-overload]
-    shifted = values + np.float32(0.5)
-    return np.clip(shifted, 0, 255, out=shifted).astype(np.uint8)
+        return values.astype(dtype, copy=False)
+    if not values.size:
+        return values.astype(np.uint8)
+    rows = np.maximum(values, 0).reshape(len(values), -1)
+    return opencv.load().convertScaleAbs(rows).reshape(values.shape)
 
 
 def _recolored(pixels: np.ndarray, conversion: str) -> np.ndarray:

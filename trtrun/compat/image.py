@@ -10,6 +10,7 @@ import numpy as np
 from trtrun.compat.formats import FORMATS, RGB8, Format, convert, find_format
 from trtrun.compat.memory import MOST_BYTES, Recycler, cudaMemory, describe
 from trtrun.errors import InputError
+from trtrun.media import opencv
 from trtrun.media.image_decoding import MAX_SIDE
 from trtrun.profiles import volume
 from trtrun.support.checks import check_count, check_number, option_error
@@ -168,9 +169,12 @@ def editing_as_rgb(image: cudaImage) -> Iterator[np.ndarray]:
         after = before.copy()
         yield after
         differs = (before ^ after).transpose(2, 0, 1)
-        changed = (differs[0] | differs[1] | differs[2]).astype(bool)
-        if changed.any():
-            array[changed] = convert(after[changed][None], RGB8, image._format)[0]
+        cv2, changed = opencv.load(), differs[0] | differs[1] | differs[2]
+        left, top, width, height = cv2.boundingRect(changed)
+        if width:
+            box = np.s_[top : top + height, left : left + width]
+            drawn = convert(after[box], RGB8, image._format)
+            array[box] = np.atleast_3d(cv2.copyTo(drawn, changed[box], array[box].copy()))
 
 
 def fill(image: cudaImage, values: np.ndarray, format: Format = RGB8) -> None:

@@ -97,11 +97,19 @@ def cudaOverlay(
     inner, outer = overlap(output, left, top, input.width, input.height)
     above = pixels(input)[inner]
     with editing(output) as array:
-        if input.channels == 4:
-            weights = above[:, :, 3:] / np.float32(255)
-            above = as_type(above * weights + array[outer] * (1 - weights), array.dtype)
+        if input.channels == 4 and above.size:
+            alpha = above[:, :, 3]
+            above = opencv.load().add(weighted(above, alpha), weighted(array[outer], 255 - alpha))
             above[:, :, 3] = 255
         array[outer] = above
+
+
+def weighted(values: np.ndarray, opacities: np.ndarray) -> np.ndarray:
+    """A new array of each pixel times its opacity, which runs from 0 to 255."""
+    cv2, (height, width, channels) = opencv.load(), values.shape
+    factors = cv2.merge([np.ascontiguousarray(as_type(opacities, values.dtype))] * channels)
+    rows = (each.reshape(height, width * channels) for each in (values, factors))
+    return cv2.multiply(*rows, scale=1 / 255).reshape(values.shape)
 
 
 def overlap(image: cudaImage, left: int, top: int, width: int, height: int) -> Tuple[Any, Any]:

@@ -5,12 +5,10 @@ import logging
 from types import SimpleNamespace
 from typing import Any, List, Optional, Tuple
 
-import numpy as np
-
 from trtrun.cli import segnet
-from trtrun.compat.formats import FORMATS, as_type
+from trtrun.compat.formats import FORMATS
 from trtrun.compat.image import cudaImage, editing, fill, for_network, pixels, plain
-from trtrun.compat.operations import FILTERS, resized, result_image
+from trtrun.compat.operations import FILTERS, resized, result_image, weighted
 from trtrun.compat.tensornet import WithClasses, first_output, tensorNet
 from trtrun.errors import InputError
 from trtrun.support.checks import check_choice, check_number
@@ -77,7 +75,7 @@ class segNet(WithClasses):
             try:
                 self._net.ignore(ignore_class or None)
             except InputError as error:  # jetson-inference passes over an unknown class
-                logger.warning("No class is ignored: %s", error)
+                logger.warning("No class is ignored: %s", str(error))
                 self._net.ignore(None)
             self._ignored = ignore_class
         self._last = image, self._net.segment(**for_network(image))
@@ -175,7 +173,9 @@ class backgroundNet(tensorNet):
     ) -> None:
         """Multiply each pixel by its probability of not being class 0, the background."""
         check_choice(filter, "filter", FILTERS)
-        matte = 1 - self._net.segment(**for_network(input)).probability(0)
+        matte = 255 - 255 * self._net.segment(**for_network(input)).probability(0)
         with editing(result_image(input, output)) as array:
-            masked = array if mask_alpha else array[:, :, :3]
-            masked[...] = as_type(masked * matte[:, :, np.newaxis], array.dtype)
+            masked = weighted(array, matte)
+            if not mask_alpha:
+                masked[:, :, 3:] = array[:, :, 3:]
+            array[...] = masked

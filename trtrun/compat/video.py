@@ -2,6 +2,8 @@
 
 import argparse
 import collections
+import functools
+import logging
 import os
 import time
 import weakref
@@ -16,12 +18,15 @@ from trtrun.compat.formats import RGB8, find_format
 from trtrun.compat.image import copy_of, cudaImage, for_viewer
 from trtrun.compat.memory import Recycler
 from trtrun.compat.missing import refuse
+from trtrun.errors import InputError
 from trtrun.media.uris import split_scheme, without_password
 from trtrun.media.video_recording import DEFAULT_CODECS
 from trtrun.media.video_source import capture_of
 from trtrun.support import board
 from trtrun.support.checks import check_number, option_error
 from trtrun.vision import VideoError, VideoOutput, VideoSource
+
+logger = logging.getLogger(__name__)
 
 # The keys of `options`, and the flag that sets each.
 _SOURCE_OPTIONS = {
@@ -232,7 +237,15 @@ class videoOutput(_Stream):
         if not (is_video or scheme in ("rtsp", "rtp")):
             encoding = {}  # VideoOutput would refuse them
         rate = args.output_rate or None
-        return VideoOutput(uri, [self._inputs], headless=headless, rate=rate, **encoding)
+        opener = functools.partial(VideoOutput, uri, [self._inputs], headless=headless, rate=rate)
+        try:
+            return opener(**encoding)
+        except InputError:
+            if not encoding.pop("bitrate", None):
+                raise
+        output = opener(**encoding)
+        logger.warning("The bitrate has no effect on %s: no encoder here takes one.", without_password(uri))
+        return output
 
     def Close(self) -> None:
         while self._outputs:
@@ -246,12 +259,23 @@ class videoOutput(_Stream):
         picture = for_viewer(image)
         if not self._outputs:
             raise VideoError("This videoOutput is closed. Call Open() to start it afresh.")
-        is_file = split_scheme(self._uri).scheme == "file" and (self._uri or self._args.output_save)
+        is_file = self._args.output_save or (self._uri and split_scheme(self._uri).scheme == "file")
         if is_file and not self._times and self._inputs != _inputs():
             self.Close()  # nothing is written yet, and a source has been opened since
             self.Open()
-        for output in self._outputs:
-            output.render(picture, self._title)
+        try:
+            for output in self._outputs:
+                output.render(picture, self._title)
+        except VideoError as error:
+            if self._times or not (is_file and self._args.output_codec):
+                raise
+            # Programs ask for h264 as a matter of course, and an OpenCV from pip lacks it.
+            logger.warning("%s The default codec is tried.", str(error))
+            self._args.output_codec = None
+            self.Close()
+            self.Open()
+            self.Render(image)
+            return
         self._size = (image.width, image.height)
         self._times.append(time.perf_counter())
 
@@ -272,7 +296,7 @@ class videoOutput(_Stream):
 def _inputs() -> Any:
     """All the program's sources as one. It is live, so that one image may take every frame."""
     sources = [each._source for each in _sources]
-    rates = {source.rate for source in sources}
+    rates = {each._source.rate for each in _sources if not each._is_closed}
     files = sorted(file for source in sources for file in source.files)
     return SimpleNamespace(files=files, is_live=True, rate=rates.pop() if len(rates) == 1 else 30.0)
 
