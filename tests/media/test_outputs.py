@@ -8,6 +8,7 @@ import pytest
 
 from tests.media.programs import run_code
 from trtrun.errors import InputError
+from trtrun.media import gstreamer
 from trtrun.media.images import load_image, save_image
 from trtrun.vision import VideoError, VideoOutput, VideoSource
 
@@ -74,6 +75,8 @@ def test_an_outputs_source_is_a_video_source(tmp_path, source):
         ("out/a_%i.png", ["a_0.png", "a_1.png"]),
         ("out/a_*.png", ["a_0.png", "a_1.png"]),
         ("out/%03d.png", ["000.png", "001.png"]),
+        ("out/5%%i_%%%i_%%.png", ["5%i_%0_%.png", "5%i_%1_%.png"]),
+        ("out/5% %d.png", ["5% 0.png", "5% 1.png"]),
         ("out/", ["0.jpg", "1.jpg"]),
         ("out", ["0.jpg", "1.jpg"]),
     ],
@@ -93,11 +96,13 @@ def test_numbered_images(tmp_path, monkeypatch, uri, names):
         (".", "."),
         ("*.jpg", "%i.jpg"),
         ("a.avi", "file://a.avi"),
+        ("5%.jpg", "5%%.jpg"),
     ],
 )
 def test_an_output_never_overwrites_an_input(photos, monkeypatch, source, output):
     monkeypatch.chdir(photos)
     write_video("a.avi", 1)
+    save_image("5%.jpg", red(1))
     os.symlink(photos / "1.jpg", "../link.jpg")
     with pytest.raises(InputError, match="also an input"):
         VideoOutput(output, VideoSource(source))
@@ -111,7 +116,10 @@ def test_an_output_never_overwrites_an_input(photos, monkeypatch, source, output
         ("a.mp4", {"rate": "30"}, "rate is .30."),
         ("a.mp4", {"codec": ["h264"]}, "codec is"),
         ("a.gif", {}, "numbered images"),
-        ("rtp://127.0.0.1:1234", {}, "numbered images"),
+        ("webrtc://127.0.0.1:1234", {}, "numbered images"),
+        ("rtp://127.0.0.1:1234", {"codec": "mpeg4"}, "h264"),
+        ("http://127.0.0.1:1234", {"bitrate": 10**6}, "for a video file"),
+        ("gst://fakesink", {"codec": "h264"}, "its own encoder"),
         ("1.jpg/a.mp4", {}, "Cannot make the folder"),
         ("a.mp4", {"codec": "divx"}, "mpeg4"),
         ("a_%i.jpg", {"codec": "h264"}, "for a video file"),
@@ -132,3 +140,19 @@ def test_with_no_display_frames_go_nowhere(caplog):
     assert "no display" in caplog.text
     with pytest.raises(VideoError, match="no display"):
         VideoOutput("display://0")
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".avi"])
+def test_two_percent_signs_are_one(tmp_path, suffix):
+    write_video(tmp_path / f"60%%discount{suffix}", 1)
+    assert os.listdir(tmp_path) == [f"60%discount{suffix}"]
+
+
+@pytest.mark.skipif(gstreamer.has_binding(), reason="this Python has GStreamer's binding")
+@pytest.mark.parametrize(
+    "uri", ["rtsp://me:S3CRET@127.0.0.1:8554/a", "rtp://127.0.0.1:1234", "gst://a user-pw=S3CRET"]
+)
+def test_without_the_binding_a_stream_says_how_to_get_it(uri):
+    with pytest.raises(VideoError, match="apt install python3-gi") as failure:
+        VideoOutput(uri)
+    assert "S3CRET" not in str(failure.value)

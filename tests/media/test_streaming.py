@@ -6,10 +6,8 @@ import io
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
-import sys
 import threading
 import time
 
@@ -17,6 +15,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.media import browser
 from tests.media.programs import ROOT, environment, free_port, run, system_python
 from trtrun.errors import InputError
 from trtrun.media import addresses
@@ -35,10 +34,10 @@ def wait_until(is_so):
 
 
 @contextlib.contextmanager
-def broadcast(*uris, python=None, **variables):
+def broadcast(*uris, **variables):
     """Runs broadcast.py. What it yields sends a command, and returns the frames rendered so far."""
     process = subprocess.Popen(
-        [python or system_python(), str(ROOT / "tests/media/broadcast.py"), *uris],
+        [system_python(), str(ROOT / "tests/media/broadcast.py"), *uris],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -139,7 +138,11 @@ SERVERS = {  # the URI, how a bare socket joins, and GStreamer's client
         join_http,
         "souphttpsrc location=http://127.0.0.1:{}/stream.mjpg ! multipartdemux",
     ),
-    "rtsp": ("rtsp://127.0.0.1:{}/a", join_rtsp, "rtspsrc latency=50 location=rtsp://127.0.0.1:{}/a"),
+    "rtsp": (
+        "rtsp://127.0.0.1:{}/a",
+        join_rtsp,
+        "rtspsrc latency=50 location=rtsp://127.0.0.1:{}/a",
+    ),
 }
 
 
@@ -185,7 +188,7 @@ def test_viewers_are_bounded_hold_nobody_up_and_leave_nothing(scheme, tmp_path):
 @pytest.mark.parametrize("scheme", sorted(SERVERS))
 def test_connections_that_ask_for_nothing_are_bounded_and_dropped(scheme):
     port = free_port()
-    uri, join, _ = SERVERS[scheme]
+    uri, _, _ = SERVERS[scheme]
     with broadcast(uri.format(port), MODE="pause"), contextlib.ExitStack() as stack:
         idle = [stack.enter_context(connect(port)) for _ in range(addresses.MOST_CONNECTIONS + 1)]
         assert is_dropped(idle[-1])
@@ -238,10 +241,27 @@ def test_a_live_pipeline_that_is_stuck_holds_nothing_up(tmp_path):
 
 
 def test_the_page_in_chromium(tmp_path):
-    system_python()
-    port, shot = free_port(), tmp_path / "page.png"
-    with broadcast(f"http://me:secret@127.0.0.1:{port}", python=sys.executable) as program:
-        pass
+    system_python()  # Chromium comes with the other system packages
+    url, title = f"http://me:secret@127.0.0.1:{free_port()}", "<b>30 FPS</b> \xe9"
+
+    def show(output, left, right):
+        frame = np.full((480, 854, 3), left, np.uint8)
+        frame[:, 427:] = right
+        output.render(frame, title)
+        shot = tab.screenshot().astype(int)
+        seen = shot[len(shot) // 2, [200, 700]]
+        return np.abs(seen - [left, right]).max() < 10 and tab.text() == title
+
+    red, green, blue = np.eye(3, dtype=int) * 250
+    with VideoOutput(url) as output, browser.opened(url, tmp_path) as tab:
+        wait_until(lambda: tab.text() == "Waiting for the first frame.")
+        wait_until(lambda: show(output, red, blue))
+        wait_until(lambda: show(output, green, red))
+        wait_until(lambda: tab.text().startswith("No new frame for"))
+        output.close()
+        wait_until(lambda: tab.text().startswith("No connection"))
+        with VideoOutput(url) as restarted:
+            wait_until(lambda: show(restarted, blue, green))
 
 
 def test_a_closed_page_leaves_no_thread_and_frees_its_port():
@@ -266,7 +286,11 @@ def test_every_path_of_the_page_needs_the_password():
     right = "Authorization: Basic " + base64.b64encode("me:\xe9 x".encode()).decode()
     with VideoOutput(f"http://me:%C3%A9 x@127.0.0.1:{port}"):
         for path, status in (("/", 200), ("/status", 200), ("/stream.mjpg", 200), ("/a", 404)):
-            for header, expected in ((right, status), (right[:-2], 401), ("Authorization: \xe9", 401)):
+            for header, expected in (
+                (right, status),
+                (right[:-2], 401),
+                ("Authorization: \xe9", 401),
+            ):
                 with connect(port) as client:
                     assert ask(client, f"GET {path} HTTP/1.0", header)[0] == expected
         with connect(port) as client, pytest.raises((AssertionError, ConnectionError)):

@@ -111,7 +111,7 @@ def add_video_flags(parser: argparse.ArgumentParser) -> None:
     add("--input-timeout", type=float, default=10, metavar="SECONDS", help="for a frame (10)")
     add("--input-reconnect", action="store_true", help="reopen a camera that stops, for ever")
     add("--output-codec", type=str.lower, choices=list(CODECS))
-    add("--bitrate", type=int, metavar="BITS", help="per second, for GStreamer's encoders (4000000)")
+    add("--bitrate", type=int, metavar="BITS", help="per second, under GStreamer (4000000)")
     add("--headless", "--no-display", action="store_true", help="open no window")
     add("--overwrite", action="store_true", help="replace any file at OUTPUT")
     for flag in IGNORED_FLAGS:

@@ -8,8 +8,8 @@ from typing import NamedTuple, Optional, Tuple
 from urllib.parse import unquote
 
 from trtrun.errors import InputError
+from trtrun.media.reader import VideoError
 from trtrun.media.uris import split_scheme
-from trtrun.media.video_inputs import VideoError
 
 logger = logging.getLogger("trtrun.vision")
 

@@ -50,7 +50,8 @@ _PAGE = b"""<!DOCTYPE html>
     setTimeout(() => abort.abort(), 5000);
     let fault = "";
     try {
-      const status = await (await fetch(`${folder}status?${viewer}`, {signal: abort.signal})).json();
+      const answer = await fetch(`${folder}status?${viewer}`, {signal: abort.signal});
+      const status = await answer.json();
       document.title = status.title;
       if (!status.watching) picture.src = `stream.mjpg?${viewer}&${++attempt}`;
       if (!status.watching && status.full) fault = "Too many viewers. Waiting for a place.";

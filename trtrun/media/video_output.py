@@ -11,12 +11,12 @@ import numpy as np
 
 from trtrun.errors import InputError
 from trtrun.media.images import IMAGE_SUFFIXES, check_picture
+from trtrun.media.reader import VideoError
 from trtrun.media.sink import Sink, SinkOptions
 from trtrun.media.termination import FinishedOnSignal
 from trtrun.media.uris import split_scheme, without_password
 from trtrun.media.video_files import ImageFiles, refuse_to_overwrite, unescaped
 from trtrun.media.video_http import WebPage
-from trtrun.media.video_inputs import VideoError
 from trtrun.media.video_pipeline import open_gst, open_rtp
 from trtrun.media.video_recording import CODECS, DEFAULT_CODECS, VideoFile
 from trtrun.media.video_rtsp import RtspStream
@@ -90,7 +90,7 @@ class VideoOutput:
         return bool(self._sinks)
 
     def render(self, image: np.ndarray, title: str = "trtrun") -> None:
-        """Write or show `image`, a uint8 RGB, RGBA or gray array. A window or page shows `title`."""
+        """Write or show `image`, a uint8 RGB, RGBA or gray array. `title` is shown above it."""
         if not self._close.alive:
             raise VideoError("This VideoOutput is closed.")
         for sink in self._sinks:

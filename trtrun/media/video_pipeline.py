@@ -13,17 +13,18 @@ from trtrun.errors import InputError
 from trtrun.media import gstreamer, opencv
 from trtrun.media.addresses import parse_address
 from trtrun.media.encoders import ENCODERS, find_encoder
+from trtrun.media.reader import VideoError
 from trtrun.media.sink import Sink, SinkOptions, even_size, letterboxed
 from trtrun.media.termination import FinishedOnSignal
-from trtrun.media.uris import split_scheme, without_password
-from trtrun.media.video_inputs import VideoError
+from trtrun.media.uris import split_scheme, without_password, without_secrets_of
 from trtrun.support.checks import check_choice
 
 logger = logging.getLogger("trtrun.vision")
 
-APPSRC = "trtrun_frames"
-
+_APPSRC = "trtrun_frames"
+_PAYLOADER = "pay0"  # the name that the RTSP server looks for
 _MOST_WAITING = 3  # frames
+_SECONDS_BETWEEN_KEY_FRAMES = 2.0
 _SECONDS_TO_STALL = 30.0
 _SECONDS_TO_END_LIVE = 2.0
 _PAYLOADERS = {
@@ -36,9 +37,22 @@ _PAYLOADERS = {
 _FILE_SINK = re.compile(r"(^|!)\s*(filesink|multifilesink|splitmuxsink)\b")
 
 
+def need_binding(name: str, *modules: str) -> None:
+    """Raise unless this Python can load GStreamer, and `modules` of it, for the output `name`."""
+    try:
+        for module in ("Gst", *modules):
+            gstreamer.load(module)
+    except (ImportError, ValueError) as error:
+        raise VideoError(
+            f"{name} needs GStreamer's Python binding ({error}): sudo apt install python3-gi "
+            "gir1.2-gst-rtsp-server-1.0. A virtual environment sees it only if made with "
+            "--system-site-packages. An http:// output needs no GStreamer."
+        ) from None
+
+
 def appsrc(is_live: bool) -> str:
     timing = " is-live=true do-timestamp=true min-latency=0" if is_live else ""
-    return f"appsrc name={APPSRC} format=time max-bytes=0{timing}"
+    return f"appsrc name={_APPSRC} format=time max-bytes=0{timing}"
 
 
 class Feeder:
@@ -46,7 +60,9 @@ class Feeder:
 
     def __init__(self, pipeline: Any, rate: float) -> None:
         self._gst = gstreamer.load()
-        self.element = pipeline.get_by_name(APPSRC)
+        self.element = pipeline.get_by_name(_APPSRC)
+        self._payloader = pipeline.get_by_name(_PAYLOADER)
+        self._next_key_frame = 0.0
         self._rate = Fraction(rate).limit_denominator(1001)
         self._size: Optional[Tuple[int, int]] = None
         self._count = 0
@@ -73,6 +89,12 @@ class Feeder:
             start, end = (round(n * gst.SECOND / rate) for n in (self._count, self._count + 1))
             buffer.pts, buffer.duration = start, end - start
         self._count += 1
+        # Encoders count frames, so at a low rate a viewer would wait long for its first picture.
+        if self._payloader and time.monotonic() > self._next_key_frame:
+            self._next_key_frame = time.monotonic() + _SECONDS_BETWEEN_KEY_FRAMES
+            request = gst.Structure.new_from_string("GstForceKeyUnit,all-headers=true")
+            event = gst.Event.new_custom(gst.EventType.CUSTOM_UPSTREAM, request)
+            self._payloader.get_static_pad("sink").push_event(event)
         self.element.emit("push-buffer", buffer)
 
 
@@ -85,11 +107,12 @@ class Pipeline(Sink):
 
     def __init__(self, name: str, description: str, rate: float, is_live: bool) -> None:
         self._gst = gstreamer.load()
-        self._name, self._is_live = name, is_live
+        self._name, self._description, self._is_live = name, description, is_live
         try:
             self._pipeline = self._gst.parse_launch(f"{appsrc(is_live)} ! {description}")
         except gstreamer.load("GLib").Error as error:
-            raise VideoError(f"Cannot open {name}: {without_password(error.message)}.") from None
+            reason = without_secrets_of(description, error.message)
+            raise VideoError(f"Cannot open {name}: {reason}.") from None
         if self._pipeline.find_unlinked_pad(self._gst.PadDirection.SRC):
             raise VideoError(f"Cannot open {name}: it does not end in a sink.")
         self._feeder = Feeder(self._pipeline, rate)
@@ -130,7 +153,7 @@ class Pipeline(Sink):
             bus = self._pipeline.get_bus()
             message = bus.timed_pop_filtered(int(seconds * 1e9), kinds.ERROR | kinds.EOS)
             if message and message.type == kinds.ERROR:
-                self._fail(describe_error(message))
+                self._fail(without_secrets_of(self._description, describe_error(message)))
             self.is_open = not message
 
     def _fail(self, reason: str) -> None:
@@ -146,13 +169,16 @@ class Pipeline(Sink):
 def describe_error(message: Any) -> str:
     error, debug = message.parse_error()
     detail = (debug or "").partition("\n")[2]  # its first line is a place in GStreamer's source
-    text = error.message.rstrip(".") + (f" ({detail.strip()})" if detail else "")
-    return without_password(text.replace("No space left on the resource", "the disk is full"))
+    gst = gstreamer.load()
+    if error.matches(gst.ResourceError.quark(), gst.ResourceError.NO_SPACE_LEFT):
+        return "the disk is full"
+    return str(error.message).rstrip(".") + (f" ({detail.strip()})" if detail else "")
 
 
 def describe_rtp(name: str, options: SinkOptions) -> str:
     """The part of a pipeline that takes raw frames to RTP packets."""
     codec = check_choice(options.codec or "h264", "codec", list(_PAYLOADERS))
+    need_binding(name)
     encoder = find_encoder(gstreamer.load(), codec)
     if not encoder:
         elements = " or ".join(each.element for each in ENCODERS[codec] if not each.is_hardware)
@@ -160,7 +186,7 @@ def describe_rtp(name: str, options: SinkOptions) -> str:
             f"Cannot open {name}: GStreamer has no {codec} encoder, such as {elements}. Install "
             "gstreamer1.0-plugins-good, -bad and -ugly."
         )
-    return f"{encoder.describe(options.bitrate)} ! {_PAYLOADERS[codec]}"
+    return f"{encoder.describe(options.bitrate)} ! {_PAYLOADERS[codec]} name={_PAYLOADER}"
 
 
 def open_rtp(uri: str, options: SinkOptions) -> Sink:
@@ -180,6 +206,7 @@ def open_gst(uri: str, options: SinkOptions) -> Sink:
     # A pipeline that was written for OpenCV starts with an appsrc.
     tail = re.sub(r"^\s*appsrc\b[^!]*!", "", split_scheme(uri).rest)
     name, description = without_password(uri), f"videoconvert ! {tail}"
+    need_binding(name)
     if _FILE_SINK.search(tail):
         return FinishedOnSignal(Pipeline(name, description, options.video_rate, is_live=False))
     return Pipeline(name, description, options.video_rate, is_live=True)

@@ -10,8 +10,8 @@ import numpy as np
 from trtrun.errors import InputError
 from trtrun.media import encoders, gstreamer, opencv
 from trtrun.media.containers import is_cut_short
+from trtrun.media.reader import VideoError
 from trtrun.media.sink import Sink, SinkOptions, even_size, letterboxed
-from trtrun.media.video_inputs import VideoError
 from trtrun.media.video_pipeline import Pipeline
 
 # For each container, a codec that every OpenCV can write: those from pip have no H.264 encoder.

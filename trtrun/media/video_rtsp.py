@@ -1,4 +1,4 @@
-"""The rtsp:// output, on GStreamer's RTSP server. It encodes only while somebody watches."""
+"""The rtsp:// output, on GStreamer's RTSP server. It encodes only while somebody is connected."""
 
 import contextlib
 import logging
@@ -13,7 +13,7 @@ from trtrun.errors import InputError
 from trtrun.media import addresses, gstreamer
 from trtrun.media.addresses import Address
 from trtrun.media.sink import Sink, SinkOptions
-from trtrun.media.video_pipeline import Feeder, appsrc, describe_error, describe_rtp
+from trtrun.media.video_pipeline import Feeder, appsrc, describe_error, describe_rtp, need_binding
 
 logger = logging.getLogger("trtrun.vision")
 
@@ -30,62 +30,82 @@ class RtspStream(Sink):
 
     def __init__(self, uri: str, options: SinkOptions) -> None:
         self._address = address = addresses.parse_address(uri)
+        need_binding(address.name, "GstRtsp", "GstRtspServer")
         self._rate = options.video_rate
         self._feeder: Optional[Feeder] = None
+        self._held: Any = None  # the media, once it has had a frame
+        self._lock = threading.Lock()
+        self._failure = ""
         self._is_closed = False
-        factory = gstreamer.load("GstRtspServer").RTSPMediaFactory()
-        factory.set_launch(
-            f"( {appsrc(is_live=True)} ! {describe_rtp(address.name, options)} name=pay0 )"
-        )
+        self._factory = factory = gstreamer.load("GstRtspServer").RTSPMediaFactory()
+        factory.set_launch(f"( {appsrc(is_live=True)} ! {describe_rtp(address.name, options)} )")
         factory.set_shared(True)
         # UDP would open more ports, on every interface.
         factory.set_protocols(gstreamer.load("GstRtsp").RTSPLowerTrans.TCP)
-        self._handler = factory.connect("media-configure", self._start)
-        self._factory = factory
+        self._handler = factory.connect("media-configure", self._configure)
         with _servers_lock:
             self._server = _servers.get((address.ip, address.port)) or _Server(address)
             self._server.mount(address, factory)
         address.announce()
 
     def write(self, image: np.ndarray, title: str) -> None:
+        if self._failure:
+            self._start_anew()
         feeder = self._feeder
-        if feeder and not feeder.is_full:
+        if feeder and self._server.has_clients and not feeder.is_full:
             feeder.push(image)
 
     def close(self) -> None:
-        self._is_closed = True
-        self._end(self._feeder)
+        with self._lock:
+            self._is_closed = True
+            held, feeder = self._held, self._feeder
+            self._held = self._feeder = None
+        if feeder and held:
+            feeder.element.emit("end-of-stream")  # for viewers, if the server lives on
+        elif feeder:
+            _abort(feeder)
         with _servers_lock:
             self._server.unmount(self._address)
         self._factory.disconnect(self._handler)
+        if held:
+            held.unprepare()
 
-    def _start(self, factory: Any, media: Any) -> None:
+    def _start_anew(self) -> None:
+        """Drop a pipeline that failed. It raises nothing, or a viewer could end the program."""
+        logger.warning("Cannot stream %s: %s.", self._address.name, self._failure)
+        with self._lock:
+            held, self._held, self._failure = self._held, None, ""
+        if held:
+            self._server.drop_clients()
+            held.unprepare()
+
+    def _configure(self, factory: Any, media: Any) -> None:
         pipeline = media.get_element().get_parent()
-        self._feeder = feeder = Feeder(pipeline, self._rate)
-        bus = pipeline.get_bus()
+        feeder, bus = Feeder(pipeline, self._rate), pipeline.get_bus()
         bus.enable_sync_message_emission()
-        handler = bus.connect("sync-message::error", self._report)
+        bus.connect("sync-message::error", self._note_failure)
+        media.connect("prepared", self._hold)
+        with self._lock:
+            if self._is_closed:
+                _abort(feeder)
+            else:
+                self._feeder = feeder
 
-        def stop(media: Any) -> None:
-            bus.disconnect(handler)
-            if self._feeder is feeder:
-                self._feeder = None
+    def _hold(self, media: Any) -> None:
+        """Keep the pipeline between viewers. One who came while it was torn down would fail."""
+        with self._lock:
+            if not (self._held or self._is_closed):
+                self._held = media
+                media.prepare(None)
 
-        media.connect("unprepared", stop)
-        if self._is_closed:
-            self._end(feeder)
+    def _note_failure(self, bus: Any, message: Any) -> None:
+        self._failure = self._failure or describe_error(message)
 
-    def _end(self, feeder: Optional[Feeder]) -> None:
-        """End the pipeline, also one that still waits for its first frame."""
-        if feeder:
-            gst = gstreamer.load()
-            error = gstreamer.load("GLib").Error("The output is closed")
-            feeder.element.emit("end-of-stream")
-            feeder.element.post_message(gst.Message.new_error(feeder.element, error, ""))
 
-    def _report(self, bus: Any, message: Any) -> None:
-        if not self._is_closed:
-            logger.warning("Cannot stream %s: %s.", self._address.name, describe_error(message))
+def _abort(feeder: Feeder) -> None:
+    """Fail a pipeline, which frees the clients that wait for its first frame."""
+    error = gstreamer.load("GLib").Error("The output is closed")
+    feeder.element.post_message(gstreamer.load().Message.new_error(feeder.element, error, ""))
 
 
 class _Server:
@@ -116,9 +136,13 @@ class _Server:
         self._thread = threading.Thread(target=self._run, name="trtrun-rtsp", daemon=True)
         self._thread.start()
 
+    @property
+    def has_clients(self) -> bool:
+        return bool(self._clients)
+
     def mount(self, address: Address, factory: Any) -> None:
         if address.path in self._paths:
-            raise InputError(f"{address.name} is another output already. Give this one another name.")
+            raise InputError(f"{address.name} is another output already. Choose another name.")
         if address.login != self._login:
             raise InputError(f"{address.name} shares its port, so it needs the same password too.")
         permissions = gstreamer.load("GstRtspServer").RTSPPermissions()
@@ -138,6 +162,10 @@ class _Server:
             if threading.current_thread() is not self._thread:
                 self._thread.join()
 
+    def drop_clients(self) -> None:
+        for connection, _ in self._clients.copy().values():
+            self._hang_up(connection)
+
     def _run(self) -> None:
         # Not GLib's MainLoop, which takes Ctrl-C from Python in JetPack 4's PyGObject.
         while not self._stopping.wait(0 if self._context.iteration(False) else _SECONDS_TO_POLL):
@@ -147,8 +175,7 @@ class _Server:
                     self._hang_up(connection)
         self._context.find_source_by_id(self._listener).destroy()
         self._server.disconnect(self._handler)
-        for connection, _ in self._clients.copy().values():
-            self._hang_up(connection)
+        self.drop_clients()
         deadline = time.monotonic() + _SECONDS_TO_STOP
         while self._clients and time.monotonic() < deadline:
             time.sleep(0.01)
