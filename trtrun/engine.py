@@ -33,12 +33,15 @@ class Engine:
         profiles: Ranges for other shapes: a `Profile`, a list of them, or a profile file's path.
             With neither `shapes` nor `profiles`, only the batch may be dynamic, and it is 1.
         max_batch: Also serve each single shape at every batch size from 1 to this.
+        quick: Build one profile that spans all of those, tuned for the first. The build is much
+            shorter and a call somewhat longer. Each declared shape still has its own context.
         backend: "tensorrt", or "cpu" for ONNX Runtime. "auto" takes TensorRT. Where that cannot
             run, it raises on a Jetson, and elsewhere takes the CPU with a warning.
         max_contexts: The most execution contexts alive, over all streams. By default each stream
             has one for every declared shape and range, and three for other shapes that recur.
         memory_limit: A bound on `stats().device_bytes`, as bytes or as text such as "512MiB".
-            Contexts of undeclared shapes are evicted to stay within it.
+            Contexts of undeclared shapes are evicted to stay within it. It also counts the copies
+            of a plan that has too few profiles, which otherwise get a sixteenth of the memory.
         graphs: Whether a shape that has its own context replays a CUDA graph.
         share_scratch: Whether the contexts of a stream share one block of scratch memory.
         memory: "mapped" lets the GPU use the pinned host buffers in place. "device" gives it its
@@ -63,6 +66,7 @@ class Engine:
         shapes: Any = None,
         profiles: Any = None,
         max_batch: Optional[int] = None,
+        quick: bool = False,
         backend: str = "auto",
         max_contexts: Optional[int] = None,
         memory_limit: Union[int, str, None] = None,
@@ -97,6 +101,7 @@ class Engine:
             shapes=shapes,
             profiles=profiles,
             max_batch=max_batch,
+            quick=quick,
             backend=backend,
             streams=options.streams,
             build_options=build_options,

@@ -57,18 +57,20 @@ def test_a_plan_with_one_range(standin, conv, fresh, caplog):
     can_share = not standin.version.startswith("8.")
     with trtrun.Engine(trtexec(standin.trt, conv, [RANGE.shapes["x"]]), streams=2) as engine:
         run(engine, conv, fresh, [A, B] * 5)
-        assert bound(engine) == ({A, B} if can_share else set())
+        assert bound(engine) == {A, B}
     advice = "trtrun build MODEL.onnx -o MODEL.engine --shape x:1..1..4x1x4..32..64x4..32..64"
-    assert caplog.text.count(advice + "\n") == (not can_share)
+    assert "too few profiles" not in caplog.text
     assert caplog.text.count(advice + " --streams 2") == (not can_share)
 
 
 @pytest.mark.parametrize("share_profiles", [True, False])
 def test_8_6_shares_profiles_only_if_built_to(use_standin, conv, fresh, share_profiles):
-    plan = trtexec(use_standin("8.6").trt, conv, [RANGE.shapes["x"]], share_profiles)
+    standin = use_standin("8.6")
+    plan = trtexec(standin.trt, conv, [RANGE.shapes["x"]], share_profiles)
     with trtrun.Engine(plan, shapes=[A]) as engine:
         run(engine, conv, fresh, [A, B, C] * 4)
-        assert bound(engine) == ({A, B, C} if share_profiles else set())
+        assert bound(engine) == {A, B, C}
+        assert standin.live()["engines"] == (1 if share_profiles else 4)
 
 
 def test_an_ultralytics_plan_shows_its_metadata(standin, conv, fresh):

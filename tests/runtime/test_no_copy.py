@@ -10,6 +10,7 @@ from tests import models
 from tests.conftest import ROOT
 from tests.models import assert_matches
 from tests.runtime.common import ODD, A, B, C, D, serve
+from trtrun.runtime import runtime
 
 
 class Torch:
@@ -51,8 +52,9 @@ def test_write_run_read_in_place(open_engine, conv, fresh, memory):
     serve(engine, conv, fresh, [A, ODD])
 
 
-def test_a_lone_context_that_is_lent_is_not_shared(use_standin, conv, fresh):
+def test_a_lone_context_that_is_lent_is_not_shared(use_standin, conv, fresh, monkeypatch):
     use_standin("8.2")
+    monkeypatch.setattr(runtime, "_MEMORY_FOR_RELOADS", 0)
     with trtrun.Engine(conv, shapes=[A, B]) as engine:
         with engine.no_copy(A), pytest.raises(trtrun.InputError, match="held by no_copy"):
             engine.infer(fresh(A))

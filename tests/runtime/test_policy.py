@@ -10,13 +10,15 @@ from trtrun.runtime.policy import Account, Policy, ProfileSlot, ShapeRecord
 RANGE = [0]  # the profiles that hold every shape here
 
 
-def policy(declared=(), copies=(0, 1, 2), shares=True, contexts=10, memory=None, scratch=0):
-    return Policy(declared, [copies], [True], shares, contexts, memory, scratch)
+def policy(
+    declared=(), copies=(0, 1, 2), shares=True, contexts=10, memory=None, scratch=0, reloads=0
+):
+    return Policy(declared, [copies], [True], shares, contexts, memory, scratch, reloads)
 
 
-def account(key, last_used=0, nbytes=100, copy=0, excess=0):
+def account(key, last_used=0, nbytes=100, copy=0, excess=0, reload=0):
     context = SimpleNamespace(nbytes=nbytes, excess_bytes=excess, is_oversized=excess > 0)
-    made = Account(context, ProfileSlot(0, copy), key)
+    made = Account(context, ProfileSlot(0, copy, reload), key)
     made.last_used = last_used
     return made
 
@@ -81,13 +83,13 @@ def test_a_spare_shrinks_only_once_its_large_shape_has_stopped_coming():
 
 def test_without_sharing_each_context_takes_a_copy_and_the_first_is_the_spares():
     rules, old, new = policy(shares=False), account("old", 1, copy=2), account("new", 2, copy=1)
-    assert rules.place([], RANGE)[:2] == ((0, 1), [])
-    assert rules.place([new], RANGE)[:2] == ((0, 2), [])
-    assert rules.place([new, old], RANGE)[:2] == ((0, 2), [old])
+    assert rules.place([], RANGE)[:2] == ((0, 1, 0), [])
+    assert rules.place([new], RANGE)[:2] == ((0, 2, 0), [])
+    assert rules.place([new, old], RANGE)[:2] == ((0, 2, 0), [old])
     old.is_lent = new.is_lent = True
     assert rules.place([new, old], RANGE) is None
     assert policy(copies=[0], shares=False).place([], RANGE) is None
-    assert policy(copies=[0]).place([spare()], RANGE).slot == (0, 0)
+    assert policy(copies=[0]).place([spare()], RANGE).slot == (0, 0, 0)
 
 
 def test_promoted_contexts_go_before_spares_and_the_others_never():
@@ -110,3 +112,18 @@ def test_the_oldest_unbound_shapes_are_forgotten():
         rules.record("hot", bound={0})
     assert {0, "hot", 999} <= set(rules.records) and 1 not in rules.records
     assert len(rules.records) <= 257
+
+
+def test_the_plan_is_loaded_again_only_once_its_own_profiles_are_taken():
+    rules = policy("abc", copies=[0, 1], shares=False, reloads=1, memory=300)
+    a, b = account("a", copy=1), account("b", reload=1)
+    assert rules.place([spare()], RANGE).slot == (0, 1, 0)
+    assert rules.place([spare(), a], RANGE, 100).slot == (0, 0, 1)
+    assert rules.place([spare(), a], RANGE, 101) is None
+    assert rules.place([a, b], RANGE) is None
+
+
+def test_a_declared_shapes_copy_of_the_plan_goes_before_the_spare():
+    accounts = [spare(), account("a", copy=1), account("b", 1, reload=1), account("c", 2, copy=2)]
+    order = policy("ab", shares=False, reloads=1).eviction_order(accounts, keep=None)
+    assert [a.key for a in order] == ["c", "b", None]

@@ -128,7 +128,8 @@ def test_max_batch_is_never_ignored():
 
 def test_copies_for_a_tensorrt_that_cannot_share():
     exact, wide = choose_profiles(read_model(IMAGE), [(1, 3, 8, 8)], RANGE)
-    assert repeat_profiles([exact, wide], 2) == [exact, wide, wide, wide] * 2
+    assert repeat_profiles([exact, wide], 2, quick=False) == [exact, wide, wide, wide] * 2
+    assert repeat_profiles([wide], 2, quick=True) == [wide] * 2
 
 
 def test_max_batch_and_the_benchmark_take_the_same_axis():

@@ -93,6 +93,7 @@ class Plan(ABC):
     shape_inputs: FrozenSet[str]
     profiles: Tuple[Profile, ...]  # each names every input; repeats are kept
     shares_profiles = True  # whether several live contexts can use one profile
+    nbytes = 0  # its size as stored, which is about what each `reload` takes
     compiles_kernels = False  # whether a context's first run at a shape may take seconds
     can_capture = False  # whether its contexts can record a CUDA graph
     needs_warm_up = False  # whether making a context, and its first run, are worth doing early
@@ -113,6 +114,10 @@ class Plan(ABC):
 
         With `share_scratch` it `needs_scratch`, unless this TensorRT cannot attach any.
         """
+
+    def reload(self) -> "Plan":
+        """Load a plan that cannot share its profiles again. The copy has them all free."""
+        raise NotImplementedError
 
     def kernel_cache(self) -> Optional[bytes]:
         """Return the kernels compiled so far, to hand to the next load of this plan."""

@@ -7,7 +7,7 @@ import numpy as np
 from trtrun.engine import Engine, source_of
 from trtrun.errors import ShapeError
 from trtrun.onnx.model import Model
-from trtrun.profiles import Profile, Range, at_corner, exact_profile
+from trtrun.profiles import Profile, at_corner, exact_profile
 from trtrun.shapes.planning import batch_axis, choose_profiles
 
 
@@ -29,19 +29,6 @@ def make_feed(engine: Engine, shapes: Profile, seed: int = 0) -> Dict[str, np.nd
             data = random.randint({"uint8": 256, "bool": 2}.get(dtype.name, 1), size=shape)
         feed[name] = np.asarray(data, dtype)
     return feed
-
-
-def span(profiles: Sequence[Profile]) -> Profile:
-    """The one range that holds all of these, with the first's opt."""
-
-    def join(ranges: Sequence[Range]) -> Range:
-        low = tuple(map(min, zip(*(r.min for r in ranges))))
-        return Range(low, ranges[0].opt, tuple(map(max, zip(*(r.max for r in ranges)))))
-
-    return Profile(
-        {name: join([p.shapes[name] for p in profiles]) for name in profiles[0].shapes},
-        {name: join([p.values[name] for p in profiles]) for name in profiles[0].values},
-    )
 
 
 def batches_of_model(

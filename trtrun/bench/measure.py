@@ -14,6 +14,7 @@ from trtrun.engine import Engine, source_of
 from trtrun.errors import Error
 from trtrun.onnx.model import read_if_onnx
 from trtrun.profiles import Profile
+from trtrun.shapes.planning import span
 
 Run = Dict[str, Any]
 Inputs = List[List[Dict[str, np.ndarray]]]  # rounds of feeds
@@ -182,7 +183,7 @@ def _compare(
 ) -> List[Run]:
     rebound = {**options, "shapes": None, "max_contexts": 1, "streams": 1}
     if source_of(engine).model:
-        rebound.update(profiles=[feeds.span(shapes)], max_batch=None)
+        rebound.update(profiles=[span(shapes)], max_batch=None)
     ways: Dict[str, Dict[str, Any]] = {
         "one rebound context": rebound,
         "the pool without graphs": {**options, "graphs": False},

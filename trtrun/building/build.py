@@ -25,6 +25,7 @@ def build(
     shapes: Any = None,
     profiles: Any = None,
     max_batch: Optional[int] = None,
+    quick: bool = False,
     streams: int = 1,
     **options: Any,
 ) -> bytes:
@@ -43,6 +44,8 @@ def build(
         profiles: Ranges for other shapes: a `Profile`, a list of them, or a profile file's path.
             With neither `shapes` nor `profiles`, only the batch may be dynamic, and it is 1.
         max_batch: Also serve each of those single shapes at every batch size from 1 to this.
+        quick: Build one profile that spans all of those, tuned for the first. The plan then does
+            not tell which shapes were common: give them to its Engine again.
         streams: The `streams` of the Engine that will run the plan, from 1 to 32. Up to
             TensorRT 8.6, each stream needs its own copy of the profiles.
 
@@ -71,9 +74,10 @@ def build(
     onnx = read_model(model)
     chosen = planning.choose_profiles(onnx, shapes, profiles, max_batch)
     limits.check_memory(onnx.inputs, chosen)
+    chosen = planning.profiles_to_build(onnx, chosen, quick)
     if output is not None:
         _check_output(output, onnx)
-    with Recipe(onnx, chosen, streams, settings, _device()) as recipe:
+    with Recipe(onnx, chosen, streams, settings, _device(), quick) as recipe:
         data, loaded = obtain_plan(recipe)
         name = loading.name_of(loaded) if loaded else _name_in(data, onnx)
     if loaded:

@@ -11,7 +11,7 @@ from trtrun.support.checks import check_choice, check_count, option_error
 from trtrun.support.units import MIB, parse_bytes
 
 PRECISIONS = ("fp32", "fp16", "int8")
-_OTHER_ARGUMENTS = ("shapes", "profiles", "max_batch", "streams")  # the other arguments of build
+_OTHER_ARGUMENTS = ("shapes", "profiles", "max_batch", "quick", "streams")  # of build
 _LIBRARIES = ("CUBLAS", "CUBLAS_LT", "CUDNN")
 _TACTIC_SOURCES = (*_LIBRARIES, "EDGE_MASK_CONVOLUTIONS", "JIT_CONVOLUTIONS")
 WITHOUT_LIBRARIES = dict.fromkeys(_LIBRARIES, False)

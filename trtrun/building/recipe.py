@@ -52,10 +52,13 @@ class Recipe(contextlib.AbstractContextManager):
         streams: int,
         options: BuildOptions,
         device: Optional[Device],
+        quick: bool,
     ) -> None:
         self.model, self.options, self.device = model, options, device
         shares = library.load().shares_profiles
-        self.profiles = tuple(profiles if shares else planning.repeat_profiles(profiles, streams))
+        repeated = planning.repeat_profiles(profiles, streams, quick)
+        self.profiles = tuple(profiles if shares else repeated)
+        self._could_be_quicker = len(self.profiles) > (1 if shares else streams)
         self._distinct = profiles
         self.kept = _match_nodes(model, options.keep_fp32)
         _check_int8(model, options)
@@ -94,6 +97,12 @@ class Recipe(contextlib.AbstractContextManager):
         from trtrun.building.parent import build_in_child  # here, to keep a cached start short
 
         job = self._job()
+        if self._could_be_quicker:
+            _log.info(
+                "The plan has %d profiles, and each lengthens the build. With quick=True "
+                "(--quick), one spans them all, and calls are somewhat slower.",
+                len(self.profiles),
+            )
         is_small = board.total_memory() <= _SMALL_BOARD
         built = None
         if is_small and self.options.tactic_sources is None and not may_need_libraries(job):

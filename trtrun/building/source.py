@@ -77,8 +77,10 @@ def open_onnx(
     backend: str,
     options: BuildOptions,
     given: Mapping[str, Any],
+    quick: bool,
 ) -> Tuple[Plan, Tensors, str, Tuple[str, ...]]:
     """Return the model's plan, its outputs, its precision, and the nodes that were kept in fp32."""
+    profiles = planning.profiles_to_build(model, profiles, quick)
     chosen = choose_backend(backend)
     if chosen.open_onnx:
         unmet = [f"{name}=" for name in given if name != "precision"]
@@ -88,7 +90,7 @@ def open_onnx(
             _log.warning(message, chosen.title, ", ".join(unmet))
         unbuilt = dims.open_unbuilt(model, profiles, chosen.open_onnx)
         return unbuilt, dims.probe_outputs(unbuilt), "fp32", ()
-    with Recipe(model, profiles, streams, options, chosen.open_device()) as recipe:
+    with Recipe(model, profiles, streams, options, chosen.open_device(), quick) as recipe:
         _, plan = obtain_plan(recipe)
     assert plan
     return plan, plan.outputs, options.precision, recipe.kept

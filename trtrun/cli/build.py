@@ -7,7 +7,7 @@ from trtrun.building.build import build
 from trtrun.cli import model_flags, output
 from trtrun.cli.shape_flags import add_shape_flags
 from trtrun.onnx.model import read_model
-from trtrun.shapes.planning import choose_profiles
+from trtrun.shapes.planning import choose_profiles, profiles_to_build
 from trtrun.shapes.profile_file import encode_profile, write_profiles
 from trtrun.support.tables import format_table
 from trtrun.support.units import format_bytes
@@ -48,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
     profiles = choose_profiles(
         model, options.get("shapes"), options.get("profiles"), options.get("max_batch")
     )
+    built = profiles_to_build(model, profiles, options.get("quick", False))
     del model  # the builder needs the memory
 
     size = None
@@ -61,6 +62,7 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.save_profiles is not None:
         write_profiles(args.save_profiles, profiles)
+    profiles = profiles if size is None else built
 
     if args.json:
         report = {"model": path, "plan": args.output, "bytes": size}

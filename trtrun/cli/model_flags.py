@@ -15,7 +15,7 @@ from trtrun.support.terminal import as_typed
 _PLAIN_OPTIONS = (
     "max_batch", "streams", "calibration", "keep_fp32", "tf32", "tactic_sources", "plugins",
     "dla_core", "gpu_fallback", "backend", "max_contexts", "memory_limit", "graphs",
-    "share_scratch", "memory",
+    "share_scratch", "memory", "quick",
 )  # fmt: skip
 
 
@@ -37,6 +37,7 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
 def add_build_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("building").add_argument
     add("--max-batch", type=int, metavar="N", help="serve every batch from 1 to N")
+    add("--quick", help="build one profile that spans all the shapes", **_switch(True))
     add("--streams", "--infStreams", type=int, metavar="N", help="let N calls overlap")
     add("--precision", type=str.lower, choices=PRECISIONS, help="the lowest precision to use")
     add("--fp16", action="store_true", help="the same as --precision fp16")

@@ -1,5 +1,6 @@
 """`Context`: a TensorRT execution context, with its buffers and its CUDA graph."""
 
+import contextlib
 import logging
 from typing import Callable, Dict, List, Optional, Sequence, Tuple
 
@@ -16,6 +17,7 @@ from trtrun.runtime.graphs import OutputCheck
 from trtrun.runtime.lane import Lane
 from trtrun.runtime.model import LoadedModel
 from trtrun.runtime.options import RunOptions
+from trtrun.runtime.policy import ProfileSlot
 from trtrun.runtime.signature import Array, Key
 
 _log = logging.getLogger(__name__)
@@ -25,11 +27,11 @@ class Context:
     """Serves one shape, or as a spare is rebound from shape to shape.
 
     Its Pool owns it, and lends it for one call or to a `no_copy` handle. It borrows its lane's
-    stream and scratch block. `profile` is an index into the plan's profiles.
+    stream and scratch block. On a reloaded `slot` it owns a copy of the plan.
     """
 
     def __init__(
-        self, model: LoadedModel, options: RunOptions, lane: Lane, profile: int, is_spare: bool
+        self, model: LoadedModel, options: RunOptions, lane: Lane, slot: ProfileSlot, is_spare: bool
     ) -> None:
         plan, device = model.plan, lane.device
         self.stream, self.stream_index = lane.stream, lane.index
@@ -49,14 +51,16 @@ class Context:
         # For each output: its public name, its name in the plan, its public type, and its buffer.
         self._results: List[Tuple[str, str, np.dtype, Optional[np.ndarray]]] = []
         scratch = lane.scratch if options.share_scratch else None
-        self._execution = plan.create_context(profile, self.stream, bool(scratch), not is_spare)
-        try:
-            if not self.attach_scratch(scratch):
+        with contextlib.ExitStack() as owned:
+            if slot.reload:
+                plan = owned.enter_context(contextlib.closing(plan.reload()))
+            for shares in (bool(scratch), False):
+                self._execution = plan.create_context(slot.copy, self.stream, shares, not is_spare)
+                owned.callback(self._execution.close)
+                if self.attach_scratch(scratch):
+                    break
                 self._execution.close()
-                self._execution = plan.create_context(profile, self.stream, False, not is_spare)
-        except BaseException:
-            self._execution.close()
-            raise
+            self._owned = owned.pop_all()
 
     @property
     def nbytes(self) -> int:
@@ -239,7 +243,7 @@ class Context:
         try:
             self._drop_graph()
         finally:
-            self._execution.close()
+            self._owned.close()
             self.drop_buffers()
 
     def _fetch_late(self, name: str) -> np.ndarray:

@@ -37,8 +37,9 @@ class LoadedModel(NamedTuple):
         return self.signature.outputs
 
     def build_command(self) -> str:
-        """Return the command that builds a plan with the same profiles."""
-        specs = (format_spec({**p.shapes, **p.values}) for p in self.dispatcher.profiles)
+        """Return the command that builds a plan with these profiles and the declared shapes."""
+        profiles = dict.fromkeys([*self.common, *self.dispatcher.profiles])
+        specs = (format_spec({**p.shapes, **p.values}) for p in profiles)
         flags = [f"--shape {shlex.quote(spec)}" for spec in specs]
         return " ".join(["trtrun build MODEL.onnx -o MODEL.engine", *flags])
 
@@ -49,6 +50,7 @@ def load_model(
     shapes: Any = None,
     profiles: Any = None,
     max_batch: Any = None,
+    quick: bool = False,
     backend: str = "auto",
     streams: int = 1,
     build_options: Optional[Mapping[str, Any]] = None,
@@ -61,7 +63,8 @@ def load_model(
     given = given_options(build_options or {}, other_options)
     label, data = sources.read_plan(source)
     if data is not None:
-        sources.refuse_build_options(label, {"profiles": profiles, "max_batch": max_batch, **given})
+        shaping = {"profiles": profiles, "max_batch": max_batch, "quick": quick or None}
+        sources.refuse_build_options(label, {**shaping, **given})
         plan, common, metadata, outline = sources.open_plan(
             source, label, data, shapes, backend, given
         )
@@ -70,7 +73,7 @@ def load_model(
         return LoadedModel(plan, signature, dispatcher, label, common, metadata, outline=outline)
     model, chosen, options = sources.read_onnx(source, shapes, profiles, max_batch, given)
     plan, outputs, precision, kept = sources.open_onnx(
-        model, chosen, streams, backend, options, given
+        model, chosen, streams, backend, options, given, quick
     )
     signature = Signature(plan, *sources.served_tensors(model, chosen, outputs), model.outputs)
     dispatcher = Dispatcher(signature, plan.profiles, model.inputs)

@@ -36,6 +36,7 @@ class ProfileSlot(NamedTuple):
 
     profile: int  # an index into Engine.profiles
     copy: int  # an index into the plan's profiles, which has the repeats
+    reload: int = 0  # from 1, numbers the plan that is loaded again for this context alone
 
 
 class Account:
@@ -102,8 +103,9 @@ class Policy:
     """Decides for one pool, whose contexts are the `accounts` that its methods take.
 
     `copies[i]` lists this pool's copies of profile i in the plan, and `is_range[i]` says whether
-    that profile needs a spare. The limits are one stream's share. A method's `profiles` are those
-    that hold the shape, best first.
+    that profile needs a spare. Once those copies are taken, up to `reloads` contexts may each load
+    the plan again. The limits are one stream's share. A method's `profiles` are those that hold
+    the shape, best first.
     """
 
     def __init__(
@@ -115,8 +117,10 @@ class Policy:
         max_contexts: int,
         memory_limit: Optional[int],
         scratch_bytes: int,
+        reloads: int = 0,
     ) -> None:
-        self.declared = dict.fromkeys(declared)  # these shapes are never evicted
+        self.declared = dict.fromkeys(declared)  # no other shape displaces these
+        self.reloads = reloads
         self.copies = copies
         self.is_range = is_range
         self.memory_limit = memory_limit
@@ -139,9 +143,14 @@ class Policy:
         record.touched = self._touches = self._touches + 1
         return record
 
-    def place(self, accounts: Sequence[Account], profiles: Sequence[int]) -> Optional[Placement]:
-        """Find a slot for a shape that must have a context: a declared one, or `no_copy`'s."""
-        return next(self._placements(accounts, profiles, self._promoted(accounts)), None)
+    def place(
+        self, accounts: Sequence[Account], profiles: Sequence[int], nbytes: int = 0
+    ) -> Optional[Placement]:
+        """Find a slot for a declared shape or for `no_copy`. A reload needs room for `nbytes`."""
+        for found in self._placements(accounts, profiles, self._promoted(accounts)):
+            if not found.slot.reload or self.has_room(_without(accounts, found.evict), 1, nbytes):
+                return found
+        return None
 
     def promote(
         self,
@@ -194,9 +203,14 @@ class Policy:
         )
 
     def eviction_order(self, accounts: Sequence[Account], keep: Optional[Account]) -> List[Account]:
-        """List the promoted contexts and then the spares, each longest idle first."""
-        spares = sorted((a for a in accounts if a.is_spare), key=lambda a: a.last_used)
-        return [a for a in self._promoted(accounts) + spares if a is not keep]
+        """List the promoted contexts, the declared ones that reloaded the plan, and the spares.
+
+        Within each kind the longest idle comes first.
+        """
+        idle = sorted((a for a in accounts if not a.is_lent), key=lambda a: a.last_used)
+        reloaded = [a for a in idle if a.slot.reload and a.key in self.declared]
+        spares = [a for a in idle if a.is_spare]
+        return [a for a in self._promoted(accounts) + reloaded + spares if a is not keep]
 
     def has_room(self, accounts: Sequence[Account], contexts: int, nbytes: int) -> bool:
         """Whether the limits allow that many more contexts and bytes."""
@@ -212,6 +226,8 @@ class Policy:
         for profile in profiles:
             first = self.is_range[profile] and not self._shares_profiles
             yield from (ProfileSlot(profile, copy) for copy in self.copies[profile][first:])
+        best = profiles[0]
+        yield from (ProfileSlot(best, self.copies[best][0], n + 1) for n in range(self.reloads))
 
     def _promoted(self, accounts: Sequence[Account]) -> List[Account]:
         found = [a for a in accounts if not (a.is_spare or a.is_lent or a.key in self.declared)]
@@ -223,8 +239,9 @@ class Policy:
         """Yield the best free slot after evicting none of `idle`, then one, then more and more."""
         several = [idle[:count] for count in range(2, len(idle) + 1)]
         for evict in [[], *([account] for account in idle), *several]:
-            taken = () if self._shares_profiles else {a.slot for a in _without(accounts, evict)}
-            slot = next((slot for slot in self.slots(profiles) if slot not in taken), None)
+            staying = () if self._shares_profiles else _without(accounts, evict)
+            taken = {a.slot.reload or a.slot for a in staying}
+            slot = next((s for s in self.slots(profiles) if (s.reload or s) not in taken), None)
             if slot:
                 yield Placement(slot, evict)
 

@@ -36,7 +36,8 @@ class Shared:
 
     def __init__(self) -> None:
         self.numbers = itertools.count()
-        self.overheads: Dict[int, Deque[int]] = {}  # measured bytes per context, by plan profile
+        # Measured bytes per context, by its profile and whether it reloaded the plan.
+        self.overheads: Dict[Tuple[int, bool], Deque[int]] = {}
         self.has_warned = False
 
 
@@ -211,11 +212,22 @@ class Pool:
 
     def _bind(self, key: Key) -> Optional[Account]:
         """Give a shape a context now, unless no copy of a profile can be had for it."""
-        placement = self.policy.place(self.accounts, self._model.dispatcher.rank(key))
+        profiles = self._model.dispatcher.rank(key)
+        placement = self.policy.place(self.accounts, profiles)
+        if placement and placement.slot.reload and self.policy.memory_limit is not None:
+            nbytes = self._bind_spare(key).context.bytes_for_shape + self._overhead(placement.slot)
+            placement = self.policy.place(self.accounts, profiles, nbytes)
         if placement is None:
             return None
         self._make_way(placement)
-        account = self._create(placement.slot, key, is_spare=False)
+        try:
+            account = self._create(placement.slot, key, is_spare=False)
+        except OutOfMemoryError as error:
+            if not placement.slot.reload:
+                raise
+            _log.info("%s is not loaded again: %s", self._model.label, error)
+            self.policy.reloads = placement.slot.reload - 1  # or every call would try again
+            return None
         self.traffic.context_bytes[key] = account.nbytes
         return account
 
@@ -283,8 +295,7 @@ class Pool:
 
     def _create(self, slot: ProfileSlot, key: Key, is_spare: bool) -> Account:
         """Create a context that is bound to `key`, has run once, and is within the limits."""
-        first_copy = self.policy.copies[slot.profile][0]
-        readings = self._shared.overheads.setdefault(first_copy, deque(maxlen=_READINGS_KEPT))
+        readings = self._readings(slot)
         was_measured = bool(readings)
         try:
             return self._create_once(slot, key, is_spare, readings)
@@ -300,7 +311,7 @@ class Pool:
         device = self.lane.device
         self._make_room(None, 0)
         used_before = device.used_memory()
-        context = Context(self._model, self._options, self.lane, slot.copy, is_spare)
+        context = Context(self._model, self._options, self.lane, slot, is_spare)
         account = Account(context, slot, None if is_spare else key)
         try:
             self.accounts.append(account)
@@ -329,10 +340,13 @@ class Pool:
 
         A reading on a Jetson also counts what other programs did meanwhile, hence the median.
         """
-        first_copy = self.policy.copies[slot.profile][0]
-        readings = sorted(self._shared.overheads.get(first_copy) or [0])
-        median = readings[(len(readings) - 1) // 2]
-        return max(median, self._model.plan.least_context_bytes(first_copy))
+        plan, readings = self._model.plan, sorted(self._readings(slot) or [0])
+        least = plan.least_context_bytes(self.policy.copies[slot.profile][0])
+        return max(readings[(len(readings) - 1) // 2], least + (plan.nbytes if slot.reload else 0))
+
+    def _readings(self, slot: ProfileSlot) -> Deque[int]:
+        kind = slot.profile, bool(slot.reload)
+        return self._shared.overheads.setdefault(kind, deque(maxlen=_READINGS_KEPT))
 
     def _make_way(self, placement: Placement) -> None:
         if placement.shrink:
@@ -403,7 +417,8 @@ class Pool:
             self._shared.has_warned = True
             _log.warning(
                 "%s has too few profiles to give common shapes their own contexts on this "
-                "TensorRT, so each change of shape rebinds, which is slow. Rebuild it: %s",
+                "TensorRT, and too little memory to be loaded again for each. So a change of shape "
+                "rebinds, which is slow. Allow more with memory_limit=, or rebuild it: %s",
                 *(self._model.label, self._model.build_command()),
             )
 

@@ -28,10 +28,11 @@ from trtrun.shapes.profile_checks import (
     sole_input,
 )
 from trtrun.shapes.profile_file import read_profiles
-from trtrun.support.checks import check_count
+from trtrun.support.checks import check_choice, check_count
 
 # Where contexts cannot share a profile, a range needs one copy for the context that serves rare
-# shapes, and two for shapes that recur and get contexts of their own.
+# shapes, and two for shapes that recur and get contexts of their own. A quick build leaves those
+# out, and the pool loads the plan again instead, which costs a copy of the weights.
 _COPIES_OF_A_RANGE = 3
 
 
@@ -60,13 +61,35 @@ def complete_entry(
     return complete_profile(inputs, shape_inputs, _entry_as_profile(inputs, shape_inputs, entry))
 
 
-def repeat_profiles(profiles: Sequence[Profile], streams: int) -> List[Profile]:
+def span(profiles: Sequence[Profile]) -> Profile:
+    """Return the one range that holds all of these, with the first's opt."""
+
+    def join(ranges: Sequence[Range]) -> Range:
+        low = tuple(map(min, zip(*(r.min for r in ranges))))
+        return Range(low, ranges[0].opt, tuple(map(max, zip(*(r.max for r in ranges)))))
+
+    return Profile(
+        {name: join([p.shapes[name] for p in profiles]) for name in profiles[0].shapes},
+        {name: join([p.values[name] for p in profiles]) for name in profiles[0].values},
+    )
+
+
+def profiles_to_build(model: Model, chosen: List[Profile], quick: Any) -> List[Profile]:
+    """Return the chosen profiles, or for a `quick` build the one that spans them."""
+    if not check_choice(quick, "quick", (True, False)):
+        return chosen
+    spanning = span(chosen)
+    limits.check_profile_size(spanning)
+    return [spanning]
+
+
+def repeat_profiles(profiles: Sequence[Profile], streams: int, quick: bool) -> List[Profile]:
     """Repeat the profiles for TensorRT up to 8.6, where each live context needs its own."""
     return [
         profile
         for _ in range(streams)
         for profile in profiles
-        for _ in range(1 if profile.is_exact else _COPIES_OF_A_RANGE)
+        for _ in range(1 if quick or profile.is_exact else _COPIES_OF_A_RANGE)
     ]
 
 

@@ -9,6 +9,7 @@ from trtrun.errors import BuildError, InputError, ModelError
 from trtrun.onnx.model import Model, read_if_onnx, read_model
 from trtrun.onnx.sniff import is_onnx
 from trtrun.profiles import Profile, Shape, TensorInfo
+from trtrun.runtime.runtime import most_reloads
 from trtrun.shapes import planning
 from trtrun.support import board
 from trtrun.vision.input import conventions, hugging_face
@@ -131,8 +132,9 @@ def _declare_batch_steps(
 def _shapes_for_plan(
     engine: Engine, inputs: Inputs, sizes: Sizes, steps: bool, streams: int
 ) -> List[Dict[str, Shape]]:
-    """One image at each size, and with `steps` as many of those as the plan has contexts for."""
+    """One image at each size, and with `steps` as many of those as can have a context."""
     plan, name, declared = source_of(engine).plan, inputs.image.name, _declared(engine, inputs)
+    reloads = most_reloads(plan, streams) // len(sizes.all)
     entries = []
     for size in sizes.all:
         single, *larger = (inputs.shapes(count, size) for count in sizes.batch_steps(size))
@@ -140,7 +142,8 @@ def _shapes_for_plan(
         if larger and not plan.shares_profiles:
             copies = sum(profile.shapes[name].holds(larger[-1][name]) for profile in plan.profiles)
             # One copy of a range serves the spare context.
-            free = min(copies // streams - 1 - (single[name] not in declared), len(larger))
+            free = copies // streams + reloads - 1 - (single[name] not in declared)
+            free = min(free, len(larger))
             larger = [larger[-1 - index * len(larger) // free] for index in range(free)]
         entries += [single, *larger]
     return entries

@@ -84,14 +84,17 @@ def assert_never_misses(net):
     assert (after.hits - before.hits, after.misses - before.misses) == (10, 0)
 
 
-def test_no_count_of_boxes_misses_the_pool(backend, tmp_path, caplog):
-    with open_net(ImageNet, colour_classifier(tmp_path), backend, max_batch=8, **RAW) as net:
+@pytest.mark.parametrize("quick", [False, True])
+def test_no_count_of_boxes_misses_the_pool(backend, tmp_path, caplog, quick):
+    model = colour_classifier(tmp_path)
+    with open_net(ImageNet, model, backend, max_batch=8, quick=quick, **RAW) as net:
         assert_never_misses(net)
     assert "too few profiles" not in caplog.text
 
 
-def test_nor_with_a_ready_plan_misses_the_pool(standin, tmp_path, caplog):
-    plan = trtrun.build(colour_classifier(tmp_path), max_batch=8)
+@pytest.mark.parametrize("quick", [False, True])
+def test_nor_with_a_ready_plan_misses_the_pool(standin, tmp_path, caplog, quick):
+    plan = trtrun.build(colour_classifier(tmp_path), max_batch=8, quick=quick)
     with ImageNet(plan, **RAW) as net:
         assert_never_misses(net)
     assert "too few profiles" not in caplog.text

@@ -79,7 +79,9 @@ def load_plan(
             _refuse_implicit_batch(library, engine, label)
             if not library.is_rtx:
                 kind = BindingPlan if library.has_binding_api else NamePlan
-                return kind(library, device, runtime, engine, profiles)
+                loaded = kind(library, device, runtime, engine, profiles)
+                loaded.nbytes = len(data)
+                return loaded
             plan = RtxPlan(library, device, runtime, engine, profiles)
             plan.prepare_kernels(kernel_cache, save_kernels)
             return plan

@@ -1,5 +1,6 @@
 """The part of a loaded plan that the binding API and the name API have in common."""
 
+import copy
 import logging
 import threading
 from abc import abstractmethod
@@ -101,6 +102,17 @@ class TensorRTPlan(Plan):
         # A new context may hold profile 0 for a moment, when another thread wants it.
         with self._choosing_profile:
             return self._create_on_profile(profile, stream, needs_scratch, one_shape)
+
+    def reload(self) -> Plan:
+        # Serializing spares a board from keeping the plan's bytes in memory for this.
+        again = copy.copy(self)
+        self.library.take_errors()
+        with self.device.capture_lock:
+            data = self.engine.serialize()
+            again.engine = None if data is None else self._runtime.deserialize_cuda_engine(data)
+        if again.engine is None:  # it has loaded once, so memory is the cause
+            raise OutOfMemoryError(str(self.failure("load the plan again")))
+        return again
 
     def stop_attaching(self, reason: str) -> None:
         self._can_attach = False

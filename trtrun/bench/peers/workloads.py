@@ -6,13 +6,14 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tu
 
 import numpy as np
 
-from trtrun.bench import feeds, stages, timing
+from trtrun.bench import stages, timing
 from trtrun.bench.peers.heat import Job
 from trtrun.bench.peers.reference import Reference, blotches
 from trtrun.cuda import open_gpu
 from trtrun.engine import Engine
 from trtrun.errors import Error
 from trtrun.profiles import Profile, Shape, exact_profile
+from trtrun.shapes.planning import span
 from trtrun.vision.zoo import resnet_graph
 
 VARIANTS = 4  # sets of data for each shape
@@ -27,7 +28,7 @@ class Workload(NamedTuple):
 
     def span(self) -> Profile:
         """The one range that holds every shape."""
-        return feeds.span([exact_profile({self.input: shape}) for shape in self.shapes])
+        return span([exact_profile({self.input: shape}) for shape in self.shapes])
 
     def rounds(self) -> List[List[np.ndarray]]:
         random = np.random.RandomState(0)
