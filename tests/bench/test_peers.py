@@ -126,7 +126,7 @@ def test_a_quick_run_on_the_rtx_stand_in(use_standin, tmp_path, capsys, monkeypa
     found = json.loads(output.read_text())["sections"]
     assert "yunet_n_dynamic.onnx" in found["faces"]["failure"]
     ways = found["deeplab"]["ways"]
-    assert len(ways) == 12
+    assert len(ways) == 15
     assert [key for key in ways if not good_way(found["deeplab"], key)] == [
         "polygraphy_range",
         "polygraphy_exact",
@@ -139,6 +139,19 @@ def test_a_quick_run_on_the_rtx_stand_in(use_standin, tmp_path, capsys, monkeypa
     # Exact profiles and the range once each, whoever used them; then the cold start's.
     assert len(standin.builds) == 3
     assert len(standin.compilations) == 9
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_the_hand_written_loops_on_8_5(xavier, model, exact):
+    workload = Workload(model, [(1, 1, 8, 16), (1, 1, 16, 8)])
+    calls, reference = [x for each in workload.rounds() for x in each], workload.reference()
+    options = {"shapes": workload.shapes} if exact else {"profiles": [workload.span()]}
+    loops = [rivals.graph_per_shape] + ([] if exact else [rivals.rebound_context])
+    with on_gpu() as stack:
+        engine = stack.enter_context(workload.open(**options))
+        plan = rivals.RawPlan(rivals.save_plan(engine), stack)
+        for infer in [loop(plan, workload.shapes) for loop in loops]:
+            assert max(reference.error(infer(x), x) for x in calls) < 5e-3
 
 
 def test_the_batch_by_hand_gives_each_thread_its_own_row(use_standin, model):

@@ -40,7 +40,7 @@ _EXPECTED = (
     "getProfileDimensions: bindingIndex",  # 8.5's own set_input_shape causes it
 )
 
-_OUR_MODULES = r"trtrun\.backends\.tensorrt\."
+_OUR_MODULES = r"trtrun\.(backends\.tensorrt|bench\.peers)\."
 
 _loading = threading.Lock()
 _library: Optional["Library"] = None

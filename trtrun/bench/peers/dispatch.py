@@ -46,10 +46,16 @@ def measure(job: Job, name: str) -> Result:
         declared = workload.open_warm(stack, shapes=shapes)
         promoted = stack.enter_context(workloads.open_on_span(workload))
         missing = workload.open_warm(stack, profiles=[workload.span()], max_contexts=1)
+        ready_plan = stack.enter_context(workloads.open_one_range_plan(workload))
         raw = functools.lru_cache(None)(lambda engine: RawPlan(rivals.save_plan(engine), stack))
 
         enter("engine", _FOR_TAILS, lambda: declared.infer)
         enter("earned", _MIDDLING, lambda: promoted.infer)
+        enter("ready_plan", _FAST, lambda: ready_plan.infer)
+        enter("quick", _FAST, lambda: workload.open_warm(stack, shapes=shapes, quick=True).infer)
+        enter(
+            "mapped", _FAST, lambda: workload.open_warm(stack, shapes=shapes, memory="mapped").infer
+        )
         enter("miss", _SLOW, lambda: missing.infer)
         enter_without_copies("no_copy", lambda: _on_host_views(workload, stack))
         enter_without_copies("no_copy_device", lambda: _on_device(workload, stack))
@@ -62,9 +68,12 @@ def measure(job: Job, name: str) -> Result:
         if library.load().is_rtx:
             enter("rtx_graphs", _FAST, lambda: rivals.built_in_graphs(raw(declared), shapes))
 
-        before = promoted.stats().misses, missing.stats().hits
+        def strays() -> int:
+            return promoted.stats().misses + ready_plan.stats().misses + missing.stats().hits
+
+        before = strays()
         result = heat.run()
-        if (promoted.stats().misses, missing.stats().hits) != before:
+        if strays() != before:
             raise Error("a call that was timed as a hit was a miss, or the other way round.")
         result["stats"] = str(declared.stats())
         result["stages"] = {

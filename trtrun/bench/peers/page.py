@@ -19,10 +19,13 @@ _DISPATCH_WAYS = {
     "miss": "**trtrun**, a range only: misses",
     "range_graph": "A hand-written graph per shape, on the range",
     "earned": "**trtrun**, a range only: promoted shapes",
+    "ready_plan": "**trtrun**, a ready plan with one range: promoted shapes",
+    "quick": "**trtrun**, declared shapes with `quick`",
     "polygraphy_exact": "Polygraphy, a runner and an exact profile per shape",
     "rtx_graphs": "TensorRT-RTX's built-in graphs, exact profiles",
     "hand_written": "The hand-written loop: exact profiles, a graph with the copies",
     "engine": "**trtrun `infer`**, declared shapes",
+    "mapped": '**trtrun `infer`**, declared shapes, `memory="mapped"`',
     "no_copy": "**trtrun `no_copy`**, host views",
     "no_copy_device": "**trtrun `no_copy`**, device arrays",
     "floor": "The floor: a graph with no copies",
@@ -106,6 +109,7 @@ def _times_of_dispatch(sections: Dict[str, Result]) -> List[str]:
     rows = [
         [text, *(_time(sections[name], key) for name in names)]
         for key, text in _DISPATCH_WAYS.items()
+        if any(key in sections[name]["ways"] for name in names)
     ]
     return (
         markdown_table([["Median microseconds per call, shapes in turn", *names], *rows])

@@ -54,18 +54,18 @@ class RawPlan:
         import pycuda.driver
 
         self.library = library.load()
-        if not self.library.shares_profiles:
-            raise DeviceError(
-                f"the peers need TensorRT 10 or TensorRT-RTX, but this is {self.library.version}."
-            )
+        if not self.library.has_name_api:
+            raise DeviceError(f"the peers need TensorRT 8.5 or newer, not {self.library.version}.")
+        library.ignore_deprecations()
         self.cuda = pycuda.driver
         self.stack = stack
-        data, self._kernels, self.input, self.outputs = saved
+        self._data, self._kernels, self.input, self.outputs = saved
         self._configs: Dict[bool, Tuple[Any, Any]] = {}
         self._runtime = self.library.trt.Runtime(self.library.logger)
-        self._engine = _checked(self._runtime.deserialize_cuda_engine(data), "loading the plan")
+        self._engine = self._load()
         self.stream = self.cuda.Stream(NON_BLOCKING_STREAM)
-        self._scratch = self.allocate(self._engine.device_memory_size_v2)
+        if self.library.shares_profiles:
+            self._scratch = self.allocate(self._engine.device_memory_size_v2)
 
     def allocate(self, nbytes: int) -> int:
         memory = self.cuda.mem_alloc(max(nbytes, 1))
@@ -77,19 +77,29 @@ class RawPlan:
 
     def context(self, shape: Optional[Shape] = None, built_in_graphs: bool = False) -> Any:
         """A context on the first profile that holds `shape`. Exact ones come first in a plan."""
+        index = self._profile_for(shape) if shape else 0
+        if not self.library.shares_profiles:  # so each context has a load of the plan to itself
+            context = _checked(self._load().create_execution_context(), "create_execution_context")
+            context.active_optimization_profile = index
+            return context
         if self.library.is_rtx:
             context = self._engine.create_execution_context(self._config(built_in_graphs))
         else:
             strategy = self.library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
             context = self._engine.create_execution_context(strategy)
         _checked(context, "create_execution_context")
-        index = self._profile_for(shape) if shape else 0
         if index:
             chosen = context.set_optimization_profile_async(index, self.stream.handle)
             _checked(chosen, "set_optimization_profile_async")
             self.stream.synchronize()
         context.set_device_memory(self._scratch, self._engine.device_memory_size_v2)
         return context
+
+    def buffers(self, context: Any, shape: Shape) -> "Buffers":
+        return (BindingBuffers if self.library.has_binding_api else Buffers)(self, context, shape)
+
+    def _load(self) -> Any:
+        return _checked(self._runtime.deserialize_cuda_engine(self._data), "loading the plan")
 
     def _profile_for(self, shape: Shape) -> int:
         for index in range(self._engine.num_optimization_profiles):
@@ -132,19 +142,22 @@ class Buffers:
     """A pinned array and a device buffer for each tensor, at one shape."""
 
     def __init__(self, plan: RawPlan, context: Any, shape: Shape) -> None:
-        _checked(context.set_input_shape(plan.input, shape), "set_input_shape")
         self._plan = plan
         self._context = context
+        self._shape = shape
+        self.set_shape()
         self._pairs: List[Tuple[np.ndarray, int]] = []
         for name in [plan.input, *plan.outputs]:
-            dims = tuple(context.get_tensor_shape(name))
-            host = plan.cuda.pagelocked_empty(dims, plan.dtype(name))
+            host = plan.cuda.pagelocked_empty(self._dims(name), plan.dtype(name))
             host[...] = 0
             self._pairs.append((host, plan.allocate(host.nbytes)))
         self.bind()
         self.input = self._pairs[0][0]
         self._downloads = self._pairs[1:]
         self._outputs = [(name, host) for name, (host, _) in zip(plan.outputs, self._downloads)]
+
+    def set_shape(self) -> None:
+        _checked(self._context.set_input_shape(self._plan.input, self._shape), "set_input_shape")
 
     def bind(self) -> None:
         for name, (_, address) in zip([self._plan.input, *self._plan.outputs], self._pairs):
@@ -170,17 +183,50 @@ class Buffers:
         self._plan.stream.synchronize()
         return {name: host.copy() for name, host in self._outputs}
 
+    def _dims(self, name: str) -> Shape:
+        return tuple(self._context.get_tensor_shape(name))
+
+
+class BindingBuffers(Buffers):
+    """The same over the binding API, as 8.5's name API gives no shapes on an exact profile."""
+
+    def __init__(self, plan: RawPlan, context: Any, shape: Shape) -> None:
+        engine = context.engine
+        row_length = engine.num_bindings // engine.num_optimization_profiles
+        first = context.active_optimization_profile * row_length
+        self._indices = {
+            n: first + engine.get_binding_index(n) for n in [plan.input, *plan.outputs]
+        }
+        self._bindings = [0] * engine.num_bindings
+        super().__init__(plan, context, shape)
+        for index, (_, address) in zip(self._indices.values(), self._pairs):
+            self._bindings[index] = address
+
+    def set_shape(self) -> None:
+        index = self._indices[self._plan.input]
+        _checked(self._context.set_binding_shape(index, self._shape), "set_binding_shape")
+
+    def bind(self) -> None:
+        """The addresses go with each `execute`."""
+
+    def execute(self) -> None:
+        stream = self._plan.stream.handle
+        _checked(self._context.execute_async_v2(self._bindings, stream), "execute_async_v2")
+
+    def _dims(self, name: str) -> Shape:
+        return tuple(self._context.get_binding_shape(self._indices[name]))
+
 
 def rebound_context(plan: RawPlan, shapes: Sequence[Shape]) -> Infer:
     """One context, given each call's shape. Buffers and output shapes are made ready before."""
     context = plan.context()
-    ready = {shape: Buffers(plan, context, shape) for shape in shapes}
+    ready = {shape: plan.buffers(context, shape) for shape in shapes}
 
     def infer(x: np.ndarray) -> Outputs:
         buffers = ready[x.shape]
         buffers.input[...] = x
         buffers.upload()  # first, so that it runs while the context is rebound
-        _checked(context.set_input_shape(plan.input, x.shape), "set_input_shape")
+        buffers.set_shape()
         buffers.bind()
         buffers.execute()
         buffers.download()
@@ -193,7 +239,7 @@ def graph_per_shape(plan: RawPlan, shapes: Sequence[Shape]) -> Infer:
     """The hand-written loop: a context for each shape, and a graph that includes the copies."""
     ready = {}
     for shape in shapes:
-        buffers = Buffers(plan, plan.context(shape), shape)
+        buffers = plan.buffers(plan.context(shape), shape)
         ready[shape] = (buffers, plan.capture(buffers.enqueue))
     return _loop(ready)
 
@@ -202,7 +248,7 @@ def built_in_graphs(plan: RawPlan, shapes: Sequence[Shape]) -> Infer:
     """A context for each shape, with TensorRT-RTX capturing the network by itself."""
     ready = {}
     for shape in shapes:
-        buffers = Buffers(plan, plan.context(shape, built_in_graphs=True), shape)
+        buffers = plan.buffers(plan.context(shape, built_in_graphs=True), shape)
         ready[shape] = (buffers, buffers.enqueue)
     return _loop(ready)
 
@@ -222,7 +268,7 @@ def batch_by_hand(plan: RawPlan, batch: Shape) -> Infer:
 
     Each copies into its own row, and the last to finish runs the graph and wakes the others.
     """
-    buffers = Buffers(plan, plan.context(batch), batch)
+    buffers = plan.buffers(plan.context(batch), batch)
     launch, device = plan.capture(buffers.enqueue), open_gpu()
     lock = threading.Lock()
     sleepers: List[Any] = []
@@ -256,7 +302,7 @@ def batch_by_hand(plan: RawPlan, batch: Shape) -> Infer:
 
 def floor(plan: RawPlan, shapes: Sequence[Shape]) -> Tuple[Callable[[np.ndarray], None], Infer]:
     """A graph of the network alone: the call to time, and that graph between copies to check."""
-    buffers = {shape: Buffers(plan, plan.context(shape), shape) for shape in shapes}
+    buffers = {shape: plan.buffers(plan.context(shape), shape) for shape in shapes}
     launches = {shape: plan.capture(buffers[shape].execute) for shape in shapes}
     synchronize = plan.stream.synchronize
 

@@ -71,6 +71,9 @@ def claims(sections: Dict[str, Result]) -> Iterator[Claim]:
     yield from claim(
         "A miss: time against one rebound context", each, "miss", "rebound", 1.15, False
     )
+    text = "A ready plan with one range: speed against one rebound context"
+    yield from claim(text, each, "rebound", "ready_plan", 2)
+    yield from claim("`quick`: time against exact profiles", each, "quick", "engine", 1.25, False)
     text = "`no_copy` on device arrays: time against the floor"
     yield from claim(text, each, "no_copy_device", "floor", 1.15, False)
     for name in DISPATCH:

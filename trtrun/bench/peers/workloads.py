@@ -9,6 +9,7 @@ import numpy as np
 from trtrun.bench import stages, timing
 from trtrun.bench.peers.heat import Job
 from trtrun.bench.peers.reference import Reference, blotches
+from trtrun.building.build import build
 from trtrun.cuda import open_gpu
 from trtrun.engine import Engine
 from trtrun.errors import Error
@@ -120,5 +121,14 @@ def open_on_span(workload: Workload) -> Engine:
     return engine
 
 
+def open_one_range_plan(workload: Workload) -> Engine:
+    """The same for a ready plan that holds the range once, as trtexec and Ultralytics build it."""
+    plan = build(workload.model, shapes=workload.shapes, quick=True)
+    engine = Engine(plan, max_contexts=len(workload.shapes) + 1)
+    promote_shapes(engine, workload.rounds()[0], workload.shapes)
+    return engine
+
+
 def compile_span(workload: Workload) -> None:
     open_on_span(workload).close()
+    open_one_range_plan(workload).close()
