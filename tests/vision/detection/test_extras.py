@@ -70,6 +70,18 @@ def test_masks(backend, tmp_path, head):
     assert_masks(found[1:], logits)
 
 
+@pytest.mark.parametrize("rows, steps", [(32, 1), (36, 2), (34, 4), (37, 4)])
+def test_a_border_of_part_of_a_cell_is_cut_as_ultralytics_does(backend, tmp_path, rows, steps):
+    """It upsamples by `steps`, cuts the border off, and resizes. Noise shows any difference."""
+    planes = np.random.RandomState(0).randn(1, 1, 16, 24).astype("f")
+    outputs = {"output0": np.float32([[[0, 0, 96, 64, 0.9, 0, 1]]]), "output1": planes}
+    with detector(tmp_path, outputs, {}, backend) as net:
+        (found,) = net.detect(noise(3 * rows, 3 * 96))
+    top = (64 - rows) // 2 * steps // 4
+    finer = cv2.resize(planes[0, 0], (24 * steps, 16 * steps))[top : top + rows * steps // 4]
+    assert (found.mask != (cv2.resize(finer, (3 * 96, 3 * rows)) > 0)).sum() <= 2
+
+
 def test_rf_detrs_masks(backend, tmp_path):
     planes = np.random.RandomState(0).randn(1, 20, 16, 24).astype("f")
     outputs = {**layouts.queries(names=("labels", "dets")), "masks": planes}

@@ -3,6 +3,9 @@
 An object's logits are a weighted sum of planes that span the network's input. They are upsampled
 bilinearly to the frame inside its box, and the mask is where they are above 0. A row of `mixes`
 holds the object's first plane, then its weights.
+
+As in Ultralytics, the planes are first upsampled to a finer grid on which a letterbox's border is
+whole steps, and what is left of that is resized. Both at once read three cells along each axis.
 """
 
 from typing import Any, List, NamedTuple, Sequence, Tuple
@@ -16,7 +19,7 @@ from trtrun.vision.input.preprocessing import Placement
 from trtrun.vision.outputs import NotFinite, check_finite
 from trtrun.vision.runner import GpuRun
 
-KERNEL_FILES = {"masks": dict.fromkeys(("mix_planes", "pack_masks"), "6P4i" + "3i2f" * 2)}
+KERNEL_FILES = {"masks": dict.fromkeys(("mix_planes", "pack_masks"), "6P4i" + "4i2f" * 2)}
 
 _AT_ONCE = 64  # masks, which bounds the memory; each further lot costs another wait
 _FLAG_BYTES = 4
@@ -28,9 +31,10 @@ class _Axis(NamedTuple):
     """From a frame's pixels to the planes' cells, as in masks.cu."""
 
     cells: int
-    first: int  # and `last`: the cells that the frame lies in. A letterbox's border is not read.
+    steps: int  # of the finer grid, in each cell
+    first: int  # and `last`: the steps that the frame lies in
     last: int
-    scale: float
+    scale: float  # and `offset`: from a pixel's centre to its place on the finer grid
     offset: float
 
 
@@ -116,30 +120,43 @@ def _pixels(edges: Edges) -> np.ndarray:
 
 def _axes(shape: Sequence[int], placement: Placement) -> List[_Axis]:
     frame, size, top, left, height, width = placement
+    both = list(zip(shape[-2:], size, frame, (top, left), (height, width)))
+    borders = [
+        (edge * cells, side)
+        for cells, side, _, start, length in both
+        for edge in (start, start + length)
+        if 0 < edge < side
+    ]
+    steps = next((n for n in (1, 2) if not any(n * at % side for at, side in borders)), 4)
     axes = []
-    for cells, side, pixels, start, length in zip(
-        shape[-2:], size, frame, (top, left), (height, width)
-    ):
-        first = max(start * cells // side, 0)
-        last = min(-(-(start + length) * cells // side), cells) - 1
-        scale, offset = cells / side * length / pixels, cells / side * start - 0.5
-        axes.append(_Axis(cells, first, last, scale, offset))
+    for cells, side, pixels, start, length in both:
+        fine = cells * steps
+        first = max(start * fine // side, 0)
+        last = min(-(-(start + length) * fine // side), fine) - 1
+        scale, offset = fine / side * length / pixels, fine / side * start - 0.5
+        axes.append(_Axis(cells, steps, first, last, scale, offset))
     return axes
 
 
-def _spans(axis: _Axis, start: int, count: int) -> Tuple[slice, np.ndarray, np.ndarray, np.ndarray]:
-    """The cells that some pixels read; among those, each pixel's two, and the second's weight."""
+def _spans(axis: _Axis, start: int, count: int) -> Tuple[slice, np.ndarray, np.ndarray]:
+    """The cells that some pixels read; among those, each pixel's three; and their weights."""
     centres = np.arange(start, start + count, dtype=np.float32) + np.float32(0.5)
     position = np.clip(
         centres * np.float32(axis.scale) + np.float32(axis.offset), axis.first, axis.last
     )
-    first = position.astype(np.intp)
-    second = np.minimum(first + 1, axis.last)
-    weight = (position - first).astype(np.float32)
-    return slice(first[0], second[-1] + 1), first - first[0], second - first[0], weight[:, None]
+    step = np.floor(position)
+    near, far = (np.clip((step + x) / axis.steps - 0.5, 0, axis.cells - 1) for x in (0.5, 1.5))
+    first, share = np.floor(near), position - step
+    before = (1 - share) * (1 - (near - first)) + share * np.maximum(1 - (far - first), 0)
+    after = share * np.maximum(far - first - 1, 0)
+    taps = 2 if axis.steps == 1 else 3  # then the third weight is always 0
+    cells = np.minimum(first.astype(np.intp) + np.arange(taps)[:, None], axis.cells - 1)
+    weights = np.array([before, 1 - before - after, after], np.float32)[:taps, :, None]
+    return slice(cells[0, 0], cells[-1, -1] + 1), cells - cells[0, 0], weights
 
 
-def _upsample(
-    rows: np.ndarray, first: np.ndarray, second: np.ndarray, weight: np.ndarray
-) -> np.ndarray:
-    return rows[first] * (1 - weight) + rows[second] * weight
+def _upsample(rows: np.ndarray, cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    total = rows[cells[0]] * weights[0]
+    for cell, weight in zip(cells[1:], weights[1:]):
+        total += rows[cell] * weight
+    return total

@@ -8,7 +8,8 @@ struct Instance {
 
 // From a frame's pixels to the planes' cells, along one axis.
 struct Axis {
-    int cells, first, last;  // the frame lies in the cells from `first` to `last`
+    int cells, steps;  // a finer grid has `steps` in each cell
+    int first, last;  // the steps that the frame lies in
     float scale, offset;
 };
 
@@ -23,23 +24,35 @@ struct Masks {
     Axis rows, columns;
 };
 
-// Two neighbouring cells, and the weight of the second.
+// The three neighbouring cells that a pixel reads, and their weights.
 struct Span {
-    int first, second;
-    float weight;
+    int cells[3];
+    float weights[3];
 };
+
+// Where a step of the finer grid lies among the cells. It is exact, as `steps` is 1, 2 or 4.
+__device__ inline float place_of(const Axis& axis, float step) {
+    return fminf(fmaxf((step + 0.5f) / axis.steps - 0.5f, 0.0f), axis.cells - 1.0f);
+}
 
 // Unfused, so that both kernels and NumPy find the same cells.
 __device__ inline Span span_of(const Axis& axis, int pixel) {
     const float unbounded = __fadd_rn(__fmul_rn(pixel + 0.5f, axis.scale), axis.offset);
     const float position = fminf(fmaxf(unbounded, axis.first), axis.last);
-    const int first = static_cast<int>(position);
-    return Span{first, clamped(first + 1, 0, axis.last), position - first};
+    const float step = floorf(position), share = position - step;
+    const int first = static_cast<int>(place_of(axis, step)), last = axis.cells - 1;
+    const float near = place_of(axis, step) - first, far = place_of(axis, step + 1.0f) - first;
+    const float before = (1.0f - share) * (1.0f - near) + share * fmaxf(1.0f - far, 0.0f);
+    const float after = share * fmaxf(far - 1.0f, 0.0f);
+    // On a grid that is no finer, the third has no weight, and NumPy does not read it.
+    const int third = first + (axis.steps == 1 ? 1 : 2);
+    return Span{{first, clamped(first + 1, 0, last), clamped(third, 0, last)},
+                {before, 1.0f - before - after, after}};
 }
 
 __device__ inline bool is_read(const Axis& axis, int cell, int first_pixel, int pixels) {
-    return pixels > 0 && cell >= span_of(axis, first_pixel).first &&
-           cell <= span_of(axis, first_pixel + pixels - 1).second;
+    return pixels > 0 && cell >= span_of(axis, first_pixel).cells[0] &&
+           cell <= span_of(axis, first_pixel + pixels - 1).cells[2];
 }
 
 // A thread for each cell of each instance. Only the cells under its box are computed.
@@ -61,10 +74,6 @@ extern "C" __global__ void mix_planes(const Masks job) {
     job.logits[static_cast<int64>(thread_row()) * cells + cell] = logit;
 }
 
-__device__ inline float between(const float* row, Span column) {
-    return row[column.first] * (1.0f - column.weight) + row[column.second] * column.weight;
-}
-
 // A thread for each byte of all the masks, so that a large box keeps no small one's threads idle.
 extern "C" __global__ void pack_masks(const Masks job) {
     const int byte = thread_column();
@@ -81,13 +90,16 @@ extern "C" __global__ void pack_masks(const Masks job) {
     const Span row = span_of(job.rows, box.top + y);
     const int64 cells = job.rows.cells * job.columns.cells;
     const float* logits = job.logits + index * cells;
-    const float* upper = logits + row.first * job.columns.cells;
-    const float* lower = logits + row.second * job.columns.cells;
     int bits = 0;
     for (int bit = 0; bit < 8 && first_x + bit < box.width; ++bit) {
         const Span column = span_of(job.columns, box.left + first_x + bit);
-        const float logit =
-            between(upper, column) * (1.0f - row.weight) + between(lower, column) * row.weight;
+        float logit = 0.0f;
+        for (int down = 0; down < 3; ++down) {
+            const float* line = logits + row.cells[down] * job.columns.cells;
+            for (int across = 0; across < 3; ++across) {
+                logit += line[column.cells[across]] * column.weights[across] * row.weights[down];
+            }
+        }
         if (logit > 0.0f) bits |= 0x80 >> bit;
     }
     job.bits[byte] = bits;
