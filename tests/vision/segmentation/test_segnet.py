@@ -9,6 +9,7 @@ from tests.conftest import Backend
 from tests.models import node, reference, save_model
 from tests.vision.helpers import RAW, brightest, noise, open_net, planted, stripes
 from trtrun.vision import SegNet
+from trtrun.vision.segmentation import kept_frames
 
 CPU = Backend("cpu")
 SIZE = (32, 48)
@@ -130,6 +131,35 @@ def test_probabilities_outlive_later_calls_and_the_network(backend, tmp_path):
     assert np.array_equal(early, results[5].probability(0))
     for result, (_, classes) in zip(results, scenes):
         assert np.array_equal(result.probability(0)[:12] > 0.5, classes[:12] == 0)
+
+
+def test_only_the_newest_living_results_keep_their_outputs(backend, tmp_path, monkeypatch):
+    monkeypatch.setattr(kept_frames, "_OUTPUT_BYTES", 10 * SCORES.nbytes)
+    with segmenter(tmp_path, SCORES, backend) as net:
+        results = net.segment([FRAME] * 9)
+        for _ in range(3):  # results that are let go take no room
+            expected = net.segment(FRAME).probability(0)
+        assert np.array_equal(results[0].probability(0), expected)
+        results += net.segment([FRAME] * 2)
+    assert all(np.array_equal(result.probability(0), expected) for result in results[1:])
+    assert np.array_equal(results[0].overlay(), results[1].overlay())
+    with pytest.raises(trtrun.InputError, match="as each result comes"):
+        results[0].probability(0)
+
+
+def test_a_subclasss_decode_runs_on_every_back_end(backend, tmp_path):
+    class Reversed(SegNet):
+        def decode(self, outputs, placement):
+            return super().decode({"y": -outputs["y"]}, placement)
+
+    with open_net(Reversed, planted(tmp_path, SIZE, {"y": SCORES}), backend, **RAW) as net:
+        assert_nearly_equal(net.segment(FRAME).classes, upsampled(SCORES).argmin(axis=0))
+
+
+def test_a_yolo_seg_is_sent_to_detectnet(tmp_path):
+    outputs = {"output0": np.zeros((1, 37, 126), "f"), "output1": SCORES}
+    with pytest.raises(trtrun.ModelError, match="open it with DetectNet"):
+        open_net(SegNet, planted(tmp_path, SIZE, outputs), CPU)
 
 
 def test_an_overlay_onto_another_picture(backend, tmp_path):

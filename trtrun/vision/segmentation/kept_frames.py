@@ -5,6 +5,8 @@ result is still alive when the memory is needed for another frame.
 """
 
 import contextlib
+import itertools
+import threading
 import weakref
 from typing import Any, Iterator, Optional, Tuple
 
@@ -12,13 +14,17 @@ import numpy as np
 
 from trtrun.cuda.copying import copy_into
 from trtrun.cuda.device import Stream
-from trtrun.errors import DeviceError
+from trtrun.errors import DeviceError, InputError
 from trtrun.media import opencv
 from trtrun.support.signals import defers_close
+from trtrun.support.units import MIB
 from trtrun.vision import drawing
 from trtrun.vision.gpu.pipeline import KernelPath, Workspace, pixel_fields
 from trtrun.vision.input.frames import Order, to_rgb
 from trtrun.vision.segmentation.class_maps import ScoreMap
+
+# A network's newest living results keep their outputs: this many, or more if they fit in the bytes.
+_LEAST_OUTPUTS, _OUTPUT_BYTES = 8, 256 * MIB
 
 
 class KeptFrame:
@@ -32,8 +38,17 @@ class KeptFrame:
         self._output = output
 
     def output(self) -> np.ndarray:
-        assert self._output is not None
-        return self._output
+        output = self._output
+        if output is None:
+            raise InputError(
+                "this result no longer has the model's output. Only a network's newest results "
+                f"keep theirs: {_LEAST_OUTPUTS}, or as many as fit in {_OUTPUT_BYTES // MIB} MiB. "
+                "Call probability() as each result comes, and keep that."
+            )
+        return output
+
+    def drop_output(self) -> None:
+        self._output = None
 
     def blend(self, classes: np.ndarray, palette: np.ndarray) -> np.ndarray:
         """A new RGB picture: each pixel mixed with its class's row of the RGBA `palette`."""
@@ -47,6 +62,24 @@ class KeptFrame:
         return ((colors * weights + picture * (255 - weights) + 127) // 255).astype(np.uint8)
 
 
+class KeptOutputs:
+    """Bounds what a program pays that collects results: an output can be tens of MiB."""
+
+    def __init__(self) -> None:
+        self._frames: "weakref.WeakKeyDictionary[KeptFrame, None]" = weakref.WeakKeyDictionary()
+        self._lock = threading.Lock()
+
+    def add(self, frame: KeptFrame, nbytes: int) -> None:
+        with self._lock:
+            self._frames[frame] = None
+            excess = len(self._frames) - max(_LEAST_OUTPUTS, _OUTPUT_BYTES // nbytes)
+            oldest = list(itertools.islice(self._frames, max(excess, 0)))
+            for each in oldest:
+                del self._frames[each]
+        for each in oldest:
+            each.drop_output()
+
+
 class FrameOnGpu(KeptFrame):
     """A frame and its output in a workspace's `FrameBank`, until `move_to_host` is called."""
 
@@ -57,6 +90,7 @@ class FrameOnGpu(KeptFrame):
         self._pixels = workspace.pixels[index]
         self._address, self._scores = address + index * scores.nbytes, scores
         super().__init__(None, self._pixels.order)
+        self._has_output_on_gpu = not scores.holds_ids
         self._path: KernelPath = workspace.path
         self._engine = weakref.ref(engine)
         workspace.banks[0].readers.add(self)
@@ -65,19 +99,26 @@ class FrameOnGpu(KeptFrame):
     def output(self) -> np.ndarray:
         _engine = self._engine()  # held, or its finalizer could free the output in mid-download
         with self._path.side_lock:
-            if self._output is None:
-                output = np.empty(self._scores.nbytes, np.uint8)
-                with self._side_stream() as stream:
-                    stream.download(output, self._address)
-                    stream.synchronize()
-                self._output = output.view(self._scores.dtype)
-        return self._output
+            self._download_output()
+            return super().output()
+
+    @defers_close
+    def drop_output(self) -> None:
+        with self._path.side_lock:
+            self._output, self._has_output_on_gpu = None, False
+
+    def _download_output(self) -> None:
+        if self._has_output_on_gpu:
+            output = np.empty(self._scores.nbytes, np.uint8)
+            with self._side_stream() as stream:
+                stream.download(output, self._address)
+                stream.synchronize()
+            self._output, self._has_output_on_gpu = output.view(self._scores.dtype), False
 
     @defers_close
     def move_to_host(self) -> None:
         with self._path.side_lock:
-            if not self._scores.holds_ids:
-                self.output()
+            self._download_output()
             if self._array is None:
                 with self._side_stream() as stream:
                     self._array = self._pixels.download(stream)

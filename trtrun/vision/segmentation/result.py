@@ -59,6 +59,8 @@ class Segmentation:
         """Return each pixel's probability of being in a class, as a new HxW float32 array.
 
         `which` is the class's id or its label. For a person's class, the result is an alpha matte.
+        Of the results that are still alive, a network's newest 8 can do this, or as many as have
+        their outputs in 256 MiB.
         """
         class_id = find_class(which, self._labels, "the class")
         if self._scores.holds_ids:

@@ -22,7 +22,7 @@ from trtrun.vision.segmentation.class_maps import (
     classify_on_gpu,
     classify_on_host,
 )
-from trtrun.vision.segmentation.kept_frames import FrameOnGpu, KeptFrame
+from trtrun.vision.segmentation.kept_frames import FrameOnGpu, KeptFrame, KeptOutputs
 from trtrun.vision.segmentation.result import Segmentation
 
 logger = logging.getLogger(__name__)
@@ -56,6 +56,7 @@ class SegNet(Network):
     _keeps_frames = True
     _answers_every_pixel = True
     _varies_batch = False
+    _checks_outputs = True
 
     def __init__(
         self,
@@ -80,6 +81,7 @@ class SegNet(Network):
         if output_kind is not None:
             output_kind = check_choice(output_kind, "output_kind", _OUTPUT_KINDS)
         self._output_kind, self._ignore_class = output_kind, ignore_class
+        self._kept_outputs = KeptOutputs()
         super().__init__(
             model,
             labels,
@@ -128,8 +130,10 @@ class SegNet(Network):
         maps = classify_on_host(output, scores, placement)
         return _Decoded(maps, placement, None if scores.holds_ids else output)
 
-    def decode_on_gpu(self, run: GpuRun) -> List[Deferred]:
+    def _decode_on_gpu(self, run: GpuRun) -> List[Deferred]:
         """Pick the classes on the GPU, so that only their ids are downloaded."""
+        if type(self).decode is not SegNet.decode:  # a subclass's must run
+            return super()._decode_on_gpu(run)
         workspace, placements = run.workspace, run.batch.placements
         scores = self._maps[run.batch.size]
         address = run.address_of(scores.name)
@@ -144,6 +148,7 @@ class SegNet(Network):
         if not isinstance(kept, FrameOnGpu):
             kept = KeptFrame(frame.on_host().copy(), frame.order, kept)
         scores = self._maps[placement.size]
+        self._kept_outputs.add(kept, scores.nbytes)
         return Segmentation(maps, kept, placement, scores, self.labels, self.colors)
 
     def _read_output(self, name: str, outputs: Dict[Size, TensorInfo]) -> Dict[Size, ScoreMap]:
@@ -217,6 +222,8 @@ def _find_map(outputs: Mapping[str, TensorInfo]) -> str:
         return "out"
     if len(fitting) != 1:
         advice = "Choose one with output_names=[...]." if fitting else "Is it a segmenter?"
+        if fitting == ["output0", "output1"]:  # Ultralytics' boxes and prototypes
+            advice = f"If it is a YOLO-seg, open it with DetectNet for its masks. Or: {advice}"
         raise ModelError(
             "SegNet takes one output of scores (NxCxHxW or NxHxWxC) or class ids (NxHxW), "
             f"but the model gives {describe(outputs)}. {advice}"
