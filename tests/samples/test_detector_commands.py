@@ -87,6 +87,14 @@ def test_classes_and_masks_in_json(detections, scene):
     assert [d["mask_area"] for d in found] == pytest.approx([90 * 80, 80 * 30], rel=0.05)
 
 
+def test_a_class_called_by_a_number_is_not_taken_for_an_id(detections, scene):
+    planted(scene, layouts.SIZE, layouts.yolov8())
+    (scene / "digits.txt").write_text("1\n2\nstop\n")
+    line = "detectnet photo.png --model planted.onnx --labels digits.txt --backend cpu --classes"
+    assert [d["label"] for d in detections(f"{line} 1")[0]] == ["1"]
+    assert [d["label"] for d in detections(f"{line} 0")[0]] == ["1"]
+
+
 def test_posenet_and_its_sample_track_a_pose(detections, movenet, monkeypatch, capsys):
     ((found,),) = detections(f"{POSENET} --tracking")
     assert (found["label"], found["track_id"]) == ("person", 1)

@@ -62,6 +62,13 @@ def test_ids_from_1_fit_a_model_with_or_without_a_background(tmp_path, scores, l
     assert net.classify(noise(8, 8))[0].label == label
 
 
+def test_ids_with_gaps_are_not_closed_up_by_a_guess(tmp_path):
+    (tmp_path / "map.json").write_text('{"1": "a", "3": "b"}')
+    model = planted(tmp_path, (8, 8), {"y": np.float32([[0, 1]])})
+    with pytest.raises(InputError, match="ids have gaps"):
+        open_net(ImageNet, model, Backend("cpu"), labels=tmp_path / "map.json", **RAW)
+
+
 def test_the_reported_files(shared):
     folder = shared / "reports" / "inputs"
     scene = load_image(folder / "scene.png")

@@ -76,6 +76,23 @@ def test_a_task_supplies_only_configure_and_decode(backend, tmp_path):
         assert net.run(blue) == expected[1]
 
 
+def test_a_task_never_decodes_nan(backend, tmp_path):
+    model = planted(tmp_path, (8, 8), {"y": np.full((1, 3, 2, 2), np.nan, "f")})
+    with open_net(LeftColor, model, backend) as net, pytest.raises(trtrun.ModelError, match="NaN"):
+        net.run(noise(8, 8))
+
+
+def test_what_configure_returns_is_checked_like_arguments(tmp_path):
+    def opened(settings):
+        task = type("Task", (LeftColor,), {"configure": lambda self, outputs: settings})
+        return open_net(task, brightest(tmp_path), CPU, sizes=[(24, 24)])
+
+    for slip, message in [({"means": 0}, "any of mean, std"), ({"resize": "pad"}, "'letterbox'")]:
+        with pytest.raises(trtrun.InputError, match=message):
+            opened(slip)
+    assert opened({**RAW, "crop": 1}).run(stripes(20, 90)[0])[0] == [[0, 200, 0]]
+
+
 class FrameSizes(Network):
     _extra_inputs = {"sizes": lambda placement: placement.frame}  # noqa: RUF012
 

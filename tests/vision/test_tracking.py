@@ -84,6 +84,8 @@ def test_bad_input_leaves_the_tracks_alone():
     assert ids(tracker, flat, box(100, 0.2)) == [1]
     with pytest.raises(trtrun.InputError, match="rate is 0"):
         Tracker(0)
+    with pytest.raises(trtrun.InputError, match=r"threshold is 0\.9"):  # no track could start
+        Tracker(threshold=0.9)
 
 
 def read_mot(path):

@@ -63,8 +63,9 @@ def detector_options(args: argparse.Namespace) -> Dict[str, Any]:
     plain = ("colors", "threshold", "nms_iou", "max_candidates")
     decoder, classes = args.decoder, None
     if args.classes:
-        words = [word.strip() for text in args.classes for word in text.split(",")]
-        classes = [int(word) if word.isdecimal() else word for word in words if word]
+        classes = [
+            word.strip() for text in args.classes for word in text.split(",") if word.strip()
+        ]
     return {
         **{name: getattr(args, name) for name in plain},
         "decoder": _load_function(decoder) if decoder and ":" in decoder else decoder,

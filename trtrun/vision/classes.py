@@ -37,6 +37,8 @@ def fit_labels(labels: Optional[List[str]], source: str, count: int) -> List[str
         hint = "Give one name for each class, in the model's order."
         if len(labels) == count - 1:
             hint = "If the model's class 0 is the background, add a first line for it."
+        elif sum(map(bool, labels)) == count:  # as with COCO's 80 classes, whose ids run to 90
+            hint = "Its ids have gaps. If the model's have none, list the names without ids."
         elif len(labels) == count + 1 and is_background(labels[0]):
             hint = f"The model has no class for the first one, {labels[0]!r}: remove it."
         raise InputError(

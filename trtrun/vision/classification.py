@@ -36,6 +36,7 @@ class ImageNet(Network):
     The other arguments are the same for every network, and are described under `__init__`.
     """
 
+    _checks_outputs = True
     _no_result = list
 
     def __init__(

@@ -63,6 +63,7 @@ class DepthNet(Network):
 
     _answers_every_pixel = True
     _varies_batch = False
+    _checks_outputs = True
 
     def estimate(self, image: Any, *, pixel_format: Optional[str] = None) -> Any:
         """Return the image's `Depth`.

@@ -34,7 +34,17 @@ class Network:
     """Runs images through any model, with the resizing and normalising done on the GPU.
 
     As it is, `run` gives the model's outputs. A task is a subclass that overrides `decode`, and
-    `configure` if it needs to look at the model first.
+    `configure` if it needs to look at the model first:
+
+        class Embedder(Network):
+            def configure(self, outputs):
+                return {"mean": 0, "std": 255}
+
+            def decode(self, outputs, placement):
+                features = outputs["features"][0]
+                return features / np.linalg.norm(features)
+
+        vector = Embedder("reid.onnx").run(image)
 
     Any thread may call. Results are the caller's own, and the caller's images are only read.
     """
@@ -42,10 +52,11 @@ class Network:
     # What to feed a model that has inputs beside the image, by name. Each function gets an image's
     # `Placement` and returns its values, such as {"input_size": lambda placement: placement.size}.
     _extra_inputs: ClassVar[ExtraInputs] = {}
-    _kernel_files: ClassVar[KernelFiles] = {}  # what the task's `decode_on_gpu` launches
+    _kernel_files: ClassVar[KernelFiles] = {}  # what the task's `_decode_on_gpu` launches
     _keeps_frames = False  # whether results read their frame on the GPU after the call
     _answers_every_pixel = False  # then no part of a frame may be cropped away
     _varies_batch = True  # whether to bind contexts for batches of every size, as boxes need
+    _checks_outputs = False  # whether `decode` itself finds NaN in those outputs that it reads
     _no_result: ClassVar[type] = type(None)  # makes the result for a box that holds no pixel
 
     def __init__(
@@ -126,7 +137,9 @@ class Network:
             )
             if self.labels is unchecked and unchecked:  # the outputs did not show the count
                 self._check_labels()
-            self._preprocessing = self._choose_preprocessing(settings, defaults or {})
+            self._preprocessing = self._choose_preprocessing(
+                settings, conventions.task_settings(defaults or {})
+            )
             runner.load_kernels(self._kernel_files)
             if self.uses_kernels and engine_options.get("batch_wait") is not None:
                 logger.warning(
@@ -155,21 +168,29 @@ class Network:
     def configure(self, outputs: OutputInfos) -> Optional[Settings]:
         """Check that the model suits the task, and prepare for `decode`. The constructor calls it.
 
-        `outputs` holds the outputs' shapes and types for one image, at each input size. Return
-        the pre-processing that such a model usually needs, such as {"std": 255}, or None.
+        `outputs` is {(height, width) of the input: {name: TensorInfo}}, with each output's `shape`
+        and `dtype` for one image. `self.engine`, `self.sizes` and `self.labels` are ready; a
+        subclass's `__init__` sets whatever else this needs before it calls the base's.
+
+        Return None, or the pre-processing that such a model usually needs: a dict with any of
+        "mean", "std", "channels", "resize", "letterbox", "pad" and "crop", as in `__init__`. The
+        caller's arguments, and what the model says of itself, go before it.
         """
         return None
 
     def decode(self, outputs: Outputs, placement: Placement) -> Any:
-        """Turn one image's outputs, each with a batch axis of 1, into its result.
+        """Turn one image's outputs into its result. Several threads may be in here at once.
 
-        `placement` says where the image lay in the network's input.
+        `outputs` is {name: NumPy array}, each with a batch axis of 1, and yours to keep. NaN or
+        plus infinity in one has already raised `ModelError`.
+
+        `placement.frame` is the image's (height, width), or the box's with `boxes`, and
+        `placement.size` is the input's. The image filled the rectangle `top`, `left`, `height`,
+        `width` of the input. So an x in the input is (x - left) * frame[1] / width in the image.
         """
-        for output in outputs.values():
-            check_finite(output)
         return outputs
 
-    def decode_on_gpu(self, run: GpuRun) -> List[Deferred]:
+    def _decode_on_gpu(self, run: GpuRun) -> List[Deferred]:
         """Wait for the run's stream, and return for each image a function that gives its result.
 
         Those functions are called once the stream is free for other threads. By default they
@@ -289,7 +310,7 @@ class Network:
                 deferred = self._decode_later(runner.run_with_opencv(batch, mark), batch)
             else:
                 keep = self._keeps_frames
-                deferred = runner.run_with_kernels(batch, keep, mark, self.decode_on_gpu)
+                deferred = runner.run_with_kernels(batch, keep, mark, self._decode_on_gpu)
             ran = time.perf_counter()
             results = [decode() for decode in deferred]
         except NotFinite:
@@ -304,6 +325,8 @@ class Network:
     def _decode_later(self, outputs: Outputs, batch: Batch) -> List[Deferred]:
         """Split a batch's outputs by image, and defer `decode` on each part."""
         chosen = {name: outputs[name] for name in self._output_names}
+        for output in () if self._checks_outputs else chosen.values():
+            check_finite(output)
         if batch.capacity == 1:  # then an output need not have a batch axis
             return [functools.partial(self.decode, chosen, batch.placements[0])]
         return [

@@ -4,13 +4,10 @@ from typing import Any, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from trtrun.errors import ModelError
 from trtrun.vision.detection import overlay
 from trtrun.vision.detection.detectnet import DetectNet
 from trtrun.vision.detection.result import Detection
 from trtrun.vision.detection.skeletons import Skeleton, read_skeleton
-from trtrun.vision.input.preprocessing import Placement
-from trtrun.vision.outputs import Outputs
 
 _USUAL_THRESHOLD = 0.5
 
@@ -68,13 +65,3 @@ class PoseNet(DetectNet):
         other arguments are as in `DetectNet.overlay`.
         """
         return super().overlay(image, detections, show, alpha, pixel_format=pixel_format)
-
-    def decode(self, outputs: Outputs, placement: Placement) -> List[Detection]:
-        """Turn one image's outputs into its poses."""
-        found = super().decode(outputs, placement)
-        if found and found[0].keypoints is None:
-            raise ModelError(
-                f"decoder '{self.decoder}' gave no keypoints. For PoseNet it returns (boxes, "
-                "scores, class ids, {'keypoints': KxPx3})."
-            )
-        return found

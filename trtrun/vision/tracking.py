@@ -49,7 +49,7 @@ class Tracker:
 
     def __init__(self, rate: float = 30, *, threshold: float = 0.5) -> None:
         self._patience = max(1, round(_SECONDS_LOST * check_number(rate, "rate", 0.01, 1000)))
-        self._threshold = check_number(threshold, "threshold", 0, 0.9)
+        self._threshold = check_number(threshold, "threshold", 0, 0.89)  # or no track starts
         self._tracks = np.zeros(0, _TRACK)
         self._frame = 0
         self._last_id = 0

@@ -73,7 +73,8 @@ def test_known_boxes(backend, tmp_path, caplog, family):
     assert [d.label for d in net.detect(FRAME)] == ["cow"]
     net.close()
     assert "is read as" not in caplog.text
-    assert ("are a guess" in caplog.text) == (family in ("boxes-scores", "efficient-nms"))
+    anyones = ("boxes-scores", "efficient-nms", "rt-detr", "rt-detr-decoded")
+    assert ("are a guess" in caplog.text) == (family in anyones)
 
 
 @pytest.mark.parametrize("make", [yolov8, end_to_end, detectnet_v2, queries, efficient_nms])

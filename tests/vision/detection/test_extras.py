@@ -82,6 +82,31 @@ def test_a_border_of_part_of_a_cell_is_cut_as_ultralytics_does(backend, tmp_path
     assert (found.mask != (cv2.resize(finer, (3 * 96, 3 * rows)) > 0)).sum() <= 2
 
 
+def test_what_is_found_inside_a_box_lies_in_the_whole_image(backend, tmp_path):
+    random = np.random.RandomState(0)
+    shapes = {"masks": (3, 8, 8), "keypoints": (3, 2, 3), "corners": (3, 4, 2)}
+    extras = {name: random.uniform(-30, 60, shape) for name, shape in shapes.items()}
+    image, boxes = noise(150, 400), [(70, 20, 370, 120), (5, 5, 5, 9)]
+    with own(tmp_path, extras, backend=backend) as net:
+        alone, (inside, empty) = net.detect(FRAME), net.run(image, boxes=boxes)
+        assert net.run([FRAME, image], boxes=[[], boxes]) == [[], [inside, []]]
+    assert len(inside) == 3 and empty == []
+    for found, expected in zip(inside, alone):
+        assert np.allclose(found[3:], np.add(expected[3:], (70, 20, 70, 20)))
+        assert np.allclose(found.keypoints - expected.keypoints, (70, 20, 0), atol=1e-3)
+        assert np.allclose(found.corners - expected.corners, (70, 20), atol=1e-3)
+        assert np.array_equal(found.mask, np.pad(expected.mask, [(20, 30), (70, 30)], "constant"))
+
+
+def test_a_subclasss_decode_runs_on_every_back_end(backend, tmp_path):
+    class Best(DetectNet):
+        def decode(self, outputs, placement):
+            return super().decode(outputs, placement)[:1]
+
+    with detector(tmp_path, layouts.yolov8(), {}, backend, Best) as net:
+        assert [found.class_id for found in net.detect(FRAME)] == [2]
+
+
 def test_rf_detrs_masks(backend, tmp_path):
     planes = np.random.RandomState(0).randn(1, 20, 16, 24).astype("f")
     outputs = {**layouts.queries(names=("labels", "dets")), "masks": planes}

@@ -66,6 +66,59 @@ def test_config_json_gives_a_detrs_scoring(tmp_path):
     assert open_net(DetectNet, path, CPU).decoder == "detr"
 
 
+def with_stems(folder, outputs, count, has_sizes):
+    """The planted model behind `count` convolutions of its image."""
+    path = layouts.planted(folder, layouts.SIZE, outputs)
+    model = onnx.load(str(path))
+    graph, names = model.graph, [f"stem{index}" for index in range(count)]
+    graph.node[0].input[0] = "stems"
+    nodes = [node("Conv", ["images", "w"], [name]) for name in names]
+    nodes += [node("Concat", names, ["stems"], axis=1), *graph.node]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    graph.initializer.append(onnx.numpy_helper.from_array(np.ones((1, 3, 1, 1), "f"), "w"))
+    if has_sizes:
+        graph.input.append(onnx.helper.make_tensor_value_info("orig_target_sizes", 7, [1, 2]))
+    onnx.save(model, str(path))
+    return path
+
+
+@pytest.mark.parametrize("as_plan", [False, True])
+@pytest.mark.parametrize(
+    "stems, has_sizes, std, is_guess",
+    [(1, True, "/ 255", False), (2, True, "/ [58.395", True), (1, False, "/ 255", True)],
+)
+def test_a_decoded_detrs_scaling(
+    use_standin, tmp_path, caplog, as_plan, stems, has_sizes, std, is_guess
+):
+    model, backend = with_stems(tmp_path, layouts.rt_detr_decoded(), stems, has_sizes), "cpu"
+    if as_plan:
+        use_standin("8.5")
+        model, backend = trtrun.build(model), "tensorrt"
+    with caplog.at_level("INFO"), DetectNet(model, backend=backend):
+        assert std in caplog.text and ("are a guess" in caplog.text) == is_guess
+    caplog.clear()
+    with DetectNet(model, mean=0, std=255, backend=backend):
+        assert "are a guess" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "model_type, std, is_guess",
+    [("d_fine", "/ 255", False), ("deformable_detr", "/ [58.395", False), ("", "/ 255", True)],
+)
+def test_a_raw_detrs_scaling(tmp_path, caplog, model_type, std, is_guess):
+    with caplog.at_level("INFO"):
+        detector(tmp_path, queries(), {"model_type": model_type}, decoder="rt-detr")
+    assert std in caplog.text and ("are a guess" in caplog.text) == is_guess
+
+
+def test_another_trainers_grid_has_no_known_scaling(tmp_path, caplog):
+    detector(tmp_path, layouts.custom_vision())
+    assert "are a guess" not in caplog.text
+    detector(tmp_path, layouts.custom_vision(), anchors=layouts.ANCHORS)
+    assert "raw values are a guess" in caplog.text
+
+
 def test_a_query_may_be_of_two_classes_but_an_image_has_at_most_300(backend, tmp_path):
     logits = np.linspace(3, 1, 100 * 4, dtype="f").reshape(1, 100, 4)
     outputs = {"logits": logits, "pred_boxes": np.full((1, 100, 4), 0.5, "f")}

@@ -2,6 +2,7 @@
 
 import difflib
 import numbers
+import re
 from typing import Any, List, Optional, Sequence
 
 import numpy as np
@@ -32,11 +33,13 @@ def wanted_flags(
         return None
     ids = []
     for item in wanted:
-        if not isinstance(item, str):
-            last = len(labels) - 1 if labels else _LARGEST_ID
-            ids.append(check_count(item, "an id in classes", 0, last))
-        elif item.lower() in map(str.lower, labels):
+        # A label goes before an id, as a speed sign's class may be called "30".
+        if isinstance(item, str) and item.lower() in map(str.lower, labels):
             ids += [i for i, label in enumerate(labels) if label.lower() == item.lower()]
+        elif not isinstance(item, str) or re.fullmatch("[0-9]{1,9}", item):
+            last = len(labels) - 1 if labels else _LARGEST_ID
+            number = int(item) if isinstance(item, str) else item
+            ids.append(check_count(number, "an id in classes", 0, last))
         else:
             near = difflib.get_close_matches(item.lower(), labels, 3) or labels[:10]
             hint = f"Among them are {', '.join(map(repr, near))}."

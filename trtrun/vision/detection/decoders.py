@@ -24,6 +24,8 @@ class DetectorInfo(NamedTuple):
     size: Size
     metadata: Mapping[str, Any]  # with what Hugging Face's config.json holds
     operators: Sequence[str]  # none for a plan
+    first_operators: Sequence[str]  # those that read the image
+    input_names: Sequence[str]
     channels_last: bool
     label_count: Optional[int]
     stated_classes: Optional[int]  # how many the model itself names
@@ -98,6 +100,7 @@ class Decoder(NamedTuple):
     most: Optional[int] = None  # objects in an image, where the family has a limit
     skeleton: Optional[Skeleton] = None
     doubt: str = ""  # why the model may be of another family all the same
+    preprocessing: Optional[conventions.Settings] = None  # where it differs from the family's
 
 
 def grid_of(size: Size, stride: int) -> Size:

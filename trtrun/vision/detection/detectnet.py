@@ -25,11 +25,12 @@ from trtrun.vision.detection.decoders import Decoder, DetectorInfo
 from trtrun.vision.detection.grids import read_anchors
 from trtrun.vision.detection.objects import Objects, read_candidates, read_decoded
 from trtrun.vision.detection.plausibility import Plausibility
-from trtrun.vision.detection.result import Detection
+from trtrun.vision.detection.result import Detection, moved
 from trtrun.vision.detection.skeletons import Skeleton
 from trtrun.vision.gpu.pipeline import KernelFiles
 from trtrun.vision.input.conventions import Settings
-from trtrun.vision.input.frames import read_frame
+from trtrun.vision.input.crops import read_regions
+from trtrun.vision.input.frames import Frame, read_frame, read_frames
 from trtrun.vision.input.preprocessing import Placement, Size
 from trtrun.vision.labels import Color
 from trtrun.vision.network import Deferred, Network
@@ -64,6 +65,8 @@ class DetectNet(Network):
     _extra_inputs = detr.EXTRA_INPUTS
     _kernel_files: ClassVar[KernelFiles] = {**candidates.KERNEL_FILES, **masks.KERNEL_FILES}
     _varies_batch = False
+    _checks_outputs = True
+    _no_result = list
     _wants_poses = False
     _overlay_words = overlay.DETECTNET_WORDS
     _given_skeleton: Optional[Skeleton] = None
@@ -135,6 +138,20 @@ class DetectNet(Network):
         """
         return self._run(image, pixel_format)
 
+    def run(self, image: Any, *, boxes: Any = None, pixel_format: Optional[str] = None) -> Any:
+        """The same as `detect`, but with `boxes` it looks inside each of them on its own.
+
+        The result then has a list of `Detection`s for each box, in the whole image's pixels.
+        The arguments are as in `Network.run`.
+        """
+        results = super().run(image, boxes=boxes, pixel_format=pixel_format)
+        if boxes is None:
+            return results
+        frames, is_list = read_frames(image, pixel_format, self.uses_kernels)
+        if not is_list:
+            return _in_whole_frame(results, boxes, frames[0])
+        return list(map(_in_whole_frame, results, boxes, frames))
+
     def overlay(
         self,
         image: Any,
@@ -183,9 +200,7 @@ class DetectNet(Network):
         self._plausibility = Plausibility(self._runner.label, family, bool(named))
         if decoder.doubt and not named:
             self._plausibility.contradict(decoder.doubt)
-        # Custom Vision feeds BGR, but a grid with other anchors comes from another trainer.
-        own_grid = {} if self._anchors is None else {"channels": "rgb"}
-        return {**family.preprocessing, **own_grid}
+        return {**family.preprocessing, **(decoder.preprocessing or {})}
 
     def decode(self, outputs: Outputs, placement: Placement) -> List[Detection]:
         """Turn one image's outputs into its detections."""
@@ -201,11 +216,11 @@ class DetectNet(Network):
         make_masks = functools.partial(masks.masks_on_host, planes, placement)
         return self._report(objects, has_odd_scores, placement, make_masks)
 
-    def decode_on_gpu(self, run: GpuRun) -> List[Deferred]:
+    def _decode_on_gpu(self, run: GpuRun) -> List[Deferred]:
         """Apply the threshold and `classes` on the GPU, so that only what passes is downloaded."""
         search, decoder = self._searches.get(run.batch.size), self._decoders[run.batch.size]
-        if search is None:
-            return super().decode_on_gpu(run)
+        if search is None or type(self).decode is not DetectNet.decode:  # a subclass's must run
+            return super()._decode_on_gpu(run)
 
         def finish(image: int, found: Candidates) -> List[Detection]:
             objects, placement = read_candidates(found.rows, decoder), run.batch.placements[image]
@@ -219,12 +234,15 @@ class DetectNet(Network):
 
     def _describe(self, size: Size, outputs: OutputInfos) -> DetectorInfo:
         graph, network = self._runner.graph, weakref.proxy(self)
+        nodes, image = graph.nodes if graph else [], self._runner.image
         return DetectorInfo(
             outputs[size],
             size,
             {**self._runner.export.config, **self.engine.metadata},
-            operators=[node.op_type for node in graph.nodes] if graph else [],
-            channels_last=self._runner.image.channels_last,
+            operators=[node.op_type for node in nodes],
+            first_operators=[node.op_type for node in nodes if image.name in node.inputs],
+            input_names=[tensor.name for tensor in self.engine.inputs],
+            channels_last=image.channels_last,
             label_count=len(self._given_labels or ()) or None,
             stated_classes=self._stated_class_count,
             anchors=self._anchors,
@@ -278,6 +296,11 @@ class DetectNet(Network):
             if edges and label != "void":  # jetson-inference drops that class too
                 kept.append(index)
                 rows.append((class_id, label, float(objects.scores[index]), *edges))
+        if self._wants_poses and rows and objects.keypoints is None:
+            raise ModelError(
+                f"decoder '{self.decoder}' gave no keypoints. For PoseNet it returns (boxes, "
+                "scores, class ids, {'keypoints': KxPx3})."
+            )
         extras: Dict[str, Any] = {}
         if objects.mixes is not None:
             extras["mask"] = make_masks(objects.mixes[kept], [row[3:] for row in rows])
@@ -322,3 +345,12 @@ class DetectNet(Network):
                 f"{len(self.labels)} names. Give one for each class, counting from 0."
             )
         return self.labels[class_id]
+
+
+def _in_whole_frame(results: List[Any], cut_out: Any, frame: Frame) -> List[List[Detection]]:
+    """Move the detections in each of the boxes that were `cut_out` back to where they were."""
+    size = (frame.shape[0], frame.shape[1])
+    return [
+        moved(found, region[0], region[1], size) if region else found
+        for found, region in zip(results, read_regions(cut_out, frame.shape))
+    ]

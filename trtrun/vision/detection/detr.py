@@ -9,6 +9,7 @@ from trtrun.vision.detection.candidates import SIGMOID, SOFTMAX, Columns, Head
 from trtrun.vision.detection.decoders import Decoder, DetectorInfo, centred, in_pixels
 from trtrun.vision.detection.objects import one_plane_each
 from trtrun.vision.detection.yolo import stated_head
+from trtrun.vision.input.conventions import IMAGENET, Settings
 from trtrun.vision.input.preprocessing import Size
 from trtrun.vision.outputs import Outputs
 
@@ -16,10 +17,12 @@ from trtrun.vision.outputs import Outputs
 EXTRA_INPUTS = {"orig_target_sizes": lambda placement: placement.size[::-1]}
 
 _MOST_OBJECTS = 300
-_SCORING_OF_TYPE = {  # by `model_type` in Hugging Face's config.json
+# By `model_type` in Hugging Face's config.json.
+_REAL_TIME_TYPES = ("rt_detr", "rt_detr_v2", "d_fine")
+_IMAGENET_TYPES = ("conditional_detr", "deformable_detr", "dab-detr")
+_SCORING_OF_TYPE = {
     **dict.fromkeys(("detr", "yolos", "table-transformer"), SOFTMAX),
-    **dict.fromkeys(("rt_detr", "rt_detr_v2", "d_fine"), SIGMOID),
-    **dict.fromkeys(("conditional_detr", "deformable_detr", "dab-detr"), SIGMOID),
+    **dict.fromkeys(_REAL_TIME_TYPES + _IMAGENET_TYPES, SIGMOID),
 }
 
 
@@ -37,7 +40,10 @@ def detr(info: DetectorInfo, scoring: int) -> Optional[Decoder]:
     if pair is None or not (info.family_is_named or is_likely):
         return None
     classes = pair[0].shape[2] - (scoring == SOFTMAX)
-    return _decoder(info, *pair, classes, scoring) if classes else None
+    if not classes:
+        return None
+    settings = _scaling(info, is_real_time=False) if scoring == SIGMOID else None
+    return _decoder(info, *pair, classes, scoring)._replace(preprocessing=settings)
 
 
 def rf_detr(info: DetectorInfo) -> Optional[Decoder]:
@@ -80,7 +86,22 @@ def decoded(info: DetectorInfo) -> Optional[Decoder]:
     def decode(outputs: Outputs, size: Size) -> Tuple[np.ndarray, ...]:
         return tuple(outputs[name][0] for name in names)
 
-    return Decoder(decode=decode)
+    is_real_time = not set(EXTRA_INPUTS).isdisjoint(info.input_names)
+    return Decoder(decode=decode, preprocessing=_scaling(info, is_real_time))
+
+
+def _scaling(info: DetectorInfo, is_real_time: bool) -> Settings:
+    """RT-DETR and its heirs take 0..1, but other DETRs with the same outputs take ImageNet's.
+
+    So does DEIMv2 from size S on. There two convolutions read the image: a vision transformer's
+    patch embedding, and a stem for the detail.
+    """
+    model_type = info.metadata.get("model_type")
+    if model_type in _REAL_TIME_TYPES + _IMAGENET_TYPES:
+        return IMAGENET if model_type in _IMAGENET_TYPES else {}
+    if info.first_operators.count("Conv") > 1:
+        return {**IMAGENET, "guess": "ImageNet's"}
+    return {} if is_real_time and info.operators else {"guess": "0..1"}
 
 
 def _stated_scoring(info: DetectorInfo) -> Optional[int]:

@@ -101,7 +101,9 @@ def custom_vision(info: DetectorInfo) -> Optional[Decoder]:
     classes = Columns(output, 5, width - 5) if width > 5 else None
     parts = (Columns(output, 0, 4), Columns(output, 4, 1), classes)
     head = Head(*parts, rows * columns, len(anchors), values_first=True, scoring=LOGITS)
-    return Decoder(max(1, width - 5), [head], corners)
+    # Custom Vision feeds raw BGR, but a grid with other anchors comes from another trainer.
+    settings = None if info.anchors is None else {"channels": "rgb", "guess": "raw"}
+    return Decoder(max(1, width - 5), [head], corners, preprocessing=settings)
 
 
 def read_anchors(anchors: Any) -> np.ndarray:

@@ -50,6 +50,11 @@ class PackedMask:
         rows = np.unpackbits(self._bits.ravel()).reshape(len(self._bits), 8 * self._bits.shape[1])
         return rows[:, : self._width].view(bool)
 
+    def moved(self, blanks: Blanks, down: int, across: int) -> "PackedMask":
+        """The same bits, at another place in a frame of `blanks`."""
+        top, left = self.box[0].start + down, self.box[1].start + across
+        return PackedMask(blanks, top, left, self._width, self._bits)
+
     def expand(self) -> np.ndarray:
         if self.whole is None:
             whole = self._blanks.take()

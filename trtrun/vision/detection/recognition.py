@@ -39,7 +39,7 @@ class Family(NamedTuple):
 
 
 _ULTRALYTICS = {**UNIT, "resize": "letterbox", "letterbox": "center", "pad": 114}
-_ANYONES = {**_ULTRALYTICS, "is_guess": True}  # for a layout that many publishers use
+_ANYONES = {**_ULTRALYTICS, "guess": "0..1"}  # for a layout that many publishers use
 _BGR = {**RAW, "channels": "bgr"}
 _YOLOX = {**_BGR, "resize": "letterbox", "pad": 114}
 _TOP_LEFT = {**RAW, "resize": "letterbox", "pad": 0}

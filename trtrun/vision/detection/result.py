@@ -1,10 +1,10 @@
 """What a detector reports of one object."""
 
-from typing import Any, Dict, NamedTuple, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from trtrun.vision.detection.packed_masks import PackedMask
+from trtrun.vision.detection.packed_masks import Blanks, PackedMask
 
 
 class _Values(NamedTuple):
@@ -99,6 +99,20 @@ class Detection(_Values):
             elif value is not None:
                 parts.append(f"{name}={value!r}")
         return f"Detection({', '.join(parts)})"
+
+
+def moved(found: List[Detection], x: int, y: int, size: Tuple[int, int]) -> List[Detection]:
+    """What was found in a crop, in a frame of this `size` where the crop begins at (x, y)."""
+    blanks, results = Blanks(size, len(found)), []
+    for each in found:
+        changes = dict(zip(each._fields[3:], np.add(each[3:], (x, y, x, y)).tolist()))
+        for name, points in ("keypoints", each.keypoints), ("corners", each.corners):
+            if points is not None:
+                changes[name] = points + np.array((x, y, 0), np.float32)[: points.shape[1]]
+        if isinstance(each._mask, PackedMask):
+            changes["mask"] = each._mask.moved(blanks, y, x)
+        results.append(each._replace(**changes))
+    return results
 
 
 def mask_region(found: Detection) -> Optional[Tuple[Tuple[int, ...], Any, np.ndarray]]:

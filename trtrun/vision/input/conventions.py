@@ -9,7 +9,7 @@ import numpy as np
 from trtrun.errors import InputError
 from trtrun.onnx.graph import Node
 from trtrun.onnx.model import Model
-from trtrun.support.checks import check_choice, check_number
+from trtrun.support.checks import check_choice, check_number, option_error
 from trtrun.vision import options
 from trtrun.vision.input.preprocessing import ImageInput, Preprocessing, Size
 
@@ -58,6 +58,14 @@ def given_settings(*values: Any) -> Settings:
     return given
 
 
+def task_settings(returned: Settings) -> Settings:
+    """Check what a task's `configure` returned, where a slip would otherwise go unnoticed."""
+    names = Preprocessing._fields
+    if not isinstance(returned, Mapping) or not set(returned) <= {*names, "guess"}:
+        raise option_error(returned, "configure's result", f"a dict of any of {', '.join(names)}")
+    return {**returned, **given_settings(*map(returned.get, names))}
+
+
 def choose_preprocessing(
     image: ImageInput,
     dtype: np.dtype,
@@ -104,8 +112,9 @@ def choose_preprocessing(
         )
     elif origins == [LAST_RESORT] * 2:
         logger.warning("Nothing says how the model's pixels are scaled, %s", _guess("ImageNet's"))
-    elif _FAMILY in origins and family.get("is_guess"):
-        logger.warning("Models of this layout scale their pixels in many ways, %s", _guess("0..1"))
+    elif _FAMILY in origins and family.get("guess"):
+        guess = _guess(family["guess"])
+        logger.warning("Models of this layout scale their pixels in many ways, %s", guess)
     elif _GRAPH in origins and not is_sure:
         logger.warning("The graph scales its input, but does not show from what, %s", _guess("raw"))
     if normalises and _FAMILY in origins and max(std) > 1:
