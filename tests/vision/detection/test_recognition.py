@@ -216,6 +216,14 @@ def test_outputs_that_rule_the_family_out(backend, tmp_path, caplog, make, famil
     assert caplog.text.count(sign) == 1
 
 
+def test_a_yolov6_that_finds_nothing_as_a_yolox_says_why(backend, tmp_path, caplog):
+    rows = layouts.yolov5(per_cell=1)["output0"]
+    with detector(tmp_path, {"outputs": rows}, {}, backend, threshold=0.99) as net:
+        assert net.detect([FRAME, FRAME]) == [[], []]
+    assert caplog.text.count("not logarithms") == 1 and "decoder='yolov5'" in caplog.text
+    assert_finds_objects(detector(tmp_path, {"outputs": rows}, labels=LABELS, decoder="yolov5"))
+
+
 def test_outputs_that_put_the_family_in_doubt(tmp_path, caplog):
     rows = layouts.end_to_end()["output0"][:, :, [2, 1, 0, 3, 4, 5]]
     detector(tmp_path, {"output0": rows}).detect([FRAME, FRAME])

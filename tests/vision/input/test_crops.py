@@ -138,3 +138,10 @@ def test_empty_boxes_fail_nothing_else(backend, tmp_path):
 def test_bad_boxes(tmp_path, image, boxes, message):
     with pytest.raises(trtrun.InputError, match=message):
         open_net(Network, echo(tmp_path, DIMS), CPU, **RAW).run(image, boxes=boxes)
+
+
+def test_boxes_in_shares_of_the_image_are_refused(tmp_path):
+    net = ImageNet(colour_classifier(tmp_path), backend="cpu", **RAW)
+    with pytest.raises(trtrun.InputError, match="not shares"):
+        net.classify(noise(40, 40), boxes=[(0.3, 0.1, 0.7, 0.9)])
+    assert net.classify(noise(40, 40), boxes=[(0, 0, 1, 1)])[0]

@@ -11,7 +11,7 @@ from trtrun.vision.outputs import NotFinite, Outputs, check_finite, sigmoid
 from trtrun.vision.runner import GpuRun
 
 _COLUMNS_FORMAT = "P3q2i"  # detect.cu's `Columns`
-KERNEL_FILES = {"detect": {"find_candidates": f"{_COLUMNS_FORMAT * 4}3P5if"}}
+KERNEL_FILES = {"detect": {"find_candidates": f"{_COLUMNS_FORMAT * 4}3P5i2f0P"}}
 
 # How a head's objectness and classes make a score. As in detect.cu.
 PRODUCT = 0  # of the objectness and the class's probability
@@ -22,7 +22,7 @@ SOFTMAX = 4  # over the classes and the objectness, which is the logit of "no ob
 STATED = 5  # the objectness is the score, and the one class column holds the id
 
 SCORE_SLACK = 0.01  # by which rounding may take a probability outside 0..1
-_ODD_SCORE = 4  # detect.cu's fault flag
+_ODD_SCORE, _ODD_SIZE = 4, 8  # detect.cu's fault flags
 _HEADER_BYTES = 8  # before each image's rows: their count, and the fault flags
 _FIRST_FETCH = 512  # rows; more than this costs a second wait
 
@@ -52,6 +52,7 @@ class Head(NamedTuple):
     scoring: int = PRODUCT
     each_class: bool = False
     extras: Optional[Columns] = None  # mask weights, keypoints or an angle
+    largest_size: float = np.inf  # that the last two box values can have
 
     @property
     def columns(self) -> Tuple[Optional[Columns], ...]:
@@ -66,13 +67,14 @@ class Head(NamedTuple):
 class Candidates(NamedTuple):
     rows: np.ndarray  # float32: the index among all candidates, class id, score, box and extras
     has_odd_scores: bool  # somewhere in the output, what should be a probability is outside 0..1
+    has_odd_sizes: bool  # some box, kept or not, is past its head's `largest_size`
 
 
 def find_on_host(
     outputs: Outputs, heads: Sequence[Head], threshold: float, wanted: Optional[np.ndarray]
 ) -> Candidates:
     """The candidates that reach `threshold`. `wanted` holds a flag for each class to keep."""
-    found, first_index, has_odd_scores = [], 0, False
+    found, first_index, has_odd_scores, has_odd_sizes = [], 0, False, False
     for head in heads:
         box = _table(outputs, head, head.box)
         ones = np.ones((len(box), 1), np.float32)
@@ -83,6 +85,7 @@ def find_on_host(
             scores, probabilities = _score(head, objectness[:, 0], classes)
             kept, columns = np.nonzero(scores >= np.float32(threshold))
         has_odd_scores |= any(map(is_no_probability, probabilities))
+        has_odd_sizes |= bool((box[:, 2:] > head.largest_size).any())
         if head.scoring == STATED:
             class_ids = classes[kept, 0]
         elif head.each_class:
@@ -95,7 +98,7 @@ def find_on_host(
         check_finite(rows)
         found.append(rows)
         first_index += len(box)
-    return Candidates(np.concatenate(found), has_odd_scores)
+    return Candidates(np.concatenate(found), has_odd_scores, has_odd_sizes)
 
 
 def is_no_probability(values: np.ndarray) -> bool:
@@ -169,7 +172,7 @@ class GpuSearch:
                 stream.download(rows, results + start + _HEADER_BYTES)
                 stream.synchronize()
             rows = rows.copy().view(np.float32).reshape(count, self._width)
-            found.append(Candidates(rows, bool(faults & _ODD_SCORE)))
+            found.append(Candidates(rows, bool(faults & _ODD_SCORE), bool(faults & _ODD_SIZE)))
         return found
 
     def _queue(
@@ -188,7 +191,7 @@ class GpuSearch:
             for name, offset, image_bytes, layout in described:
                 fields += (addresses.get(name, 0) + offset + image * image_bytes, *layout)
             fields += (header, header + _HEADER_BYTES, wanted, len(self._wanted), head.cells)
-            fields += (first_index, head.scoring, head.each_class, threshold)
+            fields += (first_index, head.scoring, head.each_class, threshold, head.largest_size)
             kernel = workspace.path.kernels["find_candidates"]
             kernel.launch(workspace.stream, head.anchors, head.cells, *fields)
             first_index += head.anchors * head.cells

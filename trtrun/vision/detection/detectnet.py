@@ -207,7 +207,7 @@ class DetectNet(Network):
         decoder, threshold = self._decoders[placement.size], self._threshold
         if decoder.heads:
             found = candidates.find_on_host(outputs, decoder.heads, threshold, self._wanted)
-            objects, has_odd_scores = read_candidates(found.rows, decoder), found.has_odd_scores
+            objects, has_odd_scores = self._read(found, decoder), found.has_odd_scores
             planes = outputs[decoder.planes.name][0] if decoder.planes else None
         else:
             decoded = decoder.decode(outputs, placement.size)
@@ -223,7 +223,7 @@ class DetectNet(Network):
             return super()._decode_on_gpu(run)
 
         def finish(image: int, found: Candidates) -> List[Detection]:
-            objects, placement = read_candidates(found.rows, decoder), run.batch.placements[image]
+            objects, placement = self._read(found, decoder), run.batch.placements[image]
             make_masks = functools.partial(masks.masks_on_gpu, decoder.planes, run, image)
             return self._report(objects, found.has_odd_scores, placement, make_masks)
 
@@ -231,6 +231,11 @@ class DetectNet(Network):
         if decoder.planes:  # they last only while this call holds the stream
             return [finish(image, found).copy for image, found in each_image]
         return [functools.partial(finish, image, found) for image, found in each_image]
+
+    def _read(self, found: Candidates, decoder: Decoder) -> Objects:
+        if found.has_odd_sizes:  # another family's model, fed wrongly, may find nothing at all
+            self._plausibility.contradict("its box sizes are in pixels, not logarithms")
+        return read_candidates(found.rows, decoder)
 
     def _describe(self, size: Size, outputs: OutputInfos) -> DetectorInfo:
         graph, network = self._runner.graph, weakref.proxy(self)

@@ -38,7 +38,8 @@ def _from_cells(size: Size, strides: Sequence[int]) -> Callable[..., np.ndarray]
         if box[:, 2:].max() > _LARGEST_LOG_SIZE:
             raise ModelError(
                 "the detector's box sizes are in pixels, not the logarithms that its family gives. "
-                "If it is a YOLOX that decodes them itself, pass decoder='yolox-decoded'."
+                "If it is a YOLOX that decodes them itself, pass decoder='yolox-decoded'; for a "
+                "YOLOv6, decoder='yolov5'."
             )
         centres = box[:, :2] + cells.take(index, axis=0)
         return from_centres(centres, np.exp(box[:, 2:])) * scales.take(index, axis=0)
@@ -55,7 +56,10 @@ def yolox(info: DetectorInfo, decoded: bool = False) -> Optional[Decoder]:
         return None
     _, count, width = output.shape
     head = Head(Columns(output, 0, 4), Columns(output, 4, 1), Columns(output, 5, width - 5), count)
-    return Decoder(width - 5, [head], centred if decoded else _from_cells(info.size, strides))
+    if decoded:
+        return Decoder(width - 5, [head], centred)
+    head = head._replace(largest_size=_LARGEST_LOG_SIZE)
+    return Decoder(width - 5, [head], _from_cells(info.size, strides))
 
 
 def yunet(info: DetectorInfo) -> Optional[Decoder]:

@@ -31,7 +31,13 @@ def read_regions(boxes: Any, frame: Shape) -> List[Optional[Region]]:
     rows = boxes.tolist() if isinstance(boxes, np.ndarray) else boxes
     if not isinstance(rows, (list, tuple)) or hasattr(rows, "left"):
         raise option_error(boxes, "boxes", "a list of boxes")
-    return [_region(_edges(box, index), frame) for index, box in enumerate(rows)]
+    edges = [_edges(box, index) for index, box in enumerate(rows)]
+    regions = [_region(box, frame) for box in edges]
+    # Boxes in 0..1 would each be run as the corner pixel, and get a confident answer.
+    is_small = any(regions) and max(map(max, edges)) <= 1 and not hasattr(rows[0], "left")
+    if is_small and any(edge % 1 for box in edges for edge in box):
+        raise option_error(boxes, "boxes", "the image's pixels, and not shares from 0 to 1")
+    return regions
 
 
 def _edges(box: Any, index: int) -> Tuple[float, ...]:

@@ -3,7 +3,8 @@
 
 // As in candidates.py.
 enum Scoring { PRODUCT, GEOMETRIC_MEAN, LOGITS, SIGMOID, SOFTMAX, STATED };
-enum { ODD_SCORE = 4 };  // a `Fault`: what should be a probability is none
+// Further `Fault`s: what should be a probability, or the logarithm of a size, is none.
+enum { ODD_SCORE = 4, ODD_SIZE = 8 };
 
 // `count` neighbouring values of each candidate. `data` points at the first candidate's first.
 struct Columns {
@@ -22,7 +23,7 @@ struct FindCandidates {
     float* found;  // rows of index, class id, score, box and extras, with room for all
     const uint8* wanted;  // a flag for each of the first `wanted_count` classes; none keeps all
     int wanted_count, cells, first_index, scoring, each_class;
-    float threshold;
+    float threshold, largest_size;
 };
 
 __device__ inline float value_at(const Columns& columns, int column, int& faults) {
@@ -98,7 +99,10 @@ __device__ inline void offer_best_class(const FindCandidates& job, int& faults) 
 extern "C" __global__ void find_candidates(const FindCandidates job) {
     if (thread_column() >= job.cells) return;
     int faults = 0;
-    for (int column = 0; column < 4; ++column) value_at(job.box, column, faults);
+    for (int column = 0; column < 4; ++column) {
+        const float value = value_at(job.box, column, faults);
+        if (column >= 2 && value > job.largest_size) faults |= ODD_SIZE;
+    }
 
     if (job.scoring == STATED) {
         const float score = value_at(job.objectness, 0, faults);
