@@ -246,6 +246,13 @@ def test_an_overlay_tints_the_mask_and_not_the_box(tmp_path):
         net.overlay(FRAME[:50], [found])
 
 
+def test_an_oriented_boxs_caption_is_at_its_highest_corner(tmp_path):
+    corners = np.float32([(200, 40), (210, 50), (30, 99), (20, 89)])
+    found = Detection(0, "a", 0.9, 20, 40, 210, 99, corners=corners)
+    picture = own(tmp_path, {}).overlay(FRAME, [found], "labels")
+    assert np.flatnonzero((picture != FRAME).any(axis=(0, 2)))[0] == 200
+
+
 def test_an_overlay_shows_a_track_id(tmp_path):
     net, found = own(tmp_path, {}), Detection(0, "a", 0.9, 100, 50, 200, 90)
     plain, tracked = (net.overlay(FRAME, [d], "lines") for d in (found, found._replace(track_id=7)))

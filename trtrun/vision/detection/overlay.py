@@ -63,7 +63,10 @@ def draw(
         if parts and found.track_id is not None:
             words.insert(0, f"#{found.track_id}")
         if words:
-            drawing.caption(picture, " ".join(words), round(found.left), round(found.top), True)
+            # An oriented box may lie far from its upright box's corner, so its highest is used.
+            corners = [found[3:5]] if found.corners is None else np.asarray(found.corners).tolist()
+            left = min(corners, key=lambda corner: corner[::-1])[0]
+            drawing.caption(picture, " ".join(words), round(left), round(found.top), True)
 
 
 def _draw_shape(picture: np.ndarray, found: Detection, parts: Set[str], rgba: Any) -> None:
