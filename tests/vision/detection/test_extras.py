@@ -70,6 +70,43 @@ def test_masks(backend, tmp_path, head):
     assert_masks(found[1:], logits)
 
 
+@pytest.mark.parametrize("rows, steps", [(32, 1), (36, 2), (34, 4), (37, 4)])
+def test_a_border_of_part_of_a_cell_is_cut_as_ultralytics_does(backend, tmp_path, rows, steps):
+    """It upsamples by `steps`, cuts the border off, and resizes. Noise shows any difference."""
+    planes = np.random.RandomState(0).randn(1, 1, 16, 24).astype("f")
+    outputs = {"output0": np.float32([[[0, 0, 96, 64, 0.9, 0, 1]]]), "output1": planes}
+    with detector(tmp_path, outputs, {}, backend) as net:
+        (found,) = net.detect(noise(3 * rows, 3 * 96))
+    top = (64 - rows) // 2 * steps // 4
+    finer = cv2.resize(planes[0, 0], (24 * steps, 16 * steps))[top : top + rows * steps // 4]
+    assert (found.mask != (cv2.resize(finer, (3 * 96, 3 * rows)) > 0)).sum() <= 2
+
+
+def test_what_is_found_inside_a_box_lies_in_the_whole_image(backend, tmp_path):
+    random = np.random.RandomState(0)
+    shapes = {"masks": (3, 8, 8), "keypoints": (3, 2, 3), "corners": (3, 4, 2)}
+    extras = {name: random.uniform(-30, 60, shape) for name, shape in shapes.items()}
+    image, boxes = noise(150, 400), [(70, 20, 370, 120), (5, 5, 5, 9)]
+    with own(tmp_path, extras, backend=backend) as net:
+        alone, (inside, empty) = net.detect(FRAME), net.run(image, boxes=boxes)
+        assert net.run([FRAME, image], boxes=[[], boxes]) == [[], [inside, []]]
+    assert len(inside) == 3 and empty == []
+    for found, expected in zip(inside, alone):
+        assert np.allclose(found[3:], np.add(expected[3:], (70, 20, 70, 20)))
+        assert np.allclose(found.keypoints - expected.keypoints, (70, 20, 0), atol=1e-3)
+        assert np.allclose(found.corners - expected.corners, (70, 20), atol=1e-3)
+        assert np.array_equal(found.mask, np.pad(expected.mask, [(20, 30), (70, 30)], "constant"))
+
+
+def test_a_subclasss_decode_runs_on_every_back_end(backend, tmp_path):
+    class Best(DetectNet):
+        def decode(self, outputs, placement):
+            return super().decode(outputs, placement)[:1]
+
+    with detector(tmp_path, layouts.yolov8(), {}, backend, Best) as net:
+        assert [found.class_id for found in net.detect(FRAME)] == [2]
+
+
 def test_rf_detrs_masks(backend, tmp_path):
     planes = np.random.RandomState(0).randn(1, 20, 16, 24).astype("f")
     outputs = {**layouts.queries(names=("labels", "dets")), "masks": planes}
@@ -207,6 +244,13 @@ def test_an_overlay_tints_the_mask_and_not_the_box(tmp_path):
     assert picture[[45, 60, 69], 240, 1].tolist() == [200, 0, 200]
     with pytest.raises(trtrun.InputError, match="the image that it was found in"):
         net.overlay(FRAME[:50], [found])
+
+
+def test_an_oriented_boxs_caption_is_at_its_highest_corner(tmp_path):
+    corners = np.float32([(200, 40), (210, 50), (30, 99), (20, 89)])
+    found = Detection(0, "a", 0.9, 20, 40, 210, 99, corners=corners)
+    picture = own(tmp_path, {}).overlay(FRAME, [found], "labels")
+    assert np.flatnonzero((picture != FRAME).any(axis=(0, 2)))[0] == 200
 
 
 def test_an_overlay_shows_a_track_id(tmp_path):
