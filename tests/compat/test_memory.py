@@ -7,7 +7,7 @@ from tests.conftest import STANDINS
 from tests.vision.helpers import noise
 from trtrun import InputError, cuda
 from trtrun.compat import jetson_utils as ju
-from trtrun.compat.jetson_inference import imageNet
+from trtrun.compat.jetson_inference import imageNet, segNet
 from trtrun.vision.gpu.pipeline import Workspace
 
 pytestmark = pytest.mark.skipif(not STANDINS, reason="needs a stand-in")
@@ -29,7 +29,8 @@ def test_a_jetson_reads_a_frame_where_it_lies(use_standin, scene, monkeypatch, d
     assert net.Classify(image)[0] == 2
     ju.cudaToNumpy(image)[:, :, 1] = 255
     assert net.Classify(image)[0] == 1
-    assert (read == [image.ptr] * 2) == integrated
+    segNet(argv=["--model=seg.onnx", "--size=48x64"]).Process(image)
+    assert read.count(image.ptr) == 3 * integrated
     assert image.__cuda_array_interface__["data"][0] == image.ptr
 
 

@@ -9,7 +9,7 @@ from trtrun import vision
 from trtrun.cli import detectnet
 from trtrun.compat import detection, substitutes
 from trtrun.compat.drawing import cudaDrawRect
-from trtrun.compat.image import cudaImage, editing_as_rgb, for_network
+from trtrun.compat.image import as_image, cudaImage, editing_as_rgb, for_network
 from trtrun.compat.missing import refuse
 from trtrun.compat.operations import result_image
 from trtrun.compat.tensornet import WithClasses
@@ -106,6 +106,7 @@ class detectNet(WithClasses):
         format: str = "rgba32f",
     ) -> List[detection.Detection]:
         """Return the objects, largest first, or their tracks, and draw them on `image`."""
+        image = as_image(image, width, height, format)
         found = sorted(self._net.detect(**for_network(image)), key=lambda each: -each.area)
         detections = list(map(self._theirs, found))
         if self._tracks and self._is_tracking:
@@ -127,7 +128,7 @@ class detectNet(WithClasses):
         shown = options.results_of_one_image(detections, "detections", detection.Detection)
         if not (parts and shown) and output is None:
             return
-        target = result_image(image, output)
+        target = result_image(as_image(image, width, height, format), output)
         ours = [self._ours(each, target) for each in shown]
         for found in ours if "lines" in parts else ():
             if found.corners is None:

@@ -6,7 +6,7 @@ from typing import Any, List, Optional, Tuple
 import numpy as np
 
 from trtrun.compat.formats import FORMATS, as_type, convert
-from trtrun.compat.image import cudaImage, editing, plain
+from trtrun.compat.image import as_image, cudaImage, editing, plain
 from trtrun.compat.operations import numbers, overlap, result_image
 from trtrun.errors import InputError
 from trtrun.media import opencv
@@ -110,7 +110,8 @@ class cudaFont:
         padding: int = 5,
         stream: int = 0,
     ) -> None:
-        """Write one line with its top left corner at (x, y). The image gives its own size."""
+        """Write one line with its top left corner at (x, y)."""
+        image = as_image(image, width, height, format)
         line = self._drawable(text)[: plain(image, "image").width]
         left, top = (max(0, int(value)) for value in _points((x, y), "(x, y)", 2))
         ink, paper, margin = (

@@ -131,6 +131,18 @@ def checked(image: Any, name: str) -> cudaImage:
     return image
 
 
+def as_image(image: Any, width: int, height: int, format: str) -> cudaImage:
+    """Older programs pass a bare `cudaMemory`, and its size and format beside it."""
+    if isinstance(image, cudaImage) or not isinstance(image, cudaMemory):
+        return checked(image, "image")
+    view = cudaImage.__new__(cudaImage)
+    size = view._lay_out(width, height, find_format(format), 0)
+    if size > image.size:
+        raise InputError(f"{width}x{height} {format} pixels do not fit in {image.size} bytes.")
+    view._adopt((image._device, image._address, image._read()[:size]))
+    return view
+
+
 def plain(image: Any, name: str) -> cudaImage:
     if not checked(image, name)._format.is_plain:
         raise InputError(

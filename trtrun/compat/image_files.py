@@ -6,7 +6,7 @@ from typing import Optional, Tuple
 import numpy as np
 
 from trtrun.compat.formats import FORMATS, RGB8, find_format
-from trtrun.compat.image import copy_of, cudaFromNumpy, cudaImage, cudaToNumpy, for_viewer
+from trtrun.compat.image import as_image, copy_of, cudaImage, for_viewer
 from trtrun.compat.memory import cudaMemory
 from trtrun.errors import InputError
 from trtrun.media import opencv
@@ -46,8 +46,7 @@ def saveImageRGBA(
     stream: int = 0,
 ) -> None:
     """`max_pixel` is a float image's value for white. The size is for a `cudaMemory`."""
-    if not isinstance(image, cudaImage):
-        image = cudaFromNumpy(cudaToNumpy(image, width, height, 4))
+    image = as_image(image, width, height, "rgba32f")
     _save(filename, for_viewer(image, check_number(max_pixel, "max_pixel", 1e-6, 1e12)), quality)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from trtrun.cli import imagenet
 from trtrun.compat import substitutes
-from trtrun.compat.image import cudaImage, for_network
+from trtrun.compat.image import as_image, cudaImage, for_network
 from trtrun.compat.missing import refuse
 from trtrun.compat.tensornet import WithClasses
 from trtrun.support.checks import check_count, check_number
@@ -72,7 +72,9 @@ class imageNet(WithClasses):
     ) -> Any:
         """The best (class, confidence); or with `topK` a list of those, where 0 means all."""
         topK = check_count(topK, "topK", -1)
-        scores = self._smoothed(self._net.run(**for_network(image)))
+        scores = self._smoothed(
+            self._net.run(**for_network(as_image(image, width, height, format)))
+        )
         passing = np.flatnonzero(scores >= self._threshold)
         ranked = passing[np.argsort(-scores[passing], kind="mergesort")]
         found = [(int(index), float(scores[index])) for index in ranked[: abs(topK) or None]]

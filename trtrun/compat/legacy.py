@@ -4,7 +4,7 @@ from typing import Any, List, Optional, Tuple
 
 import numpy as np
 
-from trtrun.compat.image import cudaImage, cudaToNumpy, for_viewer
+from trtrun.compat.image import as_image, cudaImage, cudaToNumpy, for_viewer
 from trtrun.compat.missing import refuse
 from trtrun.compat.operations import overlap
 from trtrun.compat.video import videoOutput, videoSource
@@ -74,6 +74,7 @@ class glDisplay:
         format: str = "rgba32f",
     ) -> None:
         """Draw `image` at (x, y). Without `normalize`, a float image runs from 0 to 1."""
+        image = as_image(image, width, height, format)
         picture = to_rgb(for_viewer(image, 255 if normalize else 1), (0, 1, 2))
         self._layers.append((picture, int(x), int(y)))
 

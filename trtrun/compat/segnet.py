@@ -7,7 +7,7 @@ from typing import Any, List, Optional, Tuple
 
 from trtrun.cli import segnet
 from trtrun.compat.formats import FORMATS
-from trtrun.compat.image import cudaImage, editing, fill, for_network, pixels, plain
+from trtrun.compat.image import as_image, cudaImage, editing, fill, for_network, pixels, plain
 from trtrun.compat.operations import FILTERS, resized, result_image, weighted
 from trtrun.compat.tensornet import WithClasses, first_output, tensorNet
 from trtrun.errors import InputError
@@ -20,6 +20,9 @@ logger = logging.getLogger(__name__)
 
 
 class _Segmenter(SegNet):
+    # No copy of the frame is made, so whoever holds a result must hold its image too.
+    _keeps_frames = False
+
     def configure(self, outputs: OutputInfos) -> None:
         super().configure(first_output(outputs))
 
@@ -78,6 +81,7 @@ class segNet(WithClasses):
                 logger.warning("No class is ignored: %s", str(error))
                 self._net.ignore(None)
             self._ignored = ignore_class
+        image = as_image(image, width, height, format)
         self._last = image, self._net.segment(**for_network(image))
 
     def Overlay(
@@ -89,7 +93,7 @@ class segNet(WithClasses):
         format: str = "rgba32f",
     ) -> None:
         """Fill `image` with the last input, as that is now, under its classes' colours."""
-        source, result = self._results()
+        image, (source, result) = as_image(image, width, height, format), self._results()
         below = resized(pixels(source, FORMATS["rgb8"]), plain(image, "image"), filter_mode)
         # SegNet refuses an opacity between 0 and 1, as a likely mistake.
         fill(image, result.overlay(round(self._alpha), filter_mode, image=below))
@@ -103,7 +107,7 @@ class segNet(WithClasses):
         format: str = "rgba32f",
     ) -> None:
         """Fill `image` with the classes' colours, or if it is gray8 with their ids."""
-        result = self._results()[1]
+        image, (_source, result) = as_image(image, width, height, format), self._results()
         if plain(image, "image").format != "gray8":
             fill(image, resized(result.mask(filter_mode), image, "point"))
             return

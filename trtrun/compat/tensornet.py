@@ -28,7 +28,7 @@ _TENSOR_FLAGS = ("input_blob", "output_blob", "output_cvg", "output_bbox")
 class tensorNet:
     """A subclass names the command whose flags it takes, and opens `_net` from `_read`."""
 
-    _command: ClassVar[ModuleType]
+    _command: ModuleType
     _default: ClassVar[str]  # the network's name
     _names: ClassVar[Sequence[str]]  # the zoo's networks for this task
     _substitutes: ClassVar[Dict[str, Substitute]] = {}

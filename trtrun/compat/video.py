@@ -244,7 +244,9 @@ class videoOutput(_Stream):
             if not encoding.pop("bitrate", None):
                 raise
         output = opener(**encoding)
-        logger.warning("The bitrate has no effect on %s: no encoder here takes one.", without_password(uri))
+        logger.warning(
+            "The bitrate has no effect on %s: no encoder here takes one.", without_password(uri)
+        )
         return output
 
     def Close(self) -> None:
