@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests import standins
-from tests.standins.building import without_a_child
+from tests.standins.building import LocalSession, without_a_child
 from trtrun import cuda
-from trtrun.backends import selection
+from trtrun.backends import cpu_child, selection
 from trtrun.backends.tensorrt import library
 from trtrun.building import parent
 from trtrun.support import board
@@ -138,10 +138,11 @@ def xavier(request, use_standin):
 
 @pytest.fixture(autouse=True)
 def quick_standin_builds(request):
-    """A stand-in builds in this process, unless the test is marked `build_in_child`."""
+    """Builds and checks run in this process, unless the test is marked `build_in_child`."""
     with pytest.MonkeyPatch.context() as patch:
         if not request.node.get_closest_marker("build_in_child"):
             patch.setattr(parent, "build_in_child", without_a_child(parent.build_in_child))
+            patch.setattr(cpu_child, "ChildSession", LocalSession)
         yield
 
 

@@ -1,8 +1,9 @@
-"""Building a stand-in's plan in the test's own process, which saves starting Python."""
+"""Building and checking a plan in the test's own process, which saves starting Python."""
 
 import pickle
 
 from tests.standins.standin import current
+from trtrun.backends import cpu
 from trtrun.building import child
 from trtrun.building.progress import Progress
 
@@ -19,6 +20,19 @@ def without_a_child(build_in_child):
             return child.run(job, lambda: None, lambda stage: None)
 
     return build
+
+
+class LocalSession:
+    """Takes the place of `ChildSession`."""
+
+    def __init__(self, model):
+        self._session = cpu.open_session(model)
+
+    def run(self, names, feed, summarize=lambda array: array):
+        return list(map(summarize, self._session.run(names, feed)))
+
+    def close(self):
+        self._session = None
 
 
 def _needs_a_child(standin, job):

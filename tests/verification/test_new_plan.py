@@ -11,7 +11,7 @@ from tests.building.common import RANGE, SMALL, noise
 from tests.models import node, save_model
 from trtrun.building import parent
 from trtrun.support import board
-from trtrun.verification import new_plan, reference
+from trtrun.verification import new_plan
 
 pytestmark = pytest.mark.usefixtures("jobs")
 
@@ -92,7 +92,7 @@ def test_int8_runs_on_a_calibration_sample_or_not_at_all(use_standin, tmp_path, 
     assert not warnings(caplog)
 
 
-@pytest.mark.parametrize("obstacle", ["memory", "ONNX Runtime", "a failed run"])
+@pytest.mark.parametrize("obstacle", ["memory", "ONNX Runtime", "a failed run", "a fault"])
 def test_a_check_that_cannot_be_made_costs_nothing(
     use_standin, tmp_path, misread, monkeypatch, caplog, obstacle
 ):
@@ -103,7 +103,9 @@ def test_a_check_that_cannot_be_made_costs_nothing(
     if obstacle == "memory":
         monkeypatch.setattr(board, "available_memory", lambda: 5000)
     elif obstacle == "ONNX Runtime":
-        monkeypatch.setattr(reference, "open_session", missing)
+        monkeypatch.setattr("trtrun.backends.cpu.open_session", missing)
+    elif obstacle == "a fault":
+        monkeypatch.delattr(new_plan.Reference, "judge")
     else:
         standin.fail("enqueue")
     assert trtrun.build(models.conv(tmp_path), shapes=[SMALL])

@@ -27,7 +27,7 @@ def install_on_arm(python: Tuple[int, int]) -> str:
     return f"pip install 'onnxruntime{'>=1.27' if python >= (3, 11) else '<1.19'}'"
 
 
-def open_session(model: Any) -> Any:
+def open_session(model: Any, optimize: bool = True) -> Any:
     """Open an ONNX Runtime session for a path or bytes."""
     is_arm = platform.machine() == "aarch64"
     try:
@@ -37,6 +37,8 @@ def open_session(model: Any) -> Any:
         raise DeviceError(f"running on the CPU needs ONNX Runtime ({error}): {command}") from None
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _LOG_FATAL_ONLY
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if is_arm:  # left to itself it pins a thread to each core, and 1.8 fails on one that is off
         options.intra_op_num_threads = len(os.sched_getaffinity(0))
     source = model if isinstance(model, bytes) else os.fspath(model)
@@ -63,9 +65,8 @@ class CpuPlan(Plan):
         sized_by_floats: bool = False,
     ) -> None:
         self._sized_by_floats = sized_by_floats  # an input is a scale, which no probe can guess
-        self._session = open_session(model)
         self.device = HostDevice()
-        self.description = f"ONNX Runtime {_version()} on the {self.device.info.name}"
+        self._session = self._open(model)
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
         self.shape_inputs = frozenset(shape_inputs)
@@ -84,6 +85,11 @@ class CpuPlan(Plan):
 
     def close(self) -> None:
         self._session = None
+
+    def _open(self, model: Any) -> Any:
+        session = open_session(model)
+        self.description = f"ONNX Runtime {_version()} on the {self.device.info.name}"
+        return session
 
     def _probe(self, shapes: Tuple[Shape, ...], values: Tuple[Shape, ...]) -> Dict[str, Shape]:
         """Find the output shapes by running: declared shapes are too often missing or wrong."""

@@ -1,7 +1,7 @@
 """The table of back ends, and the choice between them."""
 
 import logging
-from typing import Callable, NamedTuple, Optional, Set
+from typing import Callable, NamedTuple, Optional, Set, Union
 
 from trtrun import cuda
 from trtrun.backends.cpu import CpuPlan
@@ -47,8 +47,10 @@ def may_build_plans(name: object) -> bool:
     return all(backend.builds_plans for backend in BY_NAME.values() if backend.name == name)
 
 
-def choose_backend(name: str) -> Backend:
+def choose_backend(name: Union[str, Backend]) -> Backend:
     """Return the named back end if it can run. Off a Jetson, "auto" may fall back to the CPU."""
+    if isinstance(name, Backend):
+        return name
     if name not in BACKENDS:
         *others, last = map(repr, BACKENDS)
         raise InputError(f"backend is {name!r}, but it takes {', '.join(others)} or {last}.")

@@ -4,18 +4,17 @@ Each message is a pair: "log", "stage", "sample" (answered with the next one), "
 and its content.
 """
 
-import contextlib
 import logging
 import threading
 import traceback
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any, Callable
 
 from trtrun.backends.tensorrt import builder, library, precision
 from trtrun.backends.tensorrt.calibrator import NextSample
 from trtrun.backends.tensorrt.job import Built, Job
 from trtrun.errors import BuildError, Error
+from trtrun.support.processes import die_first_without_memory
 
 
 class _Channel(logging.Handler):
@@ -39,8 +38,7 @@ class _Channel(logging.Handler):
 
 
 def main(connection: Connection) -> None:
-    with contextlib.suppress(OSError):  # when memory runs out, Linux is to kill this process first
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    die_first_without_memory()
     channel = _Channel(connection)
     log_level, job = connection.recv()
     logging.getLogger("trtrun").setLevel(log_level)

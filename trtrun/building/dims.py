@@ -7,7 +7,6 @@ import contextlib
 import logging
 from typing import Callable, List, Mapping, Optional, Sequence, Tuple
 
-from trtrun.backends.cpu import CpuPlan
 from trtrun.backends.interface import Plan
 from trtrun.backends.output_dims import Dims, ask_new_context
 from trtrun.errors import BuildError, DeviceError, ModelError, ShapeError
@@ -76,10 +75,12 @@ def check_output_dims(
     `profiles` are the plan's, with their repeats. `parsed` has the shapes that TensorRT's parser
     gave at each profile's opt. `plan` is None if there is no GPU to load it on.
     """
+    from trtrun.backends.cpu_child import ChildPlan  # here, to keep a cached start short
+
     distinct = list(dict.fromkeys(profiles))
     try:
-        reference = open_unbuilt(model, distinct, CpuPlan)
-    except (DeviceError, ModelError) as error:
+        reference = open_unbuilt(model, distinct, ChildPlan)
+    except (DeviceError, ModelError, MemoryError) as error:
         _log.info("The plan's output dims are not checked: %s", error)
         _compare_with_declared(model, parsed[distinct[0]])
         return

@@ -122,6 +122,12 @@ class Child:
             self._pipe = None
 
 
+def die_first_without_memory() -> None:
+    """Ask Linux to kill this process before any other when memory runs out."""
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")
+
+
 def signal_name(number: int) -> str:
     return {known.value: known.name for known in signal.Signals}.get(number, f"signal {number}")
 

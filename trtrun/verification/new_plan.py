@@ -3,12 +3,12 @@
 It runs on made-up data, unasked, so it speaks only of errors that rounding cannot explain.
 """
 
+import contextlib
 import logging
 from typing import Iterable, Iterator, List, Optional, Sequence, Tuple
 
 from trtrun.backends.interface import Plan
 from trtrun.backends.single_run import run_once
-from trtrun.errors import Error
 from trtrun.onnx.model import Model
 from trtrun.profiles import Profile, at_corner
 from trtrun.shapes import limits
@@ -34,6 +34,19 @@ def check_values(
 
     `profiles` are the plan's, with their repeats. `samples` are those that int8 was calibrated on.
     """
+    try:
+        _check(model, profiles, plan, precision, samples)
+    except Exception as error:  # such as an opset that ONNX Runtime lacks, or no memory
+        _log.info("The plan's values are not checked: %s", error)
+
+
+def _check(
+    model: Model,
+    profiles: Sequence[Profile],
+    plan: Plan,
+    precision: str,
+    samples: Optional[Iterable[Feed]],
+) -> None:
     tolerance = _TOLERANCES * default_tolerance(model, precision)
     weights = len(model.data) + sum(path.stat().st_size for path in model.external_files)
     room = board.available_memory() - _WEIGHT_COPIES * weights
@@ -41,27 +54,23 @@ def check_values(
     # Random data lies outside the ranges that int8 was calibrated for.
     sample = next(iter(samples or ()), None) if is_int8 else None
     if room <= 0 or _is_random(model) or (is_int8 and sample is None):
-        _log.debug("The plan's values are not checked: too little memory, or nothing to compare.")
+        _log.info("The plan's values are not checked: too little memory, or nothing to compare.")
         return
-    try:
-        reference = Reference(model)
-    except Error as error:
-        _log.debug("The plan's values are not checked: %s", error)
-        return
-    for index, label, feed in _calls(model, profiles, reference, sample, room):
-        try:
-            expected = reference.run(feed)
-            if not reference.is_finite(expected):
+    with contextlib.closing(Reference(model)) as reference:
+        for index, label, feed in _calls(model, profiles, reference, sample, room):
+            try:
+                expected = reference.run(feed)
+                if not reference.is_finite(expected):
+                    continue
+                got = run_once(plan, min(index, len(plan.profiles) - 1), feed)  # static: just one
+            except Exception as error:  # such as data that it cannot take, or no GPU memory
+                _log.info("The plan's values on %s are not checked: %s", label, error)
                 continue
-            got = run_once(plan, min(index, len(plan.profiles) - 1), feed)  # static: just one
-        except Exception as error:  # such as data that the model cannot take, or no GPU memory
-            _log.debug("The plan's values on %s are not checked: %s", label, error)
-            continue
-        rows = reference.judge(label, got, expected, tolerance)
-        wrong = [row for row in rows if _is_wrong(row, model, precision, tolerance)]
-        if wrong:
-            _warn(model, precision, wrong)
-            return
+            rows = reference.judge(label, got, expected, tolerance)
+            wrong = [row for row in rows if _is_wrong(row, model, precision, tolerance)]
+            if wrong:
+                _warn(model, precision, wrong)
+                return
 
 
 def _calls(

@@ -1,5 +1,6 @@
 """Finding where a model's values leave fp16's range."""
 
+import contextlib
 from typing import List, Mapping, NamedTuple, Optional
 
 import numpy as np
@@ -21,7 +22,8 @@ def find_overflow(model: Model, feed: Mapping[str, np.ndarray]) -> Optional[Over
     made = [name for node in model.nodes for name in node.outputs if name]
     declared = {info.name for info in model.outputs}
     session = open_with_tensors(model, [name for name in made if name not in declared])
-    peaks = {name: peak(array) for name, array in zip(made, session.run(made, feed))}
+    with contextlib.closing(session):
+        peaks = dict(zip(made, session.run(made, feed, peak)))
     peaks.update((name, peak(array)) for name, array in feed.items())
     large = {name for name, value in peaks.items() if value > FP16_MAX}
     nodes = [node for node in model.nodes if large.intersection([*node.inputs, *node.outputs])]

@@ -4,7 +4,7 @@ from typing import Any, Dict, Iterable, List, Mapping, Tuple
 
 import numpy as np
 
-from trtrun.backends.cpu import open_session
+from trtrun.backends import cpu_child
 from trtrun.onnx import schema
 from trtrun.onnx.edit import output_aliases, prepare_for_parser
 from trtrun.onnx.element_types import FLOAT16
@@ -34,6 +34,9 @@ class Reference:
         self._session = open_with_tensors(model, inner)
         self._random = np.random.RandomState(0)
 
+    def close(self) -> None:
+        self._session.close()
+
     def random_feed(self, exact: Profile, bounds: Tuple[float, float] = DEFAULT_RANGE) -> Feed:
         """Return seeded random inputs of these shapes. One that `exact` lacks is all zeros."""
         feed = {}
@@ -52,7 +55,7 @@ class Reference:
         return feed
 
     def run(self, feed: Feed) -> Feed:
-        """Return the tensors for `judge`. ONNX Runtime's exceptions have no common base."""
+        """Return the tensors for `judge`."""
         results = self._session.run([self._aliases.get(name, name) for name in self._names], feed)
         return {**feed, **dict(zip(self._names, results))}
 
@@ -83,7 +86,7 @@ def default_tolerance(model: Model, precision: Any) -> float:
     return max(_TOLERANCES[precision], _TOLERANCES["int8" if model.is_quantized else own])
 
 
-def open_with_tensors(model: Model, names: Iterable[str]) -> Any:
+def open_with_tensors(model: Model, names: Iterable[str]) -> cpu_child.ChildSession:
     """Open an ONNX Runtime session that has these inner tensors as further outputs."""
     extra = b"".join(
         write_field(schema.GRAPH_OUTPUT, write_field(schema.VALUE_NAME, name)) for name in names
@@ -97,7 +100,7 @@ def open_with_tensors(model: Model, names: Iterable[str]) -> Any:
     data = prepare_for_parser(model, [], inline_weights=True)
     if extra:
         data = b"".join(map(extend, read_fields(data)))
-    return open_session(data)
+    return cpu_child.ChildSession(data)
 
 
 def _judge_rows(in_place: Comparison, paired: Paired, tolerance: float) -> Comparison:

@@ -1,5 +1,6 @@
 """`trtrun.verify`: an engine's answers against ONNX Runtime's."""
 
+import contextlib
 import logging
 import math
 import numbers
@@ -64,21 +65,21 @@ def verify(
     if not all(hasattr(engine, name) for name in ("infer", "profiles", "_source")):
         raise InputError(f"verify takes an Engine and then its ONNX model, not {engine!r:.100}.")
     bounds = DEFAULT_RANGE if input_range is None else _read_range(input_range)
-    verifier = _Verifier(engine, model, tolerance)
-    for call in verifier.given_calls(_named_inputs(inputs)):
-        verifier.run(call)
-    verifier.run_corners(bounds)
-    return _report(verifier, range_is_unknown=inputs is None and input_range is None)
+    with contextlib.closing(_Verifier(engine, model, tolerance)) as verifier:
+        for call in verifier.given_calls(_named_inputs(inputs)):
+            verifier.run(call)
+        verifier.run_corners(bounds)
+        return _report(verifier, range_is_unknown=inputs is None and input_range is None)
 
 
 def verify_calls(
     engine: Any, model: Any, calls: Iterable[Tuple[str, Any]], tolerance: Optional[float]
 ) -> Report:
     """Like `verify`, on these calls alone. Each is a name for the report, and the inputs."""
-    verifier = _Verifier(engine, model, tolerance)
-    for call in verifier.given_calls(calls):
-        verifier.run(call)
-    return _report(verifier, range_is_unknown=False)
+    with contextlib.closing(_Verifier(engine, model, tolerance)) as verifier:
+        for call in verifier.given_calls(calls):
+            verifier.run(call)
+        return _report(verifier, range_is_unknown=False)
 
 
 def _named_inputs(inputs: Any) -> Iterator[Tuple[str, Any]]:
@@ -134,6 +135,9 @@ class _Verifier:
                 "Pass the model that the engine was built from."
             )
         self._reference = Reference(model)
+
+    def close(self) -> None:
+        self._reference.close()
 
     def given_calls(self, inputs: Iterable[Tuple[str, Any]]) -> Iterator[_Call]:
         taken = [info for info in self.model.inputs if info.name in self._input_names]
@@ -226,7 +230,7 @@ class _Verifier:
     def _compare(self, call: _Call) -> List[Comparison]:
         try:
             expected = self._reference.run(call.feed)
-        except Exception as error:  # its exceptions have no common base
+        except Exception as error:
             reason = f"ONNX Runtime cannot run it: {' '.join(str(error).split())}"
             if call.is_generated:
                 return self._rows_for_all_outputs(call.label, SKIPPED, reason[:200])

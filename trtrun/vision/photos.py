@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional, Tuple
 
 import numpy as np
 
+from trtrun.backends.cpu_child import ChildPlan
 from trtrun.backends.selection import CPU
 from trtrun.building.calibration import Sample, SampleSource, sample_files
 from trtrun.engine import source_of
@@ -101,7 +102,8 @@ def with_samples(
     shapes = {name: options.get(name) for name in ("shapes", "profiles", "max_batch")}
     probe = copy.copy(net)
     try:
-        probe._open(*arguments, {**shapes, "backend": CPU.name})
+        in_child = CPU._replace(open_onnx=ChildPlan)
+        probe._open(*arguments, {**shapes, "backend": in_child, "precision": "fp32"})
     except (DeviceError, ModelError, PlanError) as error:
         logger.info("Finding the pre-processing with an fp16 plan, as the CPU cannot: %s", error)
         probe = copy.copy(net)
