@@ -109,7 +109,7 @@ def test_a_file_beside_the_plan_is_checked(use_standin, tmp_path, caplog):
     plan, beside = tmp_path / "m.engine", tmp_path / "m.engine.trtrun.json"
     trtrun.build(mixed(tmp_path, task="pose"), plan)
     good = json.loads(beside.read_text())
-    other = plan_outline.network_name(read_model(pair(tmp_path)), 4095)
+    other = plan_outline.network_name(read_model(pair(tmp_path)), {}, 4095)
     for change, message in [
         ({"version": 2}, "version 2 of trtrun's format"),
         ({"outline": good["outline"][:-40]}, "trtrun.json is damaged"),

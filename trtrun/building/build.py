@@ -4,9 +4,9 @@ import os
 from typing import Any, Optional
 
 from trtrun import cuda
-from trtrun.backends.tensorrt import library, loading
+from trtrun.backends.tensorrt import library
 from trtrun.building.options import read_build_options
-from trtrun.building.plan_outline import network_name, write_beside
+from trtrun.building.plan_outline import name_in, write_beside
 from trtrun.building.plans import obtain_plan
 from trtrun.building.recipe import Recipe
 from trtrun.cuda.device import Device
@@ -30,9 +30,9 @@ def build(
 ) -> bytes:
     """Build a TensorRT plan from an ONNX model, and return the plan's bytes.
 
-    The plan is a plain one, which trtexec loads too. It keeps the model's metadata, and the order
-    and types of its inputs and outputs. It also goes into the cache, where an `Engine` with the
-    same arguments finds it. A plan that is already there is not built again.
+    The plan is a plain one, which trtexec loads too. It keeps the model's metadata and Hugging
+    Face settings, and the order and types of its inputs and outputs. It also goes into the cache,
+    where an `Engine` with the same arguments finds it. A plan that is there is not built again.
 
     Args:
         model: The ONNX model, as a path or as bytes.
@@ -74,15 +74,15 @@ def build(
     if output is not None:
         _check_output(output, onnx)
     with Recipe(onnx, chosen, streams, settings, _device()) as recipe:
-        data, loaded = obtain_plan(recipe)
-        name = loading.name_of(loaded) if loaded else _name_in(data, onnx)
+        data, loaded = obtain_plan(recipe, to_ship=True)
+        name = name_in(data, loaded, recipe.name)
     if loaded:
         with loaded.device.active():
             loaded.flush()
             loaded.close()
     if output is not None:
         files.write_atomically(output, data)
-        write_beside(output, data, name, onnx)
+        write_beside(output, data, name, onnx, recipe.metadata)
     return data
 
 
@@ -98,12 +98,6 @@ def _device() -> Optional[Device]:
                 f"a plan cannot be built here: {error} `trtrun doctor` checks the set-up."
             ) from None
     return None
-
-
-def _name_in(plan: bytes, model: Model) -> str:
-    """The network's name, where no GPU can load the plan. An earlier release's plan lacks it."""
-    name = network_name(model, library.load().max_name_length)
-    return name if name.encode() in plan else ""
 
 
 def _check_output(output: Any, model: Model) -> None:

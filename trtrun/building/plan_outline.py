@@ -12,11 +12,14 @@ import logging
 import os
 import re
 import zlib
-from typing import Optional
+from typing import Dict, Mapping, Optional
 
-from trtrun.errors import ModelError, PlanError
+from trtrun.backends.interface import Plan
+from trtrun.backends.tensorrt import loading
+from trtrun.errors import InputError, ModelError, PlanError
 from trtrun.onnx.model import Model, read_model
 from trtrun.onnx.outline import write_outline
+from trtrun.onnx.settings_files import read_entries
 from trtrun.support import files
 from trtrun.support.text_files import MAX_BYTES, read_text
 
@@ -29,32 +32,54 @@ _NAME = re.compile(r"trtrun (\d{1,9}) (\S+) ?(.*)", re.DOTALL)
 _WHOLE, _PARTIAL, _NONE = "whole", "partial", "none"
 
 
-def network_name(model: Model, limit: int) -> str:
+def metadata_to_keep(model: Model) -> Dict[str, str]:
+    """Return the model's metadata, with the settings in the Hugging Face files by it."""
+    try:
+        return {**model.metadata, **read_entries(model.path, model.inputs)}
+    except InputError as error:  # only the vision classes need them
+        _log.warning("The plan will not keep the Hugging Face settings: %s", error)
+        return model.metadata
+
+
+def network_name(model: Model, metadata: Mapping[str, str], limit: int) -> str:
     """Return a name of at most `limit` characters. The longest metadata is the first to go."""
-    metadata, extent = dict(model.metadata), _WHOLE
+    extent = _WHOLE
     while True:
         name = f"trtrun {_VERSION} {extent} {_encode(write_outline(model, metadata))}"
         if len(name) <= limit:
             return name
         if not metadata:
-            return f"trtrun {_VERSION} {_PARTIAL if model.metadata else _NONE}"
+            return f"trtrun {_VERSION} {_NONE if extent == _WHOLE else _PARTIAL}"
         longest = max(map(len, metadata.values()))
         metadata = {key: text for key, text in metadata.items() if 2 * len(text) < longest}
         extent = _PARTIAL
 
 
-def write_beside(path: files.PathLike, plan: bytes, name: str, model: Model) -> None:
+def name_in(data: bytes, plan: Optional[Plan], likely: str) -> str:
+    """Return the name that trtrun gave a plan, or "". `plan` is None where no GPU can load it."""
+    if plan:
+        name = loading.name_of(plan)
+        return name if _NAME.fullmatch(name) else ""
+    if likely.encode() in data:
+        return likely
+    match = re.search(rb"trtrun \d+ (whole|partial|none)", data)  # its end cannot be told
+    return match.group().decode() if match else ""
+
+
+def write_beside(
+    path: files.PathLike, plan: bytes, name: str, model: Model, metadata: Mapping[str, str]
+) -> None:
     """Write the outline beside a plan's file, unless the plan's `name` holds all of it."""
     if name.startswith(f"trtrun {_VERSION} {_WHOLE} ") or not os.path.isfile(_full(path)):
         return
     content = {
         "version": _VERSION,
         "plan_sha256": hashlib.sha256(plan).hexdigest(),
-        "outline": _encode(write_outline(model, model.metadata)),
+        "outline": _encode(write_outline(model, metadata)),
     }
     files.write_atomically(_full(path) + _SUFFIX, json.dumps(content, indent=1).encode() + b"\n")
     _log.log(
-        logging.WARNING if model.metadata else logging.INFO,
+        logging.WARNING if metadata else logging.INFO,
         "The plan cannot hold all that %s tells of itself, so keep %s beside it.",
         model.label,
         os.fspath(path) + _SUFFIX,

@@ -10,6 +10,7 @@ from trtrun.backends.tensorrt import library, loading
 from trtrun.building import cache
 from trtrun.building.dims import check_output_dims
 from trtrun.building.options import BuildOptions
+from trtrun.building.plan_outline import name_in
 from trtrun.building.recipe import Recipe, platform
 from trtrun.cuda.device import Device
 from trtrun.errors import PlanError
@@ -50,27 +51,36 @@ def close_plan(plan: Plan) -> None:
         plan.close()
 
 
-def obtain_plan(recipe: Recipe) -> Obtained:
-    """The plan's bytes and, where the recipe has a device, the plan loaded on it."""
+def obtain_plan(recipe: Recipe, to_ship: bool = False) -> Obtained:
+    """The plan's bytes and, where the recipe has a device, the plan loaded on it.
+
+    With `to_ship`, a cached plan serves only if its outline is still true.
+    """
     before = cache.stamp("plan", recipe.key)
-    cached = _from_cache(recipe)
+    cached = _from_cache(recipe, to_ship)
     if cached:
         return cached
     with cache.making("plan", recipe.key, recipe.model.label):
         if cache.stamp("plan", recipe.key) != before:  # another process has just built it
-            cached = _from_cache(recipe)
+            cached = _from_cache(recipe, to_ship)
         return cached or _from_builder(recipe)
 
 
-def _from_cache(recipe: Recipe) -> Optional[Obtained]:
+def _from_cache(recipe: Recipe, to_ship: bool) -> Optional[Obtained]:
     data = cache.read("plan", recipe.key)
     if data is None:
         return None
     try:
-        return data, _load(recipe, data)
+        plan = _load(recipe, data)
     except PlanError as error:
         _log.warning("The cached plan no longer loads, and will be rebuilt: %s", error)
         return None
+    if not to_ship or name_in(data, plan, recipe.name) in ("", recipe.name):
+        return data, plan
+    _log.info("The settings by %s have changed, so its plan is built again.", recipe.model.label)
+    if plan:
+        close_plan(plan)
+    return None
 
 
 def _from_builder(recipe: Recipe) -> Obtained:

@@ -7,7 +7,7 @@ import hashlib
 import json
 import logging
 from pathlib import Path
-from typing import Any, Iterable, Iterator, List, Optional, Sequence, Tuple
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
 
 from trtrun.backends.tensorrt import library
 from trtrun.backends.tensorrt.job import Built, Job, Node, RetryableError, may_need_libraries
@@ -15,7 +15,7 @@ from trtrun.backends.tensorrt.operators import NEWEST_OPSET, release_of
 from trtrun.backends.tensorrt.precision import is_strongly_typed
 from trtrun.building import cache
 from trtrun.building.options import WITHOUT_LIBRARIES, BuildOptions
-from trtrun.building.plan_outline import network_name
+from trtrun.building.plan_outline import metadata_to_keep, network_name
 from trtrun.cuda.device import Device
 from trtrun.errors import BuildError, InputError
 from trtrun.onnx.edit import prepare_for_parser
@@ -61,6 +61,7 @@ class Recipe(contextlib.AbstractContextManager):
         _check_int8(model, options)
         rewrites = _check_rewrites(model, profiles)
         self._samples = None
+        self._metadata: Optional[Dict[str, str]] = None
         if options.calibration is not None:
             from trtrun.building.calibration import CalibrationData
 
@@ -84,6 +85,18 @@ class Recipe(contextlib.AbstractContextManager):
     def samples(self) -> Optional[Iterable[Any]]:
         """The calibration samples, which can be read more than once."""
         return self._samples
+
+    @property
+    def metadata(self) -> Dict[str, str]:
+        """What the plan keeps beside the model's outline. It is in no key, and is read late."""
+        if self._metadata is None:
+            self._metadata = metadata_to_keep(self.model)
+        return self._metadata
+
+    @property
+    def name(self) -> str:
+        """The network's name, which holds that outline."""
+        return network_name(self.model, self.metadata, library.load().max_name_length)
 
     def __exit__(self, *_: object) -> None:
         if self._samples:
@@ -166,7 +179,7 @@ class Recipe(contextlib.AbstractContextManager):
             dla_core=options.dla_core,
             gpu_fallback=options.gpu_fallback,
             timing_cache=cache.read("timing", platform(self.device)) or b"",
-            name=network_name(self.model, library.load().max_name_length),
+            name=self.name,
         )
 
 

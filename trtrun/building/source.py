@@ -16,6 +16,7 @@ from trtrun.building.recipe import Recipe
 from trtrun.errors import DeviceError, InputError, ModelError, PlanError, ShapeError
 from trtrun.onnx.edit import output_aliases
 from trtrun.onnx.model import Model, read_file, read_model
+from trtrun.onnx.settings_files import PREFIX
 from trtrun.onnx.sniff import HEAD_BYTES, identify, is_onnx
 from trtrun.profiles import Profile, TensorInfo
 from trtrun.shapes import limits, planning
@@ -135,7 +136,8 @@ def open_plan(
         outline = read_outline(label, path, data, loading.name_of(plan))
         if outline is not None:
             _check_outline(label, plan, outline)
-            metadata = {**outline.metadata, **metadata}
+            own = {k: v for k, v in outline.metadata.items() if not k.startswith(PREFIX)}
+            metadata = {**own, **metadata}
         on_failure.pop_all()
     exact = [profile for profile in plan.profiles if profile.is_exact]
     return plan, tuple(dict.fromkeys(declared + exact)), metadata, outline

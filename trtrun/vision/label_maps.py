@@ -7,7 +7,6 @@ import unicodedata
 from typing import Any, Dict, Iterable, List, Optional, Tuple
 
 from trtrun.errors import InputError
-from trtrun.support.text_files import read_text
 
 _MAX_ID = 1_000_000
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*(["{\]]|\[\s*"))')
@@ -61,10 +60,6 @@ def names_by_id(content: Any, path: Any) -> List[str]:
     if not by_id:
         raise _no_names(path, "")
     return [by_id.get(class_id, "") for class_id in range(max(by_id) + 1)]
-
-
-def read_json(path: Any, kind: str) -> Any:
-    return _parse_json(read_text(path, kind), path)
 
 
 def _is_id(value: Any) -> bool:

@@ -34,14 +34,14 @@ def open_engine(
     if model is None:
         engine = Engine(source, **options)
     else:
-        export = _read_export(source, model.inputs)
+        export = hugging_face.read_export(source, model.inputs, None)
         inputs = sort(with_channels(model, export.channels))
         engine = _open_onnx(model, inputs, wanted, export, steps, dict(options))
     try:
         inputs = sort(engine.inputs)
         chosen = _sizes(inputs, wanted, engine.profiles, source_of(engine).common)
         if model is None:
-            export = _read_export(source, engine.inputs)
+            export = hugging_face.read_export(source, engine.inputs, source_of(engine).outline)
     except BaseException:
         engine.close()
         raise
@@ -64,11 +64,6 @@ def _read_if_onnx(source: Any) -> Optional[Model]:
     if isinstance(source, (bytes, bytearray, memoryview)) and is_onnx(bytes(source)):
         return read_model(source)
     return None
-
-
-def _read_export(source: Any, inputs: Sequence[TensorInfo]) -> Export:
-    is_theirs = any(tensor.name == hugging_face.INPUT_NAME for tensor in inputs)
-    return hugging_face.read_export(source) if is_theirs else Export({}, {})
 
 
 def _declared(engine: Engine, inputs: Inputs) -> List[Shape]:

@@ -1,4 +1,5 @@
 import json
+import random
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ DIMS = ["batch_size", "num_channels", "height", "width"]
 HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 SQUARE = {"height": 8, "width": 8}
 VIT = {"do_normalize": True, "rescale_factor": 1 / 255, "size": SQUARE, **HALVES}
-IMAGE = noise(16, 24)
+IMAGE, SHAPE = noise(16, 24), (1, 3, 8, 8)
 
 
 def export(folder, processor, config=None, last=None, name="pixel_values"):
@@ -45,11 +46,59 @@ def test_several_labels_may_be_true_at_once(tmp_path):
     assert [p.score for p in net.classify(white)] == pytest.approx([1 / (1 + np.exp(-1))] * 3)
 
 
-def test_a_plan_and_a_hub_repositorys_onnx_folder_find_the_files(standin, tmp_path):
+def answers(source):
+    with ImageNet(source) as net:
+        found = [(p.label, round(p.score, 3)) for p in net.classify(IMAGE)]
+        return found, dict(net.engine.metadata)
+
+
+def test_a_plan_without_the_settings_finds_them_above_an_onnx_folder(standin, tmp_path, jobs):
     (tmp_path / "onnx").mkdir()
-    trtrun.build(classifier(tmp_path), tmp_path / "onnx" / "m.engine", shapes=[(1, 3, 8, 8)])
-    with ImageNet(tmp_path / "onnx" / "m.engine") as net:
-        assert net.labels == list("rgb")
+    model, plan = classifier(tmp_path), tmp_path / "onnx" / "m.engine"
+    trtrun.build(model.read_bytes(), plan, shapes=[SHAPE])
+    assert answers(plan) == answers(model)
+
+
+def test_a_plan_keeps_the_settings_wherever_it_goes(standin, tmp_path, jobs, caplog):
+    (tmp_path / "other").mkdir()
+    export(tmp_path / "other", {**VIT, "image_std": 9}, {"id2label": dict(enumerate("xyz"))})
+    model = classifier(tmp_path, problem_type="multi_label_classification")
+    plan = tmp_path / "other" / "m.engine"
+    assert answers(trtrun.build(model, plan, shapes=[SHAPE])) == answers(plan) == answers(model)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("version", ["8.2", "rtx"])
+def test_changed_settings_rebuild_only_a_plan_to_ship(use_standin, tmp_path, jobs, version):
+    standin = use_standin(version, driver="pycuda" if version == "8.2" else None)
+    first = trtrun.build(classifier(tmp_path), shapes=[SHAPE])
+    model = classifier(tmp_path, id2label=dict(enumerate("xyz")))
+    if version == "8.2":
+        expected = answers(model)
+    assert len(jobs) == 1
+    second, third = (trtrun.build(model, shapes=[SHAPE]) for _ in range(2))
+    assert first != second == third and len(jobs) == 2 and not any(standin.live().values())
+    if version == "8.2":
+        assert answers(second) == expected
+
+
+def test_many_labels_lie_beside_the_plan_and_the_rest_in_it(use_standin, tmp_path, jobs, caplog):
+    use_standin("8.5")
+    names = {i: random.Random(i).getrandbits(20000).to_bytes(2500, "big").hex() for i in range(3)}
+    model, plan = classifier(tmp_path, id2label=names), tmp_path / "shipped" / "m.engine"
+    plan.parent.mkdir()
+    data = trtrun.build(model, plan, shapes=[SHAPE])
+    assert answers(plan) == answers(model) and "has lost" not in caplog.text
+    assert [score for _, score in answers(data)[0]] == [score for _, score in answers(model)[0]]
+    assert "has lost" in caplog.text
+
+
+def test_a_damaged_file_stops_no_build(use_standin, tmp_path, jobs, caplog):
+    use_standin("8.2")
+    model = classifier(tmp_path)
+    (tmp_path / "config.json").write_text("{")
+    assert trtrun.build(model, shapes=[SHAPE])
+    assert caplog.text.count("will not keep the Hugging Face settings") == 1
 
 
 CROPPED = {"do_center_crop": True, "crop_size": SQUARE}

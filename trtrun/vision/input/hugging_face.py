@@ -1,19 +1,19 @@
-"""The config.json and preprocessor_config.json that a Hugging Face export leaves by its model."""
+"""What a Hugging Face export's config.json and preprocessor_config.json mean for a network."""
 
 import logging
-import os
 import re
-from pathlib import Path
-from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Tuple
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from trtrun.errors import InputError
+from trtrun.onnx import settings_files
+from trtrun.onnx.model import Model
+from trtrun.onnx.settings_files import CONFIG, PROCESSOR
+from trtrun.profiles import TensorInfo
 from trtrun.vision import label_maps, options
 from trtrun.vision.input.preprocessing import Size
 
 logger = logging.getLogger(__name__)
 
-INPUT_NAME = "pixel_values"  # any other model only happens to share a folder with the files
-_CONFIG, _PROCESSOR = "config.json", "preprocessor_config.json"
 _UNCROPPED_FROM = 384  # the size from which ConvNeXt's processor stretches
 
 Json = Mapping[str, Any]
@@ -29,15 +29,14 @@ class Export(NamedTuple):
     labels: Optional[List[str]] = None
 
 
-def read_export(model: Any) -> Export:
-    """Read the files beside the model at this path, or above a Hub repository's onnx/ folder."""
-    if not isinstance(model, (str, os.PathLike)):
-        return Export({}, {})
-    folder = Path(os.path.abspath(os.path.expanduser(os.fsdecode(model)))).parent
-    if folder.name == "onnx" and not (folder / _CONFIG).exists():
-        folder = folder.parent
-    config, processor = (_read_object(folder / name) for name in (_CONFIG, _PROCESSOR))
+def read_export(source: Any, inputs: Sequence[TensorInfo], outline: Optional[Model]) -> Export:
+    """Read what a plan's outline kept of the files, or else those that lie by `source`."""
+    kept = outline.metadata if outline else {}
+    is_kept = any(key.startswith(settings_files.PREFIX) for key in kept)
+    entries = kept if is_kept else settings_files.read_entries(source, inputs)
+    where = "that the plan keeps" if is_kept else "of the model"
     try:
+        config, processor = (settings_files.content_of(f, entries) for f in (CONFIG, PROCESSOR))
         timm = processor.get("data_config") or config.get("pretrained_cfg") or config
         if {"mean", "std", "input_size"} <= set(timm):
             settings, size = _from_timm(timm)
@@ -47,25 +46,18 @@ def read_export(model: Any) -> Export:
         channels = int(config.get("num_channels") or 0) or None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
-            f"{_CONFIG} or {_PROCESSOR} in {folder} has a setting that cannot be read ({error}). "
+            f"the {CONFIG} or {PROCESSOR} {where} has a setting that cannot be read ({error}). "
             "Export the model again, or move the file away and pass mean=, std= and sizes=."
         ) from None
     if config or processor:
-        logger.info("Reading the Hugging Face settings in %s.", folder)
-    return Export(config, settings, size, channels, _labels(config, folder / _CONFIG))
+        logger.info("Using the Hugging Face settings %s.", where)
+    return Export(config, settings, size, channels, _labels(config))
 
 
-def _read_object(path: Path) -> Json:
-    content = label_maps.read_json(path, "settings file") if path.exists() else {}
-    if not isinstance(content, dict):
-        raise InputError(f"{path} is not a Hugging Face settings file: it holds no JSON object.")
-    return content
-
-
-def _labels(config: Json, path: Path) -> Optional[List[str]]:
+def _labels(config: Json) -> Optional[List[str]]:
     if not config.get("id2label") and not config.get("label_names"):  # the latter is timm's
         return None
-    names = label_maps.names_by_id(config.get("id2label") or config["label_names"], path)
+    names = label_maps.names_by_id(config.get("id2label") or config["label_names"], CONFIG)
     return None if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
 
 
