@@ -17,6 +17,7 @@ from trtrun.verification.selections import Paired, Selections
 Feed = Dict[str, np.ndarray]
 
 DEFAULT_RANGE = (0.0, 1.0)
+NO_BOXES = "the NMS keeps no box"
 # fp32 leaves room for TF32. A plan that does not tell its precision is held to fp16's.
 _TOLERANCES = {"fp32": 1e-2, "fp16": 5e-2, "int8": 2e-1, None: 5e-2}
 
@@ -77,6 +78,9 @@ class Reference:
         if any(rows[name].status != OK for name in self._selections.movable):
             for name, paired in self._selections.pair(got, expected, tolerance).items():
                 rows[name] = _judge_rows(rows[name], paired, tolerance)
+        for name, row in rows.items():
+            if row.status == OK and self._selections.is_empty(name, expected):
+                rows[name] = row._replace(remark=NO_BOXES)
         return list(rows.values())
 
 

@@ -10,7 +10,8 @@ from trtrun.profiles import Shape, format_shape
 OK, FAILED, SKIPPED = "ok", "failed", "skipped"
 
 # The norm hides a few wrong elements among millions, so the worst one has a limit too.
-_PEAK_TOLERANCES = 10
+PEAK_TOLERANCES = 10
+_FEWEST_SCORES = 4  # fewer values may lie from 0 to 1 by chance
 _SMALLEST_SCALE = 1e-6  # outputs that should be zero have no scale of their own
 
 
@@ -99,6 +100,28 @@ def compare(
     floor = _SMALLEST_SCALE * math.sqrt(got.size)
     error = float(np.linalg.norm(difference)) / max(float(np.linalg.norm(reference)), floor)
     peak = difference.max() / max(np.abs(reference).max(), _SMALLEST_SCALE)
-    if error <= tolerance and peak > _PEAK_TOLERANCES * tolerance:
+    if error <= tolerance and peak > PEAK_TOLERANCES * tolerance:
         return result(FAILED, error, f"one element is off by {peak:.0%} of the largest value")
+    if error <= tolerance:
+        slip = _worst_in_scores(expected, difference.reshape(got.shape))
+        if slip > PEAK_TOLERANCES * tolerance:
+            return result(FAILED, error, f"a column of values from 0 to 1 is off by {slip:.2g}")
     return result(OK if error <= tolerance else FAILED, error)
+
+
+def is_score(values: np.ndarray) -> np.ndarray:
+    return (values >= 0) & (values <= 1)
+
+
+def _worst_in_scores(expected: np.ndarray, difference: np.ndarray) -> float:
+    """Return the largest difference in a table's rows or columns that lie from 0 to 1.
+
+    A detector's scores share one output with its boxes, whose pixels would hide any error in them.
+    """
+    if expected.ndim not in (2, 3):
+        return 0.0
+    worst = 0.0
+    for axis in (-1, -2):
+        if expected.shape[axis] >= _FEWEST_SCORES:
+            worst = max(worst, (difference.max(axis) * is_score(expected).all(axis)).max())
+    return float(worst)

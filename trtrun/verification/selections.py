@@ -4,21 +4,24 @@ Rounding reorders rows whose scores nearly tie. At the cut, it also changes whic
 """
 
 import math
-from collections import defaultdict
-from typing import Dict, FrozenSet, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+from collections import defaultdict, deque
+from typing import Dict, FrozenSet, List, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
 import numpy as np
 
 from trtrun.onnx.graph import Node
 from trtrun.onnx.model import Model
+from trtrun.onnx.ops import read_op
+from trtrun.onnx.rewriting.functions import read_functions
 from trtrun.profiles import Shape, volume
+from trtrun.verification.report import PEAK_TOLERANCES, is_score
+from trtrun.verification.suppression import Ties, find_ties
 
 Arrays = Mapping[str, np.ndarray]
 
-_SELECTORS = ("TopK", "NonMaxSuppression")
+_NMS = "NonMaxSuppression"
 _MAX_ROWS = 4096  # pairing compares each row with every other
-# An NMS has thresholds on scores and overlaps too, so its near-ties are not counted. The share of
-# its rows that may be other rows is this many tolerances.
+# The share of an NMS's rows that may be other rows is at most this many tolerances.
 _NMS_TOLERANCES = 5
 # A few of a DETR's background rows move far more than the rest, wherever they rank. Up to this
 # error, such a row may be left out in place of one at the cut.
@@ -30,13 +33,15 @@ class Paired(NamedTuple):
 
     got: np.ndarray
     expected: np.ndarray
-    rows: int  # of the reference
+    rows: int  # of the reference, without its padding
     left_out: int
 
 
 class _Slack(NamedTuple):
-    share: float  # of the rows that near-ties may replace
+    share: float  # of the rows that near-ties in a TopK may replace
     only_last: bool  # whether those are the last rows
+    has_nms: bool  # or a selection that cannot be seen into, in a branch or a function
+    ties: Optional[Ties]  # of the NMS, where it chooses last and nothing else is in doubt
 
 
 class Selections:
@@ -47,15 +52,16 @@ class Selections:
         # For each tensor, the nodes whose indices it depends on, and those whose scores it does.
         by_index: Dict[str, FrozenSet[Node]] = defaultdict(frozenset)
         by_score: Dict[str, FrozenSet[Node]] = defaultdict(frozenset)
+        selectors = _selecting_operators(model)
         for node in model.nodes:
             if node.op_type in ("Shape", "Size"):
                 continue
             inner = [other for body in node.graphs for g in body.walk() for other in g.nodes]
             reads = [name for other in (node, *inner) for name in other.inputs]
-            selects = any(other.op_type in _SELECTORS for other in (node, *inner))
+            selects = any(other.op_type in selectors for other in (node, *inner))
             for index, name in enumerate(node.outputs):
-                is_score = node.op_type == "TopK" and index == 0
-                for table, is_source in ((by_index, not is_score), (by_score, is_score)):
+                is_best = node.op_type == "TopK" and index == 0
+                for table, is_source in ((by_index, not is_best), (by_score, is_best)):
                     own = [node] if selects and is_source else []
                     table[name] = frozenset(own).union(*(table[read] for read in reads))
         names = [info.name for info in model.outputs]
@@ -65,7 +71,20 @@ class Selections:
         self.movable = frozenset(name for name in names if by_index[name])
         # The inner tensors that `pair` needs from the reference.
         tensors = {n for node in choosers if node.op_type == "TopK" for n in _ends(node)}
+        reranked = {other for node in choosers for n in node.inputs for other in by_index[n]}
+        self._last_nms = {node for node in choosers - reranked if node.op_type == _NMS}
+        tensors.update(n for node in self._last_nms for n in (*node.inputs, *node.outputs) if n)
         self.tensors = sorted(tensors - model.initializers)
+        self._constants = {
+            tensor.name: np.array(tensor.values)
+            for tensor in model.graph.initializers
+            if tensor.name in tensors and len(tensor.values or ()) == 1
+        }
+
+    def is_empty(self, name: str, expected: Arrays) -> bool:
+        """Whether an output comes from an NMS that kept no box."""
+        nodes = self._choosers[name] & self._last_nms
+        return bool(nodes) and not any(expected[node.outputs[0]].size for node in nodes)
 
     def pair(self, got: Arrays, expected: Arrays, tolerance: float) -> Dict[str, Paired]:
         """Pair the rows of the movable outputs. Outputs that share their rows are paired as one.
@@ -85,7 +104,7 @@ class Selections:
         for (lead, count), names in groups.items():
             if min(*lead, count) > 0 and max(lead[-1], count) <= _MAX_ROWS:
                 choosers = frozenset().union(*(self._choosers[name] for name in names))
-                slack = _slack(choosers, expected, lead[-1], tolerance)
+                slack = self._slack(choosers, expected, lead[-1], tolerance)
                 sides = [
                     [side[name].reshape(volume(lead[:-1]), rows, -1) for name in names]
                     for side, rows in ((got, count), (expected, lead[-1]))
@@ -93,16 +112,43 @@ class Selections:
                 paired.update(zip(names, _pair_batch(sides[0], sides[1], slack, tolerance)))
         return {name: pair for name, pair in paired.items() if name in self.movable}
 
+    def _slack(
+        self, choosers: FrozenSet[Node], expected: Arrays, rows: int, tolerance: float
+    ) -> _Slack:
+        top_ks = [node for node in choosers if node.op_type == "TopK"]
+        share = sum(_tied_share(node, expected, tolerance) for node in top_ks)
+        others, ties = list(choosers.difference(top_ks)), None
+        if len(others) == 1 and others[0] in self._last_nms and not share:
+            ties = find_ties(others[0], {**self._constants, **expected}, tolerance)
+        is_one_ranking = not others and [_kept(node, expected) for node in top_ks] == [rows]
+        only_last = is_one_ranking and bool(top_ks[0].integers.get("sorted", 1))
+        return _Slack(share, only_last, bool(others), ties)
+
     def _row_axis(self, name: str, expected: Arrays) -> Optional[int]:
         shape, choosers = expected[name].shape, self._choosers[name]
         counts = [_kept(node, expected) for node in choosers if node.op_type == "TopK"]
         if not shape or not all(shape):
             return None
-        if name in self._late:  # rows x values, or a batch of one or more of those
+        is_seen = any(not node.domain for node in choosers)  # a function's outputs count as late
+        if name in self._late and is_seen:  # rows x values, or a batch of one or more of those
             return int(len(shape) > 2)
         if len(counts) < len(choosers):  # an NMS whose rows are padded to a fixed number
             return int(len(shape) > 2 or (len(shape) == 2 and shape[0] == 1))
         return next((axis for axis in (*range(1, len(shape)), 0) if shape[axis] in counts), None)
+
+
+def _selecting_operators(model: Model) -> Set[str]:
+    """TopK, NMS, and the local functions that hold either."""
+    calls = {
+        name: {read_op(node).op_type for node in function.nodes}
+        for (_, name, _), function in read_functions(model).items()
+    }
+    found: Set[str] = set()
+    more = {"TopK", _NMS}
+    while more:
+        found |= more
+        more = {name for name, inner in calls.items() if inner & found} - found
+    return found
 
 
 def _ends(top_k: Node) -> Tuple[str, str]:
@@ -112,15 +158,6 @@ def _ends(top_k: Node) -> Tuple[str, str]:
 
 def _kept(top_k: Node, expected: Arrays) -> int:
     return expected[_ends(top_k)[1]].shape[top_k.integers.get("axis", -1)]
-
-
-def _slack(choosers: FrozenSet[Node], expected: Arrays, rows: int, tolerance: float) -> _Slack:
-    top_ks = [node for node in choosers if node.op_type == "TopK"]
-    share = sum(_tied_share(node, expected, tolerance) for node in top_ks)
-    if len(top_ks) < len(choosers):
-        share += min(math.ceil(_NMS_TOLERANCES * tolerance * rows), (rows - 1) // 2) / rows
-    is_one_ranking = len(choosers) == 1 and [_kept(node, expected) for node in top_ks] == [rows]
-    return _Slack(share, is_one_ranking and bool(top_ks[0].integers.get("sorted", 1)))
 
 
 def _tied_share(top_k: Node, expected: Arrays, tolerance: float) -> float:
@@ -141,29 +178,56 @@ def _pair_batch(
     got: Sequence[np.ndarray], expected: Sequence[np.ndarray], slack: _Slack, tolerance: float
 ) -> List[Paired]:
     """Pair outputs of the shape items x rows x values. Returns nothing if that cannot be done."""
-    items, rows = expected[0].shape[:2]
-    spare = round(slack.share * rows)
-    if abs(got[0].shape[1] - rows) > spare or not all(np.isfinite(x).all() for x in got):
+    if not all(np.isfinite(x).all() for x in got):
         return []
-    pairs = []
-    for item in range(items):
-        costs = _costs([x[item] for x in got], [x[item] for x in expected])
-        chosen = _assign(costs)
-        room = spare - (max(costs.shape) - len(chosen))
-        first = rows - spare if slack.only_last else 0
-        strays = [
-            pair
-            for pair in chosen
-            if costs[pair] > tolerance and (pair[0] >= first or costs[pair] <= _UNSTEADY_ERROR)
-        ]
-        left_out = set(sorted(strays, key=lambda pair: -costs[pair])[:room])
-        pairs += [(item, *pair) for pair in chosen if pair not in left_out]
-    item_of, theirs, ours = np.array(pairs, int).reshape(-1, 3).T
-    total = items * rows
+    pairs, total, left_out = [], 0, 0
+    for item in range(len(expected[0])):
+        theirs = [x[item] for x in expected]
+        rows = _rows_before_padding(theirs) if slack.has_nms else len(theirs[0])
+        costs = _costs([x[item] for x in got], theirs)
+        chosen = _without_strays(costs, rows, slack, tolerance)
+        if chosen is None:
+            return []
+        pairs += [(item, *pair) for pair in chosen]
+        total, left_out = total + rows, left_out + len(costs) - len(chosen)
+    item_of, their_rows, our_rows = np.array(pairs, int).reshape(-1, 3).T
     return [
-        Paired(x[item_of, ours], y[item_of, theirs], total, total - len(pairs))
+        Paired(x[item_of, our_rows], y[item_of, their_rows], total, left_out)
         for x, y in zip(got, expected)
     ]
+
+
+def _rows_before_padding(outputs: Sequence[np.ndarray]) -> int:
+    """Count the rows before a run of equal ones at the end."""
+    differs = np.any([(x != x[-1]).any(axis=1) for x in outputs], axis=0)
+    count = int(np.flatnonzero(differs)[-1]) + 1 if differs.any() else 0
+    return count if count < len(differs) - 1 else len(differs)
+
+
+def _without_strays(
+    costs: np.ndarray, rows: int, slack: _Slack, tolerance: float
+) -> Optional[List[Tuple[int, int]]]:
+    """Pair one item's rows, less the worst that near-ties explain. The first `rows` are real."""
+    padded, count = costs.shape
+    spare, small_error = round(slack.share * rows), _UNSTEADY_ERROR
+    may_go, may_come = np.arange(padded) >= (rows - spare if slack.only_last else 0), True
+    if slack.has_nms and rows:
+        spare += min(math.ceil(_NMS_TOLERANCES * tolerance * rows), (rows - 1) // 2)
+    if slack.ties and len(slack.ties.may_go) == rows:  # so the rows are the NMS's own, in order
+        spare, small_error, may_come = max(spare, 1), 0, slack.ties.may_come
+        may_go[:rows], may_go[rows:] = slack.ties.may_go, may_come
+    chosen = _assign(costs)
+    lost = set(range(padded)).difference(row for row, _ in chosen)
+    room = spare - abs(count - padded)
+    if room < 0 or not may_go[list(lost)].all() or (count > padded and not may_come):
+        return None
+    strays = [
+        pair
+        for pair in chosen
+        if costs[pair] > tolerance and (may_go[pair[0]] or costs[pair] <= small_error)
+    ]
+    left_out = set(sorted(strays, key=lambda pair: -costs[pair])[:room])
+    return [pair for pair in chosen if pair not in left_out]
 
 
 def _costs(got: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> np.ndarray:
@@ -172,9 +236,14 @@ def _costs(got: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> np.ndar
     for ours, theirs in zip(got, expected):
         is_float = theirs.dtype.kind == "f"
         scale = np.linalg.norm(theirs.astype(np.float64)) / math.sqrt(len(theirs)) or 1
+        scores = np.flatnonzero(is_score(theirs).all(axis=0))
         for cost, row in zip(costs, theirs):
             if is_float:
-                error = np.linalg.norm(ours - row.astype(np.float64), axis=1) / scale
+                difference = ours - row.astype(np.float64)
+                error = np.linalg.norm(difference, axis=1) / scale
+                if 0 < len(scores) < len(row):  # as `compare` holds scores beside pixels
+                    slip = np.abs(difference[:, scores]).max(axis=1)
+                    error = np.maximum(error, slip / PEAK_TOLERANCES)
             else:
                 error = np.mean(ours != row, axis=1)
             cost[...] = np.maximum(cost, error)
@@ -183,10 +252,15 @@ def _costs(got: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> np.ndar
 
 def _assign(costs: np.ndarray) -> List[Tuple[int, int]]:
     """Give each row its cheapest column that is still free, the best matches first."""
-    free = np.ones(costs.shape[1], bool)
+    free, least = np.ones(costs.shape[1], bool), costs.min(axis=1)
+    waiting = deque((int(row), False) for row in np.argsort(least, kind="mergesort"))
     chosen = []
-    for row in np.argsort(costs.min(axis=1), kind="mergesort")[: len(free)]:
-        column = np.flatnonzero(free)[np.argmin(costs[row, free])]
-        free[column] = False
-        chosen.append((int(row), int(column)))
+    while waiting and free.any():
+        row, has_waited = waiting.popleft()
+        column = int(np.flatnonzero(free)[np.argmin(costs[row, free])])
+        if has_waited or costs[row, column] <= least[row]:
+            free[column] = False
+            chosen.append((row, column))
+        else:  # its match is taken, as a row of padding's may be, and it must not take another's
+            waiting.append((row, True))
     return chosen

@@ -19,7 +19,13 @@ from trtrun.support import board
 from trtrun.support.checks import option_error
 from trtrun.support.units import MIB, format_bytes
 from trtrun.verification.overflow import Overflow, find_overflow, peak
-from trtrun.verification.reference import DEFAULT_RANGE, Feed, Reference, default_tolerance
+from trtrun.verification.reference import (
+    DEFAULT_RANGE,
+    NO_BOXES,
+    Feed,
+    Reference,
+    default_tolerance,
+)
 from trtrun.verification.report import FAILED, OK, SKIPPED, Comparison, Report
 
 _log = logging.getLogger("trtrun.building")
@@ -95,6 +101,13 @@ def _report(verifier: "_Verifier", range_is_unknown: bool) -> Report:
         notes.append(
             "The engine runs on the CPU back end, so this only compares ONNX Runtime with "
             "itself. It says nothing of TensorRT: verify on the board."
+        )
+        _log.warning("%s", notes[-1])
+    passed = [row for row in verifier.rows if row.status == OK]
+    if {row.output for row in passed} - {row.output for row in passed if row.remark != NO_BOXES}:
+        notes.append(
+            "The model finds nothing in these inputs, so no box was compared. Verify it on "
+            "inputs that show an object: -i FILE, or a vision command's --verify PHOTOS."
         )
         _log.warning("%s", notes[-1])
     overflow, advice = verifier.look_for_overflow(range_is_unknown)
