@@ -1,7 +1,6 @@
 """No fault of ONNX Runtime's ends a program whose plan is fine."""
 
 import logging
-import os
 
 import numpy as np
 import pytest

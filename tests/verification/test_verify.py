@@ -10,7 +10,10 @@ import trtrun
 from tests import models
 from tests.building.common import RANGE, SMALL, WIDE, noise, normalizer
 from tests.models import node, save_model
+from tests.onnx.rewriting.common import Graph
+from trtrun.onnx.model import read_model
 from trtrun.support import board
+from trtrun.verification.reference import Reference
 from trtrun.verification.report import compare
 
 pytestmark = pytest.mark.usefixtures("jobs")
@@ -165,3 +168,22 @@ def test_the_command(standin, tmp_path, run_cli):
         )
     code, _, err = run_cli("verify", plan)
     assert code == 2 and "MODEL.engine MODEL.onnx" in err
+
+
+def test_an_opset_that_onnx_runtime_lacks(use_standin, tmp_path, jobs, caplog):
+    """No ONNX Runtime has this opset, as JetPack 4's has none of today's."""
+    use_standin("8.2")
+    g = Graph()
+    wide = g.add("Cast", g.given(np.full((2, 4), 200, np.uint8), ["n", 4]), to=1, saturate=1)
+    half, _ = g.add("Split", g.add("Gelu", wide), outputs=2, axis=1, num_outputs=2)
+    large = g.add("Mul", half, np.float32(1000))
+    g.out(g.add("ReduceLogSum", g.add("Add", large, np.float32(2)), np.int64([1])))
+    for precision in ("fp32", "fp16"):
+        with trtrun.Engine(g.model(99), shapes=[(2, 4)], precision=precision) as engine:
+            report = trtrun.verify(engine, g.model(99))
+        assert report.ok == (precision == "fp32") and "but not the rewrites" in str(report)
+        assert ("differs from ONNX Runtime" in caplog.text) == (precision == "fp16")
+    assert report.keep_fp32[0] == f"node_{large}"
+    g.out(g.add("Hardmax", wide))
+    with pytest.raises(trtrun.ModelError, match="has opset 99, and this ONNX Runtime ends at"):
+        Reference(read_model(g.model(99)))

@@ -3,6 +3,7 @@
 import functools
 import os
 import platform
+import re
 import sys
 from typing import Any, Dict, FrozenSet, Iterable, Mapping, Sequence, Tuple
 
@@ -45,6 +46,12 @@ def open_session(model: Any, optimize: bool = True) -> Any:
     try:
         return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its exceptions have no common base
+        lacks = re.search(r"Opset (\d+) is under dev.* is till opset (\d+)", str(error), re.DOTALL)
+        if lacks:
+            raise ModelError(
+                f"ONNX Runtime cannot load the model: it has opset {lacks.group(1)}, and this "
+                f"ONNX Runtime ends at {lacks.group(2)}. Upgrade it, or export with that opset."
+            ) from None
         advice = _SIZE_ADVICE if "ShapeInferenceError" in str(error) else ""
         raise ModelError(f"ONNX Runtime cannot load the model: {error}{advice}") from None
 

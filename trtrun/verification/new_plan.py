@@ -56,7 +56,7 @@ def _check(
     if room <= 0 or _is_random(model) or (is_int8 and sample is None):
         _log.info("The plan's values are not checked: too little memory, or nothing to compare.")
         return
-    with contextlib.closing(Reference(model)) as reference:
+    with contextlib.closing(Reference(model, profiles)) as reference:
         for index, label, feed in _calls(model, profiles, reference, sample, room):
             try:
                 expected = reference.run(feed)

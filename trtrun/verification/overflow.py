@@ -1,11 +1,12 @@
 """Finding where a model's values leave fp16's range."""
 
 import contextlib
-from typing import List, Mapping, NamedTuple, Optional
+from typing import List, Mapping, NamedTuple, Optional, Sequence
 
 import numpy as np
 
 from trtrun.onnx.model import Model
+from trtrun.profiles import Profile
 from trtrun.verification.reference import open_with_tensors
 
 FP16_MAX = 65504.0
@@ -17,11 +18,13 @@ class Overflow(NamedTuple):
     nodes: List[str]  # every node that produces or reads such a value
 
 
-def find_overflow(model: Model, feed: Mapping[str, np.ndarray]) -> Optional[Overflow]:
+def find_overflow(
+    model: Model, profiles: Sequence[Profile], feed: Mapping[str, np.ndarray]
+) -> Optional[Overflow]:
     """Run the model in ONNX Runtime with every tensor exposed, and find values beyond fp16."""
     made = [name for node in model.nodes for name in node.outputs if name]
-    declared = {info.name for info in model.outputs}
-    session = open_with_tensors(model, [name for name in made if name not in declared])
+    session, inner, _ = open_with_tensors(model, profiles, made)
+    made = inner + [info.name for info in model.outputs if info.name in made]
     with contextlib.closing(session):
         peaks = dict(zip(made, session.run(made, feed, peak)))
     peaks.update((name, peak(array)) for name, array in feed.items())

@@ -1,14 +1,17 @@
 """A model on ONNX Runtime: inputs to try it on, its outputs, and the verdict on a plan's."""
 
-from typing import Any, Dict, Iterable, List, Mapping, Tuple
+import contextlib
+from typing import Any, Dict, List, Mapping, Sequence, Tuple
 
 import numpy as np
 
 from trtrun.backends import cpu_child
+from trtrun.errors import ModelError
 from trtrun.onnx import schema
 from trtrun.onnx.edit import output_aliases, prepare_for_parser
 from trtrun.onnx.element_types import FLOAT16
 from trtrun.onnx.model import Model
+from trtrun.onnx.rewriting.older_opset import in_older_opset
 from trtrun.onnx.wire import Field, read_fields, write_field
 from trtrun.profiles import Profile
 from trtrun.verification.report import FAILED, OK, SKIPPED, Comparison, compare
@@ -23,16 +26,19 @@ _TOLERANCES = {"fp32": 1e-2, "fp16": 5e-2, "int8": 2e-1, None: 5e-2}
 
 
 class Reference:
-    """An ONNX Runtime session for a model, with the inner tensors that judging needs."""
+    """An ONNX Runtime session for a model, with the inner tensors that judging needs.
 
-    def __init__(self, model: Model) -> None:
+    `is_rewritten` says that it runs the model in an older opset, made for these `profiles`.
+    """
+
+    def __init__(self, model: Model, profiles: Sequence[Profile] = ()) -> None:
         self._model = model
         self._aliases = output_aliases(model)
         self._selections = Selections(model)
-        known = {info.name for info in model.inputs + model.outputs}
-        inner = [name for name in self._selections.tensors if name not in known]
+        self._session, inner, self.is_rewritten = open_with_tensors(
+            model, profiles, self._selections.tensors
+        )
         self._names = [info.name for info in model.outputs] + inner
-        self._session = open_with_tensors(model, inner)
         self._random = np.random.RandomState(0)
 
     def close(self) -> None:
@@ -90,8 +96,27 @@ def default_tolerance(model: Model, precision: Any) -> float:
     return max(_TOLERANCES[precision], _TOLERANCES["int8" if model.is_quantized else own])
 
 
-def open_with_tensors(model: Model, names: Iterable[str]) -> cpu_child.ChildSession:
-    """Open an ONNX Runtime session that has these inner tensors as further outputs."""
+def open_with_tensors(
+    model: Model, profiles: Sequence[Profile], names: Sequence[str]
+) -> Tuple[cpu_child.ChildSession, List[str], bool]:
+    """Open an ONNX Runtime session that has inner tensors as further outputs.
+
+    Also returns which of `names` those are, and whether the model had to be put in an older opset.
+    """
+    try:
+        return (*_open(model, names), False)
+    except ModelError as error:
+        with contextlib.suppress(ModelError):
+            older = in_older_opset(model, profiles)
+            if older:
+                return (*_open(older, names), True)
+        raise error from None
+
+
+def _open(model: Model, wanted: Sequence[str]) -> Tuple[cpu_child.ChildSession, List[str]]:
+    inner = {name for node in model.nodes for name in node.outputs}
+    inner.difference_update(info.name for info in model.outputs)
+    names = [name for name in wanted if name in inner]
     extra = b"".join(
         write_field(schema.GRAPH_OUTPUT, write_field(schema.VALUE_NAME, name)) for name in names
     )
@@ -104,7 +129,7 @@ def open_with_tensors(model: Model, names: Iterable[str]) -> cpu_child.ChildSess
     data = prepare_for_parser(model, [], inline_weights=True)
     if extra:
         data = b"".join(map(extend, read_fields(data)))
-    return cpu_child.ChildSession(data)
+    return cpu_child.ChildSession(data), names
 
 
 def _judge_rows(in_place: Comparison, paired: Paired, tolerance: float) -> Comparison:

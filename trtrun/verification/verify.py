@@ -103,6 +103,11 @@ def _report(verifier: "_Verifier", range_is_unknown: bool) -> Report:
             "itself. It says nothing of TensorRT: verify on the board."
         )
         _log.warning("%s", notes[-1])
+    if verifier.reference.is_rewritten:
+        notes.append(
+            f"This ONNX Runtime cannot load the model (opset {verifier.model.opset}), so it ran it "
+            "as trtrun rewrites it. That checks TensorRT's work, but not the rewrites."
+        )
     passed = [row for row in verifier.rows if row.status == OK]
     if {row.output for row in passed} - {row.output for row in passed if row.remark != NO_BOXES}:
         notes.append(
@@ -147,10 +152,10 @@ class _Verifier:
                 f"the engine takes the inputs {self._input_names}, but {model.label} has {known}. "
                 "Pass the model that the engine was built from."
             )
-        self._reference = Reference(model)
+        self.reference = Reference(model, engine.profiles)
 
     def close(self) -> None:
-        self._reference.close()
+        self.reference.close()
 
     def given_calls(self, inputs: Iterable[Tuple[str, Any]]) -> Iterator[_Call]:
         taken = [info for info in self.model.inputs if info.name in self._input_names]
@@ -188,7 +193,7 @@ class _Verifier:
                     remark = f"{format_bytes(size)} of inputs is too much to make up"
                     self.rows += self._rows_for_all_outputs(label, SKIPPED, remark)
                 else:
-                    feed = self._reference.random_feed(shapes, bounds)
+                    feed = self.reference.random_feed(shapes, bounds)
                     self.run(_Call(label, feed, is_generated=True))
 
     def look_for_overflow(self, range_is_unknown: bool) -> Tuple[Optional[Overflow], str]:
@@ -242,13 +247,13 @@ class _Verifier:
 
     def _compare(self, call: _Call) -> List[Comparison]:
         try:
-            expected = self._reference.run(call.feed)
+            expected = self.reference.run(call.feed)
         except Exception as error:
             reason = f"ONNX Runtime cannot run it: {' '.join(str(error).split())}"
             if call.is_generated:
                 return self._rows_for_all_outputs(call.label, SKIPPED, reason[:200])
             raise InputError(f"{call.label} does not fit {self.model.label}. {reason}") from None
-        if call.is_generated and not self._reference.is_finite(expected):
+        if call.is_generated and not self.reference.is_finite(expected):
             return self._rows_for_all_outputs(
                 call.label, SKIPPED, "the model gives NaN or Inf on random data"
             )
@@ -261,14 +266,14 @@ class _Verifier:
             return self._rows_for_all_outputs(
                 call.label, SKIPPED if is_too_large else FAILED, str(error)
             )
-        return self._reference.judge(call.label, got, expected, self.tolerance)
+        return self.reference.judge(call.label, got, expected, self.tolerance)
 
     def _rows_for_all_outputs(self, label: str, status: str, remark: str) -> List[Comparison]:
         return [Comparison(label, info.name, status, remark=remark) for info in self.model.outputs]
 
     def _trace(self, call: _Call) -> Optional[Overflow]:
         try:
-            return find_overflow(self.model, call.feed)
+            return find_overflow(self.model, self.engine.profiles, call.feed)
         except Exception as error:  # such as no memory for every tensor at once
             _log.warning("The search for an fp16 overflow failed: %s", error)
             return None

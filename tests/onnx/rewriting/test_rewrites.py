@@ -14,13 +14,16 @@ from tests.onnx.rewriting.common import (
     needs_opset,
     node_cases,
     rewritten,
+    run,
     run_as_parsed,
     with_constants,
 )
 from tests.standins.releases import RELEASES
 from trtrun.backends.tensorrt.operators import NEWEST, NEWEST_OPSET
 from trtrun.building import recipe
+from trtrun.onnx.edit import prepare_for_parser
 from trtrun.onnx.model import read_model
+from trtrun.onnx.rewriting.older_opset import in_older_opset
 from trtrun.onnx.rewriting.rewriter import rewrite
 from trtrun.onnx.rewriting.rules import RULES
 
@@ -60,6 +63,24 @@ def test_only_the_releases_that_need_a_rewrite_get_it(case):
     found = {key: rewrite(model, [], release) for key, release in NUMBERS.items()}
     assert [key for key in found if found[key].rewrites] == needing(case)
     assert [key for key in needing(case) if found[key].refusals or found[key].missing] == []
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_model_in_the_older_opset_means_the_same(case):
+    needs_opset(case.needs)
+    graph = draw(case, SEEDS)
+    data = graph.model(max(case.opset, 15))
+    older = in_older_opset(read_model(data), [])
+    if rewritten(data, (8, 2)).missing:
+        assert older is None
+    else:
+        got = run(prepare_for_parser(older, []), graph.feed)
+        assert differences(got, graph.reference(case.opset)) == []
+
+
+def test_no_rewrite_is_taken_for_a_form_of_the_future():
+    for case in CASES:
+        assert rewritten(draw(case).model(NEWEST_OPSET + 1), (8, 0)).refusals == [], case.name
 
 
 def test_the_cases_leave_out_no_kind_of_rewrite():

@@ -65,11 +65,15 @@ class Rewriter:
         missing: The operators that the parser lacks. A plugin may supply them.
     """
 
-    def __init__(self, model: Model, profiles: Sequence[Profile], release: Release) -> None:
+    def __init__(
+        self, model: Model, profiles: Sequence[Profile], release: Release, more: Sequence[Rule] = ()
+    ) -> None:
+        """`more` are further rules, which come after the release's own."""
         self.rewrites: List[Finding] = []
         self.refusals: List[Finding] = []
         self.missing: List[Finding] = []
         self._model, self._release, self._rules = model, release, rules_for(release)
+        self._more = more
         self._ops: List[Op] = []
         self._origins: Dict[Op, Origin] = {}
         self._origin = Origin(None, False)
@@ -94,12 +98,12 @@ class Rewriter:
             self._origin = Origin(node, False)
             self._visit(nodes[node.position], node.name, top)
 
-    def result(self) -> Tuple[Model, List[Origin]]:
+    def result(self, widen_inputs: bool = True) -> Tuple[Model, List[Origin]]:
         """Return the rewritten model, and the origin of each of its nodes."""
         model = self._model
         graph = write_ops(self._ops)
         for field in self._fields:
-            if field.number == schema.GRAPH_INPUT:
+            if field.number == schema.GRAPH_INPUT and widen_inputs:
                 name = _name_of(field.block, schema.VALUE_NAME)
                 graph += nest(field.number, [self._widened.get(name, field.block)])
             elif field.number not in (schema.GRAPH_NODE, schema.GRAPH_VALUE_INFO):
@@ -269,6 +273,7 @@ class Rewriter:
             if not has_operator(self._release, op.op_type):
                 yield Rule(op.op_type, forms.is_foldable, LACKS, forms.fold)
             yield from self._rules.get(op.op_type, ())
+            yield from (rule for rule in self._more if op.op_type in rule.operators.split())
 
     def _keep(self, op: Op, scope: _Scope) -> None:
         scope.ops.append(op)

@@ -56,6 +56,8 @@ def _wants_weights(operators: str, positions: Sequence[int], until: Optional[Rel
 
 def _is_newer_than_known(at: Site) -> bool:
     _, most_inputs, attributes = OPERATORS[at.op.op_type]
+    if at.op.op_type in REDUCTIONS:  # their rewrite gives them this one
+        attributes |= {"axes"}
     has_more_inputs = most_inputs is not None and any(at.op.inputs[most_inputs:])
     return at.opset > NEWEST_OPSET and (has_more_inputs or not attributes >= set(at.op.attributes))
 
