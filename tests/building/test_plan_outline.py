@@ -9,10 +9,10 @@ import pytest
 import trtrun
 from tests.conftest import ROOT
 from tests.models import node, pair, save_model
-from tests.vision.helpers import noise, planted, with_metadata
+from tests.vision.helpers import echo, noise, planted, with_metadata
 from trtrun.building import plan_outline, recipe
 from trtrun.onnx.model import read_model
-from trtrun.vision import DetectNet, ImageNet
+from trtrun.vision import DepthNet, DetectNet, ImageNet, Network, PoseNet, load_image
 
 MANY_NAMES = repr({index: f"{index * 2654435761 % 2**32:x}" for index in range(1000)})
 FEED = {"ids": np.int64([1, 2]), "x": np.float32([3, 4])}
@@ -138,3 +138,35 @@ def test_version_1_is_read(tmp_path):
         ]
     with pytest.raises(trtrun.PlanError, match="Upgrade trtrun"):
         plan_outline.read_outline("plan", None, b"plan", name.replace("trtrun 1", "trtrun 2"))
+
+
+@pytest.mark.parametrize("version", ["8.0", "8.2"])
+def test_a_plan_that_lacks_uint8_still_takes_it(use_standin, tmp_path, version):
+    use_standin(version)
+    image, plan = noise(4, 4), tmp_path / "m.engine"
+    trtrun.build(echo(tmp_path, [1, 4, 4, 3], np.uint8), plan)
+    with Network(plan) as net:
+        assert net.engine.inputs[0].dtype == np.uint8
+        for outputs in (net.run(image), net.engine.infer(image[None])):
+            assert np.array_equal(outputs["y"][0], image)
+
+
+@pytest.mark.parametrize(
+    "kind, name, options",
+    [
+        (DetectNet, "reports/inputs/rtdetr_two_inputs.onnx", {}),
+        (PoseNet, "task-models/movenet_lightning.onnx", {}),
+        (DepthNet, "task-models/upydnet_nyu.onnx", {"shapes": [(1, 3, 48, 48)]}),
+    ],
+)
+def test_a_tasks_plan_answers_as_its_model(use_standin, shared, kind, name, options):
+    use_standin("8.2")
+    photo = "reports/inputs/scene.png" if kind is DetectNet else "models/astronaut.jpg"
+    image, answers = load_image(shared / photo), []
+    for source in (shared / name, trtrun.build(shared / name, **options)):
+        with kind(source, **options) as net:
+            result = net.run(image)
+        found = result.values if kind is DepthNet else [(*x, x.keypoints) for x in result]
+        answers.append(found)
+    assert len(answers[0])
+    np.testing.assert_equal(*answers)

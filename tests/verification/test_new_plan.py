@@ -117,16 +117,18 @@ def test_a_check_that_cannot_be_made_costs_nothing(
     [
         (node("ArgMax", ["t"], ["y"], axis=1), np.int64, [50, 1], "fp32", True),
         (node("ArgMax", ["t"], ["y"], axis=1), np.int64, [50, 1], "fp16", False),
+        (node("Cast", ["peak"], ["y"], to=1), np.float32, [50, 1], "fp32", True),
+        (node("Cast", ["peak"], ["y"], to=1), np.float32, [50, 1], "fp16", False),
         (node("NonZero", ["t"], ["y"]), np.int64, [2, "K"], "fp32", False),
     ],
-    ids=["ArgMax in fp32", "ArgMax in fp16", "a count"],
+    ids=["ArgMax in fp32", "ArgMax in fp16", "a place in fp32", "a place in fp16", "a count"],
 )
 def test_what_a_threshold_can_cause_is_passed_over(
     use_standin, tmp_path, monkeypatch, caplog, last, dtype, shape, precision, is_named
 ):
     use_standin("8.5")
     monkeypatch.setattr(new_plan, "run_once", lambda *_: {"y": np.zeros((50, 1), np.int32)})
-    nodes = [node("Tanh", ["x"], ["t"]), last]
+    nodes = [node("Tanh", ["x"], ["t"]), node("ArgMax", ["t"], ["peak"], axis=1), last]
     model = save_model(tmp_path / "m", nodes, {"x": [50, 4]}, {"y": (dtype, shape)})
     trtrun.build(model, precision=precision)
     assert len(warnings(caplog)) == is_named

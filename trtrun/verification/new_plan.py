@@ -5,7 +5,7 @@ It runs on made-up data, unasked, so it speaks only of errors that rounding cann
 
 import contextlib
 import logging
-from typing import Iterable, Iterator, List, Optional, Sequence, Tuple
+from typing import Iterable, Iterator, List, Optional, Sequence, Set, Tuple
 
 from trtrun.backends.interface import Plan
 from trtrun.backends.single_run import run_once
@@ -107,7 +107,17 @@ def _is_wrong(row: Comparison, model: Model, precision: str, tolerance: float) -
     if row.error is None:
         return row.output not in model.late_outputs
     is_float = any(info.name == row.output and info.dtype.kind == "f" for info in model.outputs)
-    return row.error > tolerance and (is_float or precision == "fp32")
+    is_smooth = is_float and row.output not in _chosen_by_arg_max(model)
+    return row.error > tolerance and (is_smooth or precision == "fp32")
+
+
+def _chosen_by_arg_max(model: Model) -> Set[str]:
+    """Find the tensors that follow from an ArgMax, as the peak of a heat map does."""
+    chosen: Set[str] = set()
+    for node in model.nodes:
+        if node.op_type in ("ArgMax", "ArgMin") or not chosen.isdisjoint(node.inputs):
+            chosen.update(filter(None, node.outputs))
+    return chosen
 
 
 def _warn(model: Model, precision: str, rows: List[Comparison]) -> None:
