@@ -5,7 +5,6 @@ from typing import Any, Dict, List, Mapping, Sequence, Tuple
 
 import numpy as np
 
-from trtrun.backends import cpu_child
 from trtrun.errors import ModelError
 from trtrun.onnx import schema
 from trtrun.onnx.edit import output_aliases, prepare_for_parser
@@ -98,7 +97,7 @@ def default_tolerance(model: Model, precision: Any) -> float:
 
 def open_with_tensors(
     model: Model, profiles: Sequence[Profile], names: Sequence[str]
-) -> Tuple[cpu_child.ChildSession, List[str], bool]:
+) -> Tuple[Any, List[str], bool]:
     """Open an ONNX Runtime session that has inner tensors as further outputs.
 
     Also returns which of `names` those are, and whether the model had to be put in an older opset.
@@ -113,7 +112,9 @@ def open_with_tensors(
         raise error from None
 
 
-def _open(model: Model, wanted: Sequence[str]) -> Tuple[cpu_child.ChildSession, List[str]]:
+def _open(model: Model, wanted: Sequence[str]) -> Tuple[Any, List[str]]:
+    from trtrun.backends.cpu_child import ChildSession  # here, to keep `import trtrun` short
+
     inner = {name for node in model.nodes for name in node.outputs}
     inner.difference_update(info.name for info in model.outputs)
     names = [name for name in wanted if name in inner]
@@ -129,7 +130,7 @@ def _open(model: Model, wanted: Sequence[str]) -> Tuple[cpu_child.ChildSession, 
     data = prepare_for_parser(model, [], inline_weights=True)
     if extra:
         data = b"".join(map(extend, read_fields(data)))
-    return cpu_child.ChildSession(data), names
+    return ChildSession(data), names
 
 
 def _judge_rows(in_place: Comparison, paired: Paired, tolerance: float) -> Comparison:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional, Tuple
 
 import numpy as np
 
-from trtrun.backends.cpu_child import ChildPlan
 from trtrun.backends.selection import CPU
 from trtrun.building.calibration import Sample, SampleSource, sample_files
 from trtrun.engine import source_of
@@ -98,6 +97,8 @@ def with_samples(
     path, precision = options.get("calibration"), str(options.get("precision"))
     if precision.strip().lower() != "int8" or not _holds_photos(path):
         return options
+    from trtrun.backends.cpu_child import ChildPlan  # here, to keep other starts short
+
     photos = Photos(path, _MOST_TO_CALIBRATE)
     shapes = {name: options.get(name) for name in ("shapes", "profiles", "max_batch")}
     probe = copy.copy(net)
