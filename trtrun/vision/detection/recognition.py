@@ -39,7 +39,7 @@ class Family(NamedTuple):
 
 
 _ULTRALYTICS = {**UNIT, "resize": "letterbox", "letterbox": "center", "pad": 114}
-_ANYONES = {**_ULTRALYTICS, "is_guess": True}  # for a layout that many publishers use
+_ANYONES = {**_ULTRALYTICS, "guess": "0..1"}  # for a layout that many publishers use
 _BGR = {**RAW, "channels": "bgr"}
 _YOLOX = {**_BGR, "resize": "letterbox", "pad": 114}
 _TOP_LEFT = {**RAW, "resize": "letterbox", "pad": 0}
@@ -57,7 +57,7 @@ DECODERS = {family.name: family for family in (
            "boxes-scores rt-detr detr"),
     Family("boxes-scores", plain.boxes_and_scores, _ANYONES, 0.7,
            "scores 1xNxC and boxes 1xNx4 in pixels", "ssd rt-detr detr"),
-    _ultralytics("yolov5", yolo.yolov5, "detect", 0.45, "1xNx(5+C), 3 boxes a cell",
+    _ultralytics("yolov5", yolo.yolov5, "detect", 0.45, "1xNx(5+C), 3 boxes a cell; also YOLOv6",
                  "yolox-decoded yolov8"),
     _ultralytics("yolov5-seg", yolo.yolov5, "segment", 0.45, "with prototypes", "yolov8-seg"),
     _ultralytics("yolov8", yolo.yolov8, "detect", 0.7, "1x(4+C)xN, also YOLO11 and YOLO26",
@@ -72,9 +72,10 @@ DECODERS = {family.name: family for family in (
     _ultralytics("end-to-end-pose", yolo.end_to_end, "pose", None, "with keypoints", "yolov8-pose"),
     _ultralytics("end-to-end-obb", yolo.end_to_end, "obb", None, "with an angle", "yolov8-obb"),
     Family("yolov7", yolo.yolov7, _ULTRALYTICS, None, "Kx7: image, corners, class, score"),
-    Family("yolox", grids.yolox, _YOLOX, 0.45, "1xNx(5+C), 1 box a cell", "yolox-decoded yolov8"),
+    Family("yolox", grids.yolox, _YOLOX, 0.45, "1xNx(5+C), 1 box a cell",
+           "yolox-decoded yolov5 yolov8"),
     Family("yolox-decoded", partial(grids.yolox, decoded=True), _YOLOX, 0.45,
-           "the same, in pixels", "yolox yolov8 yolov8-pose"),
+           "a YOLOX with boxes in pixels", "yolox yolov8 yolov8-pose"),
     Family("yunet", grids.yunet, {**_YOLOX, "pad": 0}, 0.3, "cls_8, obj_8, bbox_8, ..."),
     Family("efficient-nms", plain.efficient_nms, _ANYONES, None, "a count, boxes, ...",
            "efficientdet"),
