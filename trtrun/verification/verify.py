@@ -1,5 +1,6 @@
 """`trtrun.verify`: an engine's answers against ONNX Runtime's."""
 
+import contextlib
 import logging
 import math
 import numbers
@@ -18,7 +19,13 @@ from trtrun.support import board
 from trtrun.support.checks import option_error
 from trtrun.support.units import MIB, format_bytes
 from trtrun.verification.overflow import Overflow, find_overflow, peak
-from trtrun.verification.reference import DEFAULT_RANGE, Feed, Reference, default_tolerance
+from trtrun.verification.reference import (
+    DEFAULT_RANGE,
+    NO_BOXES,
+    Feed,
+    Reference,
+    default_tolerance,
+)
 from trtrun.verification.report import FAILED, OK, SKIPPED, Comparison, Report
 
 _log = logging.getLogger("trtrun.building")
@@ -64,21 +71,21 @@ def verify(
     if not all(hasattr(engine, name) for name in ("infer", "profiles", "_source")):
         raise InputError(f"verify takes an Engine and then its ONNX model, not {engine!r:.100}.")
     bounds = DEFAULT_RANGE if input_range is None else _read_range(input_range)
-    verifier = _Verifier(engine, model, tolerance)
-    for call in verifier.given_calls(_named_inputs(inputs)):
-        verifier.run(call)
-    verifier.run_corners(bounds)
-    return _report(verifier, range_is_unknown=inputs is None and input_range is None)
+    with contextlib.closing(_Verifier(engine, model, tolerance)) as verifier:
+        for call in verifier.given_calls(_named_inputs(inputs)):
+            verifier.run(call)
+        verifier.run_corners(bounds)
+        return _report(verifier, range_is_unknown=inputs is None and input_range is None)
 
 
 def verify_calls(
     engine: Any, model: Any, calls: Iterable[Tuple[str, Any]], tolerance: Optional[float]
 ) -> Report:
     """Like `verify`, on these calls alone. Each is a name for the report, and the inputs."""
-    verifier = _Verifier(engine, model, tolerance)
-    for call in verifier.given_calls(calls):
-        verifier.run(call)
-    return _report(verifier, range_is_unknown=False)
+    with contextlib.closing(_Verifier(engine, model, tolerance)) as verifier:
+        for call in verifier.given_calls(calls):
+            verifier.run(call)
+        return _report(verifier, range_is_unknown=False)
 
 
 def _named_inputs(inputs: Any) -> Iterator[Tuple[str, Any]]:
@@ -94,6 +101,18 @@ def _report(verifier: "_Verifier", range_is_unknown: bool) -> Report:
         notes.append(
             "The engine runs on the CPU back end, so this only compares ONNX Runtime with "
             "itself. It says nothing of TensorRT: verify on the board."
+        )
+        _log.warning("%s", notes[-1])
+    if verifier.reference.is_rewritten:
+        notes.append(
+            f"This ONNX Runtime cannot load the model (opset {verifier.model.opset}), so it ran it "
+            "as trtrun rewrites it. That checks TensorRT's work, but not the rewrites."
+        )
+    passed = [row for row in verifier.rows if row.status == OK]
+    if {row.output for row in passed} - {row.output for row in passed if row.remark != NO_BOXES}:
+        notes.append(
+            "The model finds nothing in these inputs, so no box was compared. Verify it on "
+            "inputs that show an object: -i FILE, or a vision command's --verify PHOTOS."
         )
         _log.warning("%s", notes[-1])
     overflow, advice = verifier.look_for_overflow(range_is_unknown)
@@ -133,7 +152,10 @@ class _Verifier:
                 f"the engine takes the inputs {self._input_names}, but {model.label} has {known}. "
                 "Pass the model that the engine was built from."
             )
-        self._reference = Reference(model)
+        self.reference = Reference(model, engine.profiles)
+
+    def close(self) -> None:
+        self.reference.close()
 
     def given_calls(self, inputs: Iterable[Tuple[str, Any]]) -> Iterator[_Call]:
         taken = [info for info in self.model.inputs if info.name in self._input_names]
@@ -171,7 +193,7 @@ class _Verifier:
                     remark = f"{format_bytes(size)} of inputs is too much to make up"
                     self.rows += self._rows_for_all_outputs(label, SKIPPED, remark)
                 else:
-                    feed = self._reference.random_feed(shapes, bounds)
+                    feed = self.reference.random_feed(shapes, bounds)
                     self.run(_Call(label, feed, is_generated=True))
 
     def look_for_overflow(self, range_is_unknown: bool) -> Tuple[Optional[Overflow], str]:
@@ -225,13 +247,13 @@ class _Verifier:
 
     def _compare(self, call: _Call) -> List[Comparison]:
         try:
-            expected = self._reference.run(call.feed)
-        except Exception as error:  # its exceptions have no common base
+            expected = self.reference.run(call.feed)
+        except Exception as error:
             reason = f"ONNX Runtime cannot run it: {' '.join(str(error).split())}"
             if call.is_generated:
                 return self._rows_for_all_outputs(call.label, SKIPPED, reason[:200])
             raise InputError(f"{call.label} does not fit {self.model.label}. {reason}") from None
-        if call.is_generated and not self._reference.is_finite(expected):
+        if call.is_generated and not self.reference.is_finite(expected):
             return self._rows_for_all_outputs(
                 call.label, SKIPPED, "the model gives NaN or Inf on random data"
             )
@@ -244,14 +266,14 @@ class _Verifier:
             return self._rows_for_all_outputs(
                 call.label, SKIPPED if is_too_large else FAILED, str(error)
             )
-        return self._reference.judge(call.label, got, expected, self.tolerance)
+        return self.reference.judge(call.label, got, expected, self.tolerance)
 
     def _rows_for_all_outputs(self, label: str, status: str, remark: str) -> List[Comparison]:
         return [Comparison(label, info.name, status, remark=remark) for info in self.model.outputs]
 
     def _trace(self, call: _Call) -> Optional[Overflow]:
         try:
-            return find_overflow(self.model, call.feed)
+            return find_overflow(self.model, self.engine.profiles, call.feed)
         except Exception as error:  # such as no memory for every tensor at once
             _log.warning("The search for an fp16 overflow failed: %s", error)
             return None
