@@ -16,6 +16,7 @@ SOUND = {
     **{name: Outcome({"text": "1"}) for name in ("TensorRT", "NVRTC", "ONNX Runtime", "pycuda")},
     "GPU": Outcome({"text": "Tegra", "driver": "pycuda"}),
     "cuda-python": ABSENT,
+    "GStreamer": Outcome({"text": "1"}),
     "OpenCV": Outcome({"text": "4", "gstreamer": True}),
 }
 PYTHONS = {
@@ -76,7 +77,7 @@ def test_a_sound_board_has_no_traps(examine, l4t):
         ("32.7.1", {}, {"numpy": "1.19.5"}, False, "numpy==1.19.4"),
         ("36.4.3", {"OpenCV": BROKEN}, {"numpy": "2.2.6"}, False, "numpy<2"),
         ("36.4.3", {"OpenCV": ABSENT}, {}, False, "nvidia-opencv"),
-        ("35.4.1", {"OpenCV": Outcome({"gstreamer": False})}, {}, False, "pip uninstall opencv"),
+        ("35.4.1", {"GStreamer": ABSENT}, {}, False, "python3-gi"),
         ("35.4.1", {"NVRTC": ABSENT}, {}, False, "cmake/"),
         ("35.4.1", onnx_runtime("1.19.2"), {}, False, "'onnxruntime<1.19'"),
         ("36.4.3", onnx_runtime("1.23.2"), {}, False, "'onnxruntime<1.19'"),
@@ -102,6 +103,13 @@ def test_one_fault_gives_one_trap(examine, l4t, libraries, changes, fatal, fix):
 )
 def test_an_onnx_runtime_that_does_not_abort_there_is_no_trap(examine, l4t, version):
     assert traps.find(examine(l4t, onnx_runtime(version))) == []
+
+
+def test_pips_opencv_is_a_trap_only_without_gstreamers_binding(examine):
+    pips = {"OpenCV": Outcome({"gstreamer": False})}
+    assert traps.find(examine("35.4.1", pips)) == []
+    first, _ = traps.find(examine("35.4.1", {**pips, "GStreamer": ABSENT}))
+    assert "pip uninstall opencv" in first.fix
 
 
 def test_jetpack_4_is_not_offered_cuda_python(examine):

@@ -251,3 +251,18 @@ def test_a_pipeline_into_a_file_loses_nothing_and_a_broken_one_is_named(tmp_path
     causes = ['no element "nosuchsink"', "no ", "end in a sink", "Cannot open", "No such file"]
     for error, cause in zip(errors, [*causes, "as requested", "not-negotiated"]):
         assert cause in error and "S3CRET" not in error
+
+
+def test_a_pipeline_never_overwrites_an_input(tmp_path):
+    code = """
+        from trtrun import InputError
+        from trtrun.vision import VideoSource
+        record("a b.mp4", noise)
+        with VideoSource("a b.mp4") as source:
+            try:
+                VideoOutput('gst://jpegenc ! filesink location="./a b.mp4"', source)
+            except InputError as error:
+                result = str(error), len(list(source)), source.rate
+    """
+    error, count, rate = result_of(system_python(), code, tmp_path)
+    assert "also an input" in error and (count, rate) == (7, 30)

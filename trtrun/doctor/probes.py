@@ -11,7 +11,7 @@ from trtrun.cuda import nvrtc
 from trtrun.doctor import isolation
 from trtrun.doctor.isolation import Outcome
 from trtrun.errors import Error
-from trtrun.media import opencv
+from trtrun.media import encoders, gstreamer, opencv
 from trtrun.support import board
 from trtrun.support.units import format_bytes
 
@@ -33,6 +33,7 @@ def run_all() -> Dict[str, Outcome]:
         **{name: (modules, _binding) for name, modules in DRIVERS.items()},
         "NVRTC": (("trtrun",), _nvrtc),
         "OpenCV": (("cv2",), _opencv),
+        "GStreamer": (("gi",), _gstreamer),
         "onnx": (("onnx",), _onnx),
         "ONNX Runtime": (("onnxruntime",), _onnxruntime),
     }
@@ -100,6 +101,15 @@ def _opencv() -> Answer:
     cv2, has_gstreamer = opencv.load(), opencv.has_gstreamer()
     text = f"{cv2.__version__} {'with' if has_gstreamer else 'without'} GStreamer ({cv2.__file__})"
     return {"text": text, "gstreamer": has_gstreamer}
+
+
+def _gstreamer() -> Optional[Answer]:
+    if not gstreamer.has_binding():
+        return None
+    gst = gstreamer.load()
+    version = ".".join(map(str, gst.version()[:3]))
+    encoder = encoders.find_encoder(gst, "h264")
+    return {"text": f"{version}, H.264 encoder: {encoder.element if encoder else 'none'}"}
 
 
 def _together(plugins: List[str]) -> Answer:

@@ -113,11 +113,18 @@ def _jetson_camera(machine: Machine) -> Iterator[Trap]:
             "There is no OpenCV, which pictures and video need.",
             "sudo apt-get install nvidia-opencv. Do not use pip's: it has no GStreamer.",
         )
-    elif not opencv.value["gstreamer"]:
+    elif not (opencv.value["gstreamer"] or machine.has("GStreamer")):
         yield Trap(
             False,
             "This OpenCV has no GStreamer, so CSI cameras will not open. pip's hides JetPack's.",
             "pip uninstall opencv-python opencv-python-headless opencv-contrib-python",
+        )
+    if not (machine.has("GStreamer") or _lacks_tls(machine, "GStreamer")):
+        yield Trap(
+            False,
+            "There is no GStreamer binding, so the CPU converts each frame's colours, and there "
+            "are no rtsp://, rtp:// and gst:// outputs.",
+            "sudo apt-get install python3-gi gir1.2-gst-rtsp-server-1.0",
         )
     if machine.backend and not machine.has("NVRTC"):
         yield Trap(
@@ -167,11 +174,12 @@ def _static_tls(machine: Machine) -> Iterator[Trap]:
     files = sorted(set(re.findall(rf"([^\s:]+): {NO_STATIC_TLS}", failures)))
     if files:
         preloaded = [*os.environ.get("LD_PRELOAD", "").replace(":", " ").split(), *files]
+        value = shlex.quote(":".join(preloaded))
         yield Trap(
             bool(machine.jetson) and _lacks_tls(machine, "TensorRT"),
             f"The static TLS block has no room left for {' and '.join(files)}. A library that is "
             "loaded at the start always gets room.",
-            f"export LD_PRELOAD={shlex.quote(':'.join(preloaded))} && rm -rf ~/.cache/gstreamer-1.0",
+            f"export LD_PRELOAD={value} && rm -rf ~/.cache/gstreamer-1.0",  # it notes bad plugins
         )
 
 

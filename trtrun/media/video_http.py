@@ -34,10 +34,12 @@ _PAGE = b"""<!DOCTYPE html>
          background: #111; color: #eee; font: 16px sans-serif }
   p { margin: 0; padding: 8px 12px; overflow-wrap: anywhere }
   img { flex: 1; min-height: 0; width: 100%; object-fit: contain }
+  img:not([src]) { display: none }
   .stale p { background: #a11 }
   .stale img { opacity: 0.4 }
 </style>
 <p role="status">trtrun</p>
+<noscript><img src="stream.mjpg" alt=""></noscript>
 <img alt="">
 <script>
   const line = document.querySelector("p"), picture = document.querySelector("img");

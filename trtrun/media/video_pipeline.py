@@ -5,6 +5,7 @@ import logging
 import re
 import time
 from fractions import Fraction
+from pathlib import Path
 from typing import Any, Optional, Tuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from trtrun.media.reader import VideoError
 from trtrun.media.sink import Sink, SinkOptions, even_size, letterboxed
 from trtrun.media.termination import FinishedOnSignal
 from trtrun.media.uris import split_scheme, without_password, without_secrets_of
+from trtrun.media.video_files import refuse_to_overwrite
 from trtrun.support.checks import check_choice
 
 logger = logging.getLogger("trtrun.vision")
@@ -35,6 +37,7 @@ _PAYLOADERS = {
     "vp9": "rtpvp9pay",
 }
 _FILE_SINK = re.compile(r"(^|!)\s*(filesink|multifilesink|splitmuxsink)\b")
+_LOCATION = re.compile(r'\blocation\s*=\s*(?:"([^"]*)"|([^\s!]+))')
 
 
 def need_binding(name: str, *modules: str) -> None:
@@ -208,5 +211,7 @@ def open_gst(uri: str, options: SinkOptions) -> Sink:
     name, description = without_password(uri), f"videoconvert ! {tail}"
     need_binding(name)
     if _FILE_SINK.search(tail):
+        files = [Path(quoted or plain) for quoted, plain in _LOCATION.findall(tail)]
+        refuse_to_overwrite(files, options.input_files)
         return FinishedOnSignal(Pipeline(name, description, options.video_rate, is_live=False))
     return Pipeline(name, description, options.video_rate, is_live=True)
