@@ -1,4 +1,6 @@
-"""Serves red H.264 at rtsp://127.0.0.1:PORT/red, and prints the port."""
+"""Serves red H.264 at rtsp://127.0.0.1:PORT/red, and prints the port. That may be given."""
+
+import sys
 
 import gi
 
@@ -12,7 +14,7 @@ factory.set_launch(
     " ! openh264enc gop-size=5 ! rtph264pay name=pay0 config-interval=-1"
 )
 factory.set_protocols(GstRtsp.RTSPLowerTrans.TCP)  # so that no other port opens
-server = GstRtspServer.RTSPServer(address="127.0.0.1", service="0")
+server = GstRtspServer.RTSPServer(address="127.0.0.1", service=(sys.argv[1:] or ["0"])[0])
 server.get_mount_points().add_factory("/red", factory)
 server.attach(None)
 print(server.get_bound_port(), flush=True)

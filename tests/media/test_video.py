@@ -1,19 +1,25 @@
 import gc
 import queue
 import threading
+import time
 from fractions import Fraction
 
 import numpy as np
 import pytest
 
 from trtrun.errors import InputError
-from trtrun.media import opencv, video_source
+from trtrun.media import gstreamer, opencv, video_source
 from trtrun.media.containers import is_cut_short
 from trtrun.media.images import save_image
+from trtrun.media.orientation import FLIPS
+from trtrun.media.reader import CannotOpen
 from trtrun.media.sink import Sink
+from trtrun.media.uris import without_password
+from trtrun.media.video_frame import adjusted
 from trtrun.media.video_inputs import SOURCES, Input, VideoError
 from trtrun.media.video_output import SINKS, VideoOutput
 from trtrun.media.video_source import VideoSource
+from trtrun.media.yuv import LAYOUTS, Colorimetry, YuvImage
 
 
 def red(level, height=48, width=64):
@@ -199,6 +205,7 @@ def test_a_forgotten_source_stops_its_thread(photos):
     before = set(threading.enumerate())
     source = VideoSource(photos, loop=-1)
     (thread,) = set(threading.enumerate()) - before
+    source.capture()
     del source
     gc.collect()
     assert not thread.is_alive()
@@ -228,7 +235,9 @@ def test_a_bad_input_is_named(photos, monkeypatch, uri, options, error, cause):
         VideoSource(uri, **options)
 
 
-@pytest.mark.skipif(opencv.has_gstreamer(), reason="this OpenCV has GStreamer")
+@pytest.mark.skipif(
+    opencv.has_gstreamer() or gstreamer.has_binding(), reason="this Python has GStreamer"
+)
 def test_an_opencv_without_gstreamer_says_so():
     with pytest.raises(VideoError, match=r"needs GStreamer.*pip uninstall"):
         VideoSource("gst://videotestsrc")
@@ -273,3 +282,135 @@ def test_a_frame_of_one_pixel(tmp_path, pixel):
         output.render(np.uint8([[pixel]]))
     with VideoSource(tmp_path / "dot.avi") as source:
         assert np.array_equal(*source)
+
+
+def test_a_files_frames_have_their_times(tmp_path):
+    with VideoSource(write_video(tmp_path / "a.mp4", 3, rate=8), loop=1, rate=50) as source:
+        frames = list(source.frames())
+    assert [frame.time for frame in frames] == pytest.approx([0, 0.125, 0.25] * 2)
+    assert [frame.index for frame in frames] == list(range(6))
+    assert levels(frame.image for frame in frames) == [2, 3, 4] * 2
+    assert all(frame.source is source and np.asarray(frame) is frame.image for frame in frames)
+
+
+def test_photos_follow_each_other_at_the_rate(photos):
+    found = [(frame.name, frame.time) for frame in VideoSource(photos, rate=4).frames()]
+    assert found == [(str(photos / f"{n}.jpg"), t) for n, t in ((1, 0), (2, 0.25), (10, 0.5))]
+
+
+def test_a_live_frame_has_the_clocks_time_and_counts_the_dropped(camera):
+    with VideoSource("camera") as source:
+        before = time.time()
+        camera(10, 20, 30)
+        frame = next(source.frames())
+        assert before <= frame.time <= time.time() and frame.index == 2
+        camera.unplug()
+
+
+def test_a_change_of_size_is_kept_or_told(tmp_path, caplog):
+    first, second = (opencv.load().imencode(".jpg", red(9, *s))[1] for s in ((48, 64), (80, 32)))
+    (tmp_path / "a.mjpeg").write_bytes(first.tobytes() * 3 + second.tobytes() * 3)
+    shapes = [frame.shape for frame in VideoSource(tmp_path / "a.mjpeg")]
+    assert len(shapes) == 6
+    assert caplog.text.count("is 32x80 at frame 3") == (shapes[-1] != (80, 32, 3))
+
+
+@pytest.mark.parametrize("flip", FLIPS)
+@pytest.mark.parametrize("layout", ["nv12", "i420", "yuy2"])
+def test_yuv_is_resized_and_turned_as_rgb_is(layout, flip):
+    random = np.random.RandomState(0)
+    planes = [
+        random.randint(0, 256, (8 // step, 12 // step, depth), np.uint8)
+        for step, depth in LAYOUTS[layout]
+    ]
+    image = YuvImage(layout, planes, (8, 12), Colorimetry("bt709"))
+    turned = adjusted(image, None, None, flip)
+    assert np.array_equal(turned.to_rgb(), FLIPS[flip](image.to_rgb()))
+    assert turned.layout == layout or layout == "yuy2"
+    for width, shape in (6, [4, 6]), (5, [3, 5]):
+        assert sorted(adjusted(image, width, None, flip).to_rgb().shape[:2]) == shape
+
+
+@pytest.fixture
+def flaky(monkeypatch):
+    """A camera whose every opening follows `script`: an error, or levels to send and then stop."""
+    script, pauses = queue.Queue(), []
+
+    def open_input(uri, options):
+        monkeypatch.setattr(options.stopping, "wait", record(options.stopping), raising=False)
+        step = CannotOpen("No camera.", True, "camera") if script.empty() else script.get()
+        if isinstance(step, Exception):
+            raise step
+        return Input("camera", ((red(level), "camera") for level in step), True)
+
+    def record(stopping):
+        return lambda seconds: pauses.append(seconds) or threading.Event.wait(stopping, 0.001)
+
+    monkeypatch.setattr(video_source, "open_input", open_input)
+    return script, pauses
+
+
+def test_reconnecting_backs_off_and_tells_each_outage_once(flaky, caplog):
+    script, pauses = flaky
+    for step in [[10], *[VideoError("Still away.")] * 8, [20]]:
+        script.put(step)
+    with VideoSource("camera", reconnect=True, timeout=0.001) as source:
+        frame = next(frame for frame in source.frames() if frame.image[0, 0, 0] == 20)
+        while len(pauses) < 11:
+            time.sleep(0.001)
+    assert frame.index == 1 and source.capture() is None
+    assert pauses[:11] == [0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 5, 5, 5, 0.1, 0.2]
+    assert caplog.text.count("Reconnecting") == 2 and "Still away" not in caplog.text
+
+
+def test_reconnect_waits_for_a_camera_that_is_not_there_yet(flaky, caplog):
+    with VideoSource("camera", reconnect=True) as source:
+        assert (source.name, source.is_live) == ("camera", True)
+        flaky[0].put([30])
+        assert source.capture()[0, 0, 0] == 30
+    assert "No camera. Reconnecting" in caplog.text
+
+
+def test_reconnect_hides_no_lasting_mistake(photos):
+    assert levels(VideoSource(photos, reconnect=True)) == [1, 2, 10]
+    for uri, cause in (photos / "broken.mp4", "not a video"), ("csi://0", "Jetson's camera"):
+        with pytest.raises(VideoError, match=cause):
+            VideoSource(uri, reconnect=True)
+    with pytest.raises(InputError, match="reconnect is 'no'"):
+        VideoSource(photos, reconnect="no")
+
+
+@pytest.mark.parametrize(
+    "uri, shown",
+    [
+        ("rtsp://a:my S3CRET@h/s", "rtsp://a:***@h/s"),
+        ("rtsp://me@site:S3/CR@ET@h:554/s", "rtsp://me@site:***@h:554/s"),
+        ("rtsp://h/user=a&password=S3&CRET&channel=1", "rtsp://h/user=a&password=***&channel=1"),
+        ("rtsp://h:554/live?user=a&PWD=my S3CRET", "rtsp://h:554/live?user=a&PWD=***"),
+        ("rtsp://h/user=a_password=S3CRET_channel=1", "rtsp://h/user=a_password=***"),
+        ("gst://rtspsrc user-pw = S3&C=RET ! queue", "gst://rtspsrc user-pw = *** ! queue"),
+        ('gst://rtspsrc user-pw="S3 ! CRET" latency=0', "gst://rtspsrc user-pw=***"),
+        (' "rtsp://a:S3CRET@h/s"', ' "rtsp://a:***@h/s"'),
+        ("a:S3CRET@h/s", "a:***@h/s"),
+        ("rtsp:/a:S3CRET@h", "rtsp:***@h"),
+        ("rtsp://h:554/s?channel=1", "rtsp://h:554/s?channel=1"),
+    ],
+)
+def test_a_password_is_hidden_in_any_spelling(uri, shown):
+    assert without_password(uri) == shown
+
+
+@pytest.mark.parametrize(
+    "uri",
+    [
+        '"rtsp://a:S3CRET@127.0.0.1/s"',
+        " rtsp://127.0.0.1/s?pwd=S3CRET",
+        "rtspsrc location=rtsp://a:S3CRET@127.0.0.1/s ! decodebin",
+        "v4l2://a:S3CRET@127.0.0.1",
+        "csi://a:S3CRET@127.0.0.1",
+    ],
+)
+def test_a_mistyped_uri_shows_no_password(uri):
+    with pytest.raises((InputError, VideoError), match=r"\*\*\*") as failure:
+        VideoSource(uri)
+    assert "S3CRET" not in str(failure.value)

@@ -4,13 +4,14 @@ import contextlib
 import itertools
 import os
 import time
-from typing import Any, Callable, Dict, Iterable, Iterator, List, NamedTuple, Sequence
+from typing import Any, Callable, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
 BLOCKS = 10  # how many turns each contender's time is cut into
 UNSTEADY = 0.10  # the drift above which timings are called unsteady
 
+Clock = Callable[[], float]
 Round = Sequence[Any]  # the arguments of calls that are made one after the other
 
 
@@ -32,7 +33,7 @@ class Latency(NamedTuple):
     worst: float
 
 
-def race(contenders: Dict[str, Contender]) -> Dict[str, np.ndarray]:
+def race(contenders: Dict[str, Contender], clock: Optional[Clock] = None) -> Dict[str, np.ndarray]:
     """Time the contenders in turns, so that a drifting clock or a busy neighbour hits all alike.
 
     Returns each one's seconds per call, with a row for each round.
@@ -47,13 +48,15 @@ def race(contenders: Dict[str, Contender]) -> Dict[str, np.ndarray]:
             call, _, rounds, seconds = contenders[name]
             rounds_due, seconds_due = (total * (block + 1) / BLOCKS for total in (rounds, seconds))
             while len(rows[name]) < rounds_due or spent[name] < seconds_due:
-                rows[name].append(_time_round(call, next(feeds[name])))
+                rows[name].append(_time_round(call, next(feeds[name]), clock))
                 spent[name] += sum(rows[name][-1])
     return {name: np.array(rows[name]) for name in names}
 
 
-def _time_round(call: Callable[[Any], Any], arguments: Round) -> List[float]:
-    clock = time.perf_counter
+def _time_round(
+    call: Callable[[Any], Any], arguments: Round, clock: Optional[Clock] = None
+) -> List[float]:
+    clock = clock or time.perf_counter
     times = []
     for argument in arguments:
         start = clock()

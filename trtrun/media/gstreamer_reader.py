@@ -1,7 +1,6 @@
 """Reading a pipeline through GStreamer's own binding, which tells strides, times and errors."""
 
 import math
-import re
 import time
 from typing import Any, Generator, Optional
 
@@ -114,7 +113,7 @@ class _Pipeline:
                 self._error = self._error or message.parse_error()[0]
                 continue
             found, orientation = message.parse_tag().get_string("image-orientation")
-            if found and not re.search(r"! *videoflip\b|flip-method *=", self._head):
+            if found and not gstreamer.turns_pictures(self._head):
                 self._flip = _ORIENTATIONS.get(orientation, "none")
 
     def _why_not_open(self) -> CannotOpen:

@@ -4,9 +4,9 @@ import logging
 import re
 import tempfile
 import threading
-from typing import Any, Callable, Iterator, List, Optional, Sequence, Set
+from typing import Any, Callable, Iterator, List, Optional, Sequence, Set, Tuple
 
-from trtrun.media import opencv
+from trtrun.media import gstreamer, opencv
 from trtrun.media.reader import (
     CannotOpen,
     Captured,
@@ -16,7 +16,7 @@ from trtrun.media.reader import (
     VideoError,
     usable_rate,
 )
-from trtrun.media.video_frame import PackedImage, Pixels
+from trtrun.media.video_frame import PackedImage, Pixels, adjusted
 from trtrun.media.yuv import Colorimetry, YuvImage
 
 logger = logging.getLogger("trtrun.vision")
@@ -34,7 +34,15 @@ _SIZE_HEADER = re.compile(
 def open_file(file_name: str, name: str, announced: int, options: InputOptions) -> Opened:
     """`announced` is the header's count of frames: damage is skipped until that many are read."""
     capture = _open_ffmpeg(file_name, False, options)
-    frames = _read(capture, name, False, announced)
+    # This release turns a portrait video the wrong way.
+    is_inverted = _version() == (4, 6, 0) and capture.get(
+        opencv.load().CAP_PROP_ORIENTATION_META
+    ) in (90, 270)
+
+    def describe(array: Any) -> Pixels:
+        return adjusted(_as_bgr(array), None, None, "rotate-180" if is_inverted else "none")
+
+    frames = _read(capture, name, False, describe, announced)
     return _watching_the_size(frames, file_name), _rate_of(capture)
 
 
@@ -44,19 +52,29 @@ def open_stream(uri: str, name: str, options: InputOptions) -> Opened:
 
 
 def open_pipeline(head: str, name: str, live: bool, options: InputOptions) -> Opened:
-    cv2 = opencv.load()
     if "appsink" not in head:
-        if not re.search(r"! *videoflip\b|flip-method *=", head):
-            head += " ! videoconvert ! videoflip method=automatic"
-        # Before 4.5.2 OpenCV ignores the padding of rows, so they get a width that has none.
-        version = [int(number) for number in re.findall(r"\d+", cv2.__version__)[:3]]
-        fit = " ! videoscale ! video/x-raw,width=[4,32768,4]" if version < [4, 5, 2] else ""
+        if not gstreamer.turns_pictures(head):
+            head += " ! videoconvert ! videoflip video-direction=auto"
+        # Before 4.5.2 OpenCV ignores the padding of rows. YUY2 has none at an even width.
+        format_ = "YUY2,colorimetry=bt601" if _version() < (4, 5, 2) else "BGR"
         head += (
-            f" ! videoconvert{fit} ! video/x-raw,format=BGR"
+            f" ! videoconvert ! video/x-raw,format={format_}"
             f" ! appsink sync=false max-buffers=1 drop={str(live).lower()}"
         )
-    capture = _open(head, [cv2.CAP_GSTREAMER], options.timeout)
-    return _read(capture, name, live), _rate_of(capture)
+
+    def describe(array: Any) -> Pixels:
+        array = array.reshape(*array.shape[:2], -1)
+        _, width, channels = array.shape
+        if width * channels % 4 and _version() < (4, 5, 2):
+            raise ValueError(f"this OpenCV shears frames {width} wide. Install python3-gi.")
+        if channels == 2 and "YUY2" in head:
+            return YuvImage("yuy2", [array], array.shape[:2], Colorimetry())
+        if channels == 2 or re.search(r"\b(NV12|NV21|I420|YV12)\b[^!]*!\s*appsink", head):
+            raise ValueError("OpenCV takes BGR from an appsink. Leave the appsink out.")
+        return PackedImage(array, {1: "gray", 3: "bgr", 4: "bgra"}[channels])
+
+    capture = _open(head, [opencv.load().CAP_GSTREAMER], options.timeout)
+    return _read(capture, name, live, describe), _rate_of(capture)
 
 
 def open_camera(device: str, name: str, options: InputOptions) -> Opened:
@@ -85,7 +103,7 @@ def open_camera(device: str, name: str, options: InputOptions) -> Opened:
 
     is_yuy2 = capture.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter_fourcc(*"YUYV")
     is_raw = is_yuy2 and capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
-    return _read(capture, name, True, describe=as_yuy2 if is_raw else _as_bgr), _rate_of(capture)
+    return _read(capture, name, True, as_yuy2 if is_raw else _as_bgr), _rate_of(capture)
 
 
 def _open_ffmpeg(address: str, ends_on_silence: bool, options: InputOptions) -> Any:
@@ -122,17 +140,20 @@ def _rate_of(capture: Any) -> float:
     return usable_rate(capture.get(opencv.load().CAP_PROP_FPS))
 
 
+def _version() -> Tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", opencv.load().__version__)[:3])
+
+
 def _as_bgr(array: Any) -> Pixels:
-    array = array.reshape(*array.shape[:2], -1)  # a pipeline with its own appsink may give others
-    return PackedImage(array, {1: "gray", 4: "bgra"}.get(array.shape[2], "bgr"))
+    return PackedImage(array, "bgr")
 
 
 def _read(
     capture: Any,
     name: str,
     live: bool,
-    announced: int = 0,
     describe: Callable[[Any], Pixels] = _as_bgr,
+    announced: int = 0,
 ) -> Frames:
     cv2 = opencv.load()
     count, start = 0, None

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import logging
 import math
 import os
@@ -208,7 +209,8 @@ class Capture(threading.Thread):
         with self._changed:
             if not self._waiting:
                 return None
-            frame = self._waiting.popleft()
+            # A copy, as this thread may still hold the frame, and must never hold the source.
+            frame = copy.copy(self._waiting.popleft())
             self._changed.notify_all()
         frame.source = source
         return frame

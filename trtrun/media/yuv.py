@@ -55,7 +55,7 @@ class YuvImage:
         rgb = np.empty((height, width, 3), np.uint8)
         for top in range(0, height, _BAND):
             rows, halves = slice(top, top + _BAND), slice(top // 2, (top + _BAND) // 2)
-            luma = np.maximum(first[rows, :width, 0], self.colorimetry.black)
+            luma = np.maximum(first[:height][rows, :width, 0], self.colorimetry.black)
             if others:
                 parts = [plane[halves, :, at] for plane in others for at in range(plane.shape[2])]
                 parts = [_twice_as_wide(part).repeat(2, axis=0) for part in parts]

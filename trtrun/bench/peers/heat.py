@@ -55,15 +55,25 @@ class Heat:
         except Exception as error:
             self._rows[key] = {"failure": describe_failure(error)}
 
-    def run(self, calls_per_argument: int = 1) -> Result:
+    def run(
+        self,
+        calls_per_argument: int = 1,
+        clock: Optional[timing.Clock] = None,
+        parts: Optional[Dict[str, Way]] = None,
+    ) -> Result:
+        """`parts` are stages of the work, which give no answer. They take the same turns."""
+        ways = {**self._ways, **(parts or {})}
         contenders = {
             key: timing.Contender(call, inputs, _QUICK_ROUNDS if self._job.quick else rounds)
-            for key, (call, inputs, rounds, _) in self._ways.items()
+            for key, (call, inputs, rounds, _) in ways.items()
         }
         with self._job.turn():
-            for way in self._ways.values():
+            for way in ways.values():
                 timing.warm_up(way.call, way.inputs, 0 if self._job.quick else 0.05)
-            times = timing.race(contenders)
+            times = timing.race(contenders, clock)
+        alone = {
+            key: timing.per_call(times.pop(key)) / calls_per_argument * 1e6 for key in parts or ()
+        }
         for key, seconds in times.items():
             row = self._rows[key]
             row["error"] = max(row["error"], self._check(self._ways[key]))
@@ -71,7 +81,7 @@ class Heat:
             row["rounds"] = len(seconds)
             row["tails"] = timing.tails(seconds)
             row["drift"] = timing.drift(seconds)
-        return {"ways": self._rows}
+        return {"ways": self._rows, **({"parts": alone} if alone else {})}
 
     def _check(self, way: Way) -> float:
         """Two rounds, so that every shape comes back with other data after another shape."""

@@ -44,6 +44,11 @@ _OTHER_WAYS = {
     "opencv_polygraphy": "OpenCV, NumPy and Polygraphy",
     "opencv_in_boxes": "The same, with each mask resized only in its box",
     "net": "trtrun.vision",
+    "bgr_videoconvert": "CPU time: NV12 to BGR by GStreamer, to RGB, to detections",
+    "bgr_opencv": "CPU time: NV12 to BGR by OpenCV, to RGB, to detections",
+    "nv12": "CPU time: NV12 to detections",
+    "in_turn": "Four sources in a plain loop",
+    "stream": "Four sources through `stream`",
 }
 
 
@@ -121,6 +126,8 @@ def _other_times(sections: Dict[str, Result]) -> List[str]:
         for key, text in _OTHER_WAYS.items()
         if key in section.get("ways", {})
     ]
+    for name, section in sections.items():
+        rows += [[name, f"Alone: {k}", f"{us:,.0f}"] for k, us in section.get("parts", {}).items()]
     return markdown_table([["Section", "Way", "Microseconds each"], *rows], 2) if rows else []
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from trtrun.backends.tensorrt import library
 from trtrun.bench import timing
-from trtrun.bench.peers import crops, dispatch, instance_masks, scenarios
+from trtrun.bench.peers import crops, dispatch, instance_masks, scenarios, video
 from trtrun.bench.peers.heat import Job, Result
 from trtrun.bench.peers.workloads import WORKLOADS
 from trtrun.bench.processes import Worker
@@ -33,6 +33,8 @@ SECTIONS: Dict[str, Callable[[Job], Result]] = {
     "batching": scenarios.batching,
     "tuning": scenarios.tuned,
     "crops": crops.measure,
+    "nv12": video.cpu_time,
+    "stream": video.four_sources,
     "masks": instance_masks.measure,
     **{name: functools.partial(scenarios.vision, name=name) for name in ("segnet", "detectnet")},
 }

@@ -99,3 +99,13 @@ def claims(sections: Dict[str, Result]) -> Iterator[Claim]:
     text = "20 instance masks from a 1920x1080 frame: speed against OpenCV, NumPy and Polygraphy"
     yield from claim(text, "masks", "opencv_polygraphy", "net", 5)
     yield from claim(f"{text}, resizing only the boxes", "masks", "opencv_in_boxes", "net", None)
+    for key, name in ("bgr_videoconvert", "GStreamer"), ("bgr_opencv", "OpenCV"):
+        if key in sections.get("nv12", {}).get("ways", ["bgr_opencv"]):
+            text = f"A 1920x1080 NV12 frame to its detections: CPU time against BGR from {name}"
+            yield from claim(text, "nv12", "nv12", key, 0.25, False)
+    if "stream" in sections:
+        way, parts = good_way(sections["stream"], "stream"), sections["stream"].get("parts")
+        lag = way["microseconds"] / max(parts.values()) if way and parts else None
+        text = "Four sources through `stream`"
+        yield Claim(f"{text}: time against the slowest stage", "stream", lag, 1.15, False)
+        yield from claim(f"{text}: speed against a plain loop", "stream", "in_turn", "stream", None)

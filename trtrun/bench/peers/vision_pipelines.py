@@ -24,6 +24,7 @@ Pipeline = Callable[[np.ndarray], Any]
 
 _FRAME_WIDTH, _FRAME_HEIGHT = 1920, 1080
 _PHOTOS = ("astronaut.jpg", "coffee.jpg")
+_YOLOX = "yolox_nano.onnx"
 _DEEPLAB_SIDE, _YOLOX_SIDE = 513, 416
 _THRESHOLD, _NMS_IOU = 0.4, 0.45
 
@@ -50,8 +51,8 @@ def pipelines(
         model, by_hand, disagreement = models / "deeplabv3_voc.onnx", _segmenter, _pixels_apart
         net = SegNet(model, mean=128, std=128, sizes=[(_DEEPLAB_SIDE,) * 2], backend="tensorrt")
     else:
-        model, by_hand, disagreement = models / "yolox_nano.onnx", _detector, _boxes_apart
-        net = DetectNet(model, threshold=_THRESHOLD, nms_iou=_NMS_IOU, backend="tensorrt")
+        model, by_hand, disagreement = models / _YOLOX, _detector, boxes_apart
+        net = open_detector(models)
     with net:
         if not net.uses_kernels:
             raise DeviceError("the CUDA kernels are unavailable, so there is nothing to compare.")
@@ -60,6 +61,16 @@ def pipelines(
         peer, reference = by_hand(make_runner(net.engine)), by_hand(_on_the_cpu(model))
         time_steps = functools.partial(_time_steps, net, ours, frames)
         yield Pipelines(frames, ours, peer, reference, disagreement, time_steps)
+
+
+def open_detector(models: Path) -> DetectNet:
+    return DetectNet(models / _YOLOX, threshold=_THRESHOLD, nms_iou=_NMS_IOU, backend="tensorrt")
+
+
+def reference_detector(models: Path) -> Pipeline:
+    """The hand-written detector over ONNX Runtime, for a frame of any size."""
+    infer = _on_the_cpu(models / _YOLOX)
+    return lambda frame: _detector(infer, frame.shape[1], frame.shape[0])(frame)
 
 
 def _time_steps(
@@ -120,18 +131,22 @@ def _segmenter(infer: Infer) -> Pipeline:
     return segment
 
 
-def _detector(infer: Infer) -> Pipeline:
+def _detector(infer: Infer, columns: int = _FRAME_WIDTH, rows: int = _FRAME_HEIGHT) -> Pipeline:
     cv2, side = opencv.load(), _YOLOX_SIDE
-    ratio, height = side / _FRAME_WIDTH, _FRAME_HEIGHT * side // _FRAME_WIDTH
-    resized, channels = np.empty((height, side, 3), np.uint8), np.empty((3, height, side), np.uint8)
+    longest = max(columns, rows)
+    ratio, width, height = side / longest, columns * side // longest, rows * side // longest
+    resized, channels = (
+        np.empty((height, width, 3), np.uint8),
+        np.empty((3, height, width), np.uint8),
+    )
     tensor = np.full((1, 3, side, side), 114, np.float32)
     grid = np.array(
         [(x, y, s) for s in (8, 16, 32) for y in range(side // s) for x in range(side // s)], "f"
     )
 
     def detect(frame: np.ndarray) -> List[Tuple[Any, ...]]:
-        cv2.split(cv2.resize(frame, (side, height), dst=resized), list(channels))
-        tensor[0, :, :height] = channels[::-1]
+        cv2.split(cv2.resize(frame, (width, height), dst=resized), list(channels))
+        tensor[0, :, :height, :width] = channels[::-1]
         output = infer({"images": tensor})["output"][0]
 
         likely = np.flatnonzero(output[:, 4] >= _THRESHOLD)  # no score is above its objectness
@@ -141,7 +156,7 @@ def _detector(infer: Infer) -> Pipeline:
         corners = (found[:, :2] + cells[:, :2]) * cells[:, 2:] / ratio - sizes / 2
         apart = np.hstack([corners + class_ids[:, None] * 8192.0, sizes])  # one NMS, all classes
         kept = np.ravel(cv2.dnn.NMSBoxes(apart.tolist(), scores.tolist(), _THRESHOLD, _NMS_IOU))
-        boxes = np.clip(np.hstack([corners, corners + sizes]), 0, (_FRAME_WIDTH, _FRAME_HEIGHT) * 2)
+        boxes = np.clip(np.hstack([corners, corners + sizes]), 0, (columns, rows) * 2)
         return [(class_ids[i], scores[i], *boxes[i].tolist()) for i in kept]
 
     return detect
@@ -151,7 +166,7 @@ def _pixels_apart(classes: np.ndarray, reference: np.ndarray) -> float:
     return float(np.mean(classes != reference))
 
 
-def _boxes_apart(found: Sequence[Any], reference: Sequence[Any]) -> float:
+def boxes_apart(found: Sequence[Any], reference: Sequence[Any]) -> float:
     """A tenth of the worst 1 - IoU, so that 0.02 is an IoU of 0.8. 1 if the objects differ."""
     ours, theirs = (sorted((row[0], *row[-4:]) for row in rows) for rows in (found, reference))
     if not theirs or [row[0] for row in ours] != [row[0] for row in theirs]:
