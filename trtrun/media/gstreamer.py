@@ -1,7 +1,8 @@
-"""GStreamer's Python binding, and the pipelines' text. On a Jetson they use the hardware codecs."""
+"""GStreamer's Python binding, and the inputs' pipelines. On a Jetson they use its decoder."""
 
 import functools
 import importlib
+import re
 from fractions import Fraction
 from typing import Any
 
@@ -45,6 +46,11 @@ def rtsp_stream(uri: str, latency_ms: int, on_jetson: bool) -> str:
 
 def file_reader(path: str, on_jetson: bool) -> str:
     return _decoded(f"filesrc location={quoted(path)}", on_jetson)
+
+
+def turns_pictures(pipeline: str) -> bool:
+    """Whether a user's pipeline sees to the orientation itself."""
+    return bool(re.search(r"! *videoflip\b|flip-method *=", pipeline))
 
 
 def _decoded(head: str, on_jetson: bool) -> str:
