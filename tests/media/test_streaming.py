@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 from tests.media import browser
-from tests.media.programs import ROOT, environment, free_port, run, system_python
+from tests.media.programs import ROOT, environment, free_port, run, run_code, system_python
 from trtrun.errors import InputError
 from trtrun.media import addresses
 from trtrun.media.addresses import parse_address
@@ -56,7 +56,7 @@ def broadcast(*uris, **variables):
             assert process.stdout.readline(), process.stderr.read()
             yield tell
             tell.log = process.communicate(timeout=100)[1].decode()
-            assert process.returncode == 0 and "Traceback" not in tell.log, tell.log
+            assert not (process.returncode or re.search("Traceback|CRITICAL", tell.log)), tell.log
         finally:
             process.kill()
 
@@ -207,6 +207,47 @@ def test_two_names_share_an_rtsp_port_and_close_apart(tmp_path):
         with connect(port) as client:
             assert ask(client, f"DESCRIBE {url}/b/c RTSP/1.0", "CSeq: 1")[0] == 404
         assert_is_the_picture(watch(f"rtspsrc latency=50 location={url}/a", tmp_path))
+
+
+def test_an_rtsp_viewer_may_come_back_at_once():
+    port = free_port()
+    with broadcast(f"rtsp://127.0.0.1:{port}/a") as program:
+        for _ in range(20):
+            with connect(port) as viewer:
+                assert join_rtsp(viewer, port) == 200
+        wait_until(lambda: len(program.sockets()) == 1)
+
+
+def test_a_viewer_through_a_tunnel_shares_the_others_pipeline():
+    port = free_port()
+    with broadcast(f"rtsp://127.0.0.1:{port}/a"), connect(port) as first, connect(port) as second:
+        answers = []
+        for client, url in ((first, f"127.0.0.1:{port}/a"), (second, "127.0.0.1:9/a?x=1")):
+            transport = "Transport: RTP/AVP/TCP;unicast;interleaved=0-1"
+            url = url.replace("/a", "/a/stream=0")
+            answers.append(ask(client, f"SETUP rtsp://{url} RTSP/1.0", "CSeq: 1", transport)[1])
+    assert len({re.search(r"ssrc=\w+", answer).group() for answer in answers}) == 1
+
+
+def test_an_rtsp_port_or_name_that_is_taken():
+    code = """
+        import sys
+        from trtrun import Error
+        from trtrun.vision import VideoOutput
+        first, errors = VideoOutput(f"rtsp://127.0.0.1:{sys.argv[1]}/a"), []
+        for uri in sys.argv[2:]:
+            try:
+                VideoOutput(uri)
+            except Error as error:
+                errors.append(str(error))
+        print(errors)
+    """
+    port, other = free_port(), free_port()
+    uris = [f"127.0.0.1:{port}/a", f"me:S3CRET@127.0.0.1:{port}/b", f"127.0.0.1:{other}/a"]
+    with VideoOutput(f"http://127.0.0.1:{other}"):
+        errors = run_code(system_python(), code, port, *["rtsp://" + uri for uri in uris])
+    assert re.search("another name.*same password.*already in use", errors)
+    assert "S3CRET" not in errors
 
 
 def test_rtsp_closes_while_a_viewer_waits_for_the_first_frame():

@@ -1,11 +1,13 @@
 """The rtsp:// output, on GStreamer's RTSP server. It encodes only while somebody is connected."""
 
+import collections
 import contextlib
+import functools
 import logging
 import socket
 import threading
 import time
-from typing import Any, Dict, Optional, Set, Tuple
+from typing import Any, Deque, Dict, Optional, Set, Tuple
 
 import numpy as np
 
@@ -37,7 +39,7 @@ class RtspStream(Sink):
         self._lock = threading.Lock()
         self._failure = ""
         self._is_closed = False
-        self._factory = factory = gstreamer.load("GstRtspServer").RTSPMediaFactory()
+        self._factory = factory = _factory_class()()
         factory.set_launch(f"( {appsrc(is_live=True)} ! {describe_rtp(address.name, options)} )")
         factory.set_shared(True)
         # UDP would open more ports, on every interface.
@@ -89,7 +91,7 @@ class RtspStream(Sink):
             if self._is_closed:
                 _abort(feeder)
             else:
-                self._feeder = feeder
+                self._feeder, self._held = feeder, None  # 1.14 ends even a held one
 
     def _hold(self, media: Any) -> None:
         """Keep the pipeline between viewers. One who came while it was torn down would fail."""
@@ -100,6 +102,18 @@ class RtspStream(Sink):
 
     def _note_failure(self, bus: Any, message: Any) -> None:
         self._failure = self._failure or describe_error(message)
+
+
+@functools.lru_cache(maxsize=None)
+def _factory_class() -> Any:
+    base: Any = gstreamer.load("GstRtspServer").RTSPMediaFactory
+
+    class Factory(base):
+        def do_gen_key(self, url: Any) -> str:
+            """One pipeline for all. By default, a query or a tunnel's port starts another."""
+            return "all"
+
+    return Factory
 
 
 def _abort(feeder: Feeder) -> None:
@@ -116,6 +130,8 @@ class _Server:
         self._login = address.login
         self._paths: Set[str] = set()
         self._clients: Dict[Any, Tuple[Any, float]] = {}  # its socket, and when it needs a session
+        # GStreamer 1.14 touches a session for each packet that was under way when it ended.
+        self._ended: Deque[Any] = collections.deque(maxlen=addresses.MOST_CONNECTIONS)
         self._server = server = rtsp.RTSPServer(address=address.ip, service=str(address.port))
         server.set_backlog(addresses.MOST_CONNECTIONS)
         server.get_session_pool().set_max_sessions(addresses.MOST_VIEWERS)
@@ -169,16 +185,19 @@ class _Server:
     def _run(self) -> None:
         # Not GLib's MainLoop, which takes Ctrl-C from Python in JetPack 4's PyGObject.
         while not self._stopping.wait(0 if self._context.iteration(False) else _SECONDS_TO_POLL):
-            self._server.get_session_pool().cleanup()
-            for client, (connection, deadline) in self._clients.copy().items():
-                if time.monotonic() > deadline and not client.session_filter(None):
-                    self._hang_up(connection)
+            self._drop_idle_clients()
         self._context.find_source_by_id(self._listener).destroy()
         self._server.disconnect(self._handler)
         self.drop_clients()
         deadline = time.monotonic() + _SECONDS_TO_STOP
         while self._clients and time.monotonic() < deadline:
             time.sleep(0.01)
+
+    def _drop_idle_clients(self) -> None:
+        self._server.get_session_pool().cleanup()
+        for client, (connection, deadline) in self._clients.copy().items():
+            if time.monotonic() > deadline and not client.session_filter(None):
+                self._hang_up(connection)
 
     def _admit(self, server: Any, client: Any) -> None:
         connection = client.get_connection().get_read_socket()
@@ -188,15 +207,18 @@ class _Server:
         milliseconds = int(1000 * addresses.SECONDS_TO_SEND)
         connection.set_option(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
         self._clients[client] = connection, time.monotonic() + addresses.SECONDS_TO_ASK
-        sessions: Set[str] = set()
-        client.connect("new-session", lambda _, session: sessions.add(session.get_sessionid()))
+        sessions: Deque[Any] = collections.deque(maxlen=addresses.MOST_VIEWERS)
+        client.connect("new-session", lambda _, session: sessions.append(session))
         client.connect("closed", self._forget, sessions)
 
-    def _forget(self, client: Any, sessions: Set[str]) -> None:
+    def _forget(self, client: Any, sessions: Deque[Any]) -> None:
         """Free a viewer's place now. The pool would keep it for a minute."""
-        pool = self._server.get_session_pool()
-        for session in filter(None, map(pool.find, sessions)):
-            pool.remove(session)
+        for session in sessions:
+            for media in session.filter(None):
+                media.set_state(gstreamer.load().State.NULL)
+                session.release_media(media)
+            self._server.get_session_pool().remove(session)
+        self._ended.extend(sessions)
         del self._clients[client]
 
     def _hang_up(self, connection: Any) -> None:
