@@ -59,7 +59,7 @@ encoders.opens = lambda gst, name: name == "nvv4l2h264enc" or opens(gst, name)
 NO_BINDING = "gstreamer.has_binding = lambda: False\n"
 
 
-@pytest.fixture(params=["opencv", "gstreamer"])
+@pytest.fixture(params=["opencv", pytest.param("gstreamer", marks=pytest.mark.system)])
 def python(request):
     return sys.executable if request.param == "opencv" else system_python()
 
@@ -90,6 +90,7 @@ def frames_of(path):
     ],
     ids=["binding", "opencv", "orin nano"],
 )
+@pytest.mark.system
 def test_a_jetson_records_any_width(tmp_path, monkeypatch, model, setup, encoder):
     python = system_python()
     with monkeypatch.context() as patch:
@@ -110,6 +111,7 @@ def test_a_jetson_records_any_width(tmp_path, monkeypatch, model, setup, encoder
         assert np.abs(frames[:, :, 410:845] - (0, 0, 250)).max() < 30
 
 
+@pytest.mark.system
 def test_gstreamer_keeps_each_frame_its_colour_and_the_rate(tmp_path):
     cases = {
         **dict.fromkeys(["a.mp4", "a.mov", "a.mkv", "a.avi", "a.webm"]),
@@ -216,6 +218,7 @@ def test_other_handlers_and_forked_children_are_left_alone(tmp_path):
     assert len(frames_of(tmp_path / "a.mp4")) == 2
 
 
+@pytest.mark.system
 def test_under_gstreamer_a_recording_plays_after_sigkill(tmp_path):
     names = ["a.mp4", "a.mov", "a.mkv", "a.avi", "a.webm"]
     code = f"""
@@ -230,6 +233,7 @@ def test_under_gstreamer_a_recording_plays_after_sigkill(tmp_path):
         assert len(frames_of(tmp_path / name)) >= 110 - 60, name
 
 
+@pytest.mark.system
 def test_a_pipeline_into_a_file_loses_nothing_and_a_broken_one_is_named(tmp_path):
     code = """
         frames = [noise[n % 7, :, :158] for n in range(50)]
@@ -253,6 +257,7 @@ def test_a_pipeline_into_a_file_loses_nothing_and_a_broken_one_is_named(tmp_path
         assert cause in error and "S3CRET" not in error
 
 
+@pytest.mark.system
 def test_a_pipeline_never_overwrites_an_input(tmp_path):
     code = """
         from trtrun import InputError

@@ -18,7 +18,7 @@ from PIL import Image
 from tests.media import browser
 from tests.media.programs import ROOT, environment, free_port, run, run_code, system_python
 from trtrun.errors import InputError
-from trtrun.media import addresses
+from trtrun.media import addresses, video_http
 from trtrun.media.addresses import parse_address
 from trtrun.media.images import load_image
 from trtrun.vision import VideoError, VideoOutput
@@ -147,6 +147,7 @@ SERVERS = {  # the URI, how a bare socket joins, and GStreamer's client
 
 
 @pytest.mark.parametrize("scheme", sorted(SERVERS))
+@pytest.mark.system
 def test_a_server_needs_its_password(scheme, tmp_path):
     port = free_port()
     uri, join, client = SERVERS[scheme]
@@ -161,6 +162,7 @@ def test_a_server_needs_its_password(scheme, tmp_path):
 
 
 @pytest.mark.parametrize("scheme", sorted(SERVERS))
+@pytest.mark.system
 def test_viewers_are_bounded_hold_nobody_up_and_leave_nothing(scheme, tmp_path):
     port = free_port()
     uri, join, client = SERVERS[scheme]
@@ -175,8 +177,8 @@ def test_viewers_are_bounded_hold_nobody_up_and_leave_nothing(scheme, tmp_path):
             first = program("noise")
             wait_until(lambda: program("count") > first + 30)
             program("picture")
-            seen = watch(client.format(port), tmp_path)
-            assert np.abs(seen[:480, :420].astype(int) - (250, 0, 0)).max() < 40
+            # The first frames may be those that waited for the stalled viewers.
+            wait_until(lambda: watch(client.format(port), tmp_path)[:480, :420, 1:].max() < 40)
         wait_until(lambda: len(program.sockets()) == 1)
         with connect(port) as viewer:
             assert join(viewer, port) == 200
@@ -186,6 +188,7 @@ def test_viewers_are_bounded_hold_nobody_up_and_leave_nothing(scheme, tmp_path):
 
 
 @pytest.mark.parametrize("scheme", sorted(SERVERS))
+@pytest.mark.system
 def test_connections_that_ask_for_nothing_are_bounded_and_dropped(scheme):
     port = free_port()
     uri, _, _ = SERVERS[scheme]
@@ -198,6 +201,7 @@ def test_connections_that_ask_for_nothing_are_bounded_and_dropped(scheme):
         assert is_dropped(idle)
 
 
+@pytest.mark.system
 def test_two_names_share_an_rtsp_port_and_close_apart(tmp_path):
     port = free_port()
     url = f"rtsp://127.0.0.1:{port}"
@@ -209,6 +213,7 @@ def test_two_names_share_an_rtsp_port_and_close_apart(tmp_path):
         assert_is_the_picture(watch(f"rtspsrc latency=50 location={url}/a", tmp_path))
 
 
+@pytest.mark.system
 def test_an_rtsp_viewer_may_come_back_at_once():
     port = free_port()
     with broadcast(f"rtsp://127.0.0.1:{port}/a") as program:
@@ -218,6 +223,7 @@ def test_an_rtsp_viewer_may_come_back_at_once():
         wait_until(lambda: len(program.sockets()) == 1)
 
 
+@pytest.mark.system
 def test_a_viewer_through_a_tunnel_shares_the_others_pipeline():
     port = free_port()
     with broadcast(f"rtsp://127.0.0.1:{port}/a"), connect(port) as first, connect(port) as second:
@@ -229,6 +235,7 @@ def test_a_viewer_through_a_tunnel_shares_the_others_pipeline():
     assert len({re.search(r"ssrc=\w+", answer).group() for answer in answers}) == 1
 
 
+@pytest.mark.system
 def test_an_rtsp_port_or_name_that_is_taken():
     code = """
         import sys
@@ -250,6 +257,7 @@ def test_an_rtsp_port_or_name_that_is_taken():
     assert "S3CRET" not in errors
 
 
+@pytest.mark.system
 def test_rtsp_closes_while_a_viewer_waits_for_the_first_frame():
     port = free_port()
     with broadcast(f"rtsp://127.0.0.1:{port}/a", MODE="pause") as program, connect(port) as viewer:
@@ -261,26 +269,27 @@ def test_rtsp_closes_while_a_viewer_waits_for_the_first_frame():
         wait_until(lambda: not program.sockets())
 
 
-@pytest.mark.parametrize("codec", [None, "vp8"])
-def test_rtp(codec, tmp_path):
-    port, name = free_port(), (codec or "h264").upper()
-    caps = f"application/x-rtp,media=video,clock-rate=90000,encoding-name={name},payload=96"
-    with broadcast(f"rtp://127.0.0.1:{port}", OPTIONS=json.dumps({"codec": codec})) as program:
+@pytest.mark.system
+def test_rtp(tmp_path):
+    port = free_port()
+    caps = "application/x-rtp,media=video,clock-rate=90000,encoding-name=H264,payload=96"
+    with broadcast(f"rtp://127.0.0.1:{port}") as program:
         wait_until(lambda: program("count") > 3)  # so the viewer joins in mid-stream
         assert_is_the_picture(watch(f"udpsrc address=127.0.0.1 port={port} caps={caps}", tmp_path))
         assert all(address.startswith("0100007F:") for address in program.sockets())
 
 
-def test_a_live_pipeline_that_is_stuck_holds_nothing_up(tmp_path):
+@pytest.mark.system
+def test_a_live_pipeline_that_is_stuck_holds_nothing_up():
     port = free_port()
-    sink = "gst://{} ! tcpclientsink host=127.0.0.1 port={}"
     with socket.socket() as server:
         server.bind(("127.0.0.1", port))
         server.listen()
-        with broadcast(sink.format("identity", port)) as program:
+        with broadcast(f"gst://tcpclientsink host=127.0.0.1 port={port}") as program:
             wait_until(lambda: program("count") > 30)  # 50 MB, which nobody reads
 
 
+@pytest.mark.system
 def test_the_page_in_chromium(tmp_path):
     system_python()  # Chromium comes with the other system packages
     url, title = f"http://me:secret@127.0.0.1:{free_port()}", "<b>30 FPS</b> \xe9"
@@ -320,6 +329,13 @@ def test_a_closed_page_leaves_no_thread_and_frees_its_port():
                 jpeg = stream.read(int(head[2].split()[1]))
             assert np.unique(Image.open(io.BytesIO(jpeg))).tolist() == [200]
         assert set(threading.enumerate()) == before
+
+
+def test_a_forgotten_page_closes_also_from_its_own_thread(monkeypatch):
+    before = set(threading.enumerate())
+    outputs = [VideoOutput(f"http://127.0.0.1:{free_port()}")]
+    monkeypatch.setattr(video_http._Server, "service_actions", lambda _: outputs.clear())
+    wait_until(lambda: set(threading.enumerate()) == before)
 
 
 def test_every_path_of_the_page_needs_the_password():

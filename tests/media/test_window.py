@@ -1,7 +1,11 @@
 """A real X server, through the distribution's OpenCV."""
 
+import pytest
+
 from tests.media.programs import started, system_python
 from tests.media.test_gstreamer import result_of
+
+pytestmark = pytest.mark.system
 
 
 def test_a_window_shows_frames_until_it_is_closed():

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import threading
 import weakref
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterable, List, Optional, Sequence, Union
@@ -77,7 +78,8 @@ class VideoOutput:
         for sink in self._sinks:
             closing.callback(sink.close)
         # Also at exit, so that a video plays even if nobody calls close().
-        self._close = weakref.finalize(self, closing.close)
+        self._close = weakref.finalize(self, _close_forgotten, closing, threading.get_ident())
+        self._closing = closing
 
     @property
     def is_open(self) -> bool:
@@ -98,13 +100,21 @@ class VideoOutput:
 
     def close(self) -> None:
         """Finish the video, drop the viewers, and close the window."""
-        self._close()
+        if self._close.detach():
+            self._closing.close()
 
     def __enter__(self) -> "VideoOutput":
         return self
 
     def __exit__(self, *exception: Any) -> None:
         self.close()
+
+
+def _close_forgotten(closing: contextlib.ExitStack, opener: int) -> None:
+    if threading.get_ident() in (opener, threading.main_thread().ident):
+        closing.close()
+    else:  # the collector may run in a server's thread, which closing waits for
+        threading.Thread(target=closing.close, name="trtrun-close", daemon=False).start()
 
 
 def _open_sinks(uri: str, options: SinkOptions) -> List[Sink]:
