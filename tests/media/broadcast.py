@@ -1,4 +1,4 @@
-"""Renders 854x480 frames, red beside blue or noise, to the URIs given. It reads commands on stdin."""
+"""Renders 854x480 frames, red beside blue or noise, to the URIs given. Commands come on stdin."""
 
 import json
 import logging

@@ -239,6 +239,7 @@ def test_a_pipeline_into_a_file_loses_nothing_and_a_broken_one_is_named(tmp_path
         frames = [noise[n % 7, :, :158] for n in range(50)]
         result = [record("gst://" + pipeline, frames)[1] for pipeline in (
             "appsrc ! identity sleep-time=2000 ! video/x-raw,format=RGBx ! filesink location=a.raw",
+            "x264enc ! h264parse ! splitmuxsink location=part%d.mp4",
             "nosuchsink user-pw=S3CRET",
             "fakesink num-buffers=1 pw=my S3CRET",
             "jpegenc",
@@ -248,11 +249,12 @@ def test_a_pipeline_into_a_file_loses_nothing_and_a_broken_one_is_named(tmp_path
             "video/x-raw,width=2 ! filesink location=b.raw",
         )]
     """
-    whole, *errors = result_of(system_python(), code, tmp_path)
+    whole, parts, *errors = result_of(system_python(), code, tmp_path)
     written = np.fromfile(str(tmp_path / "a.raw"), np.uint8).reshape(50, 120, 158, 4)
     noise = np.random.RandomState(0).randint(0, 256, (7, 120, 160, 3), np.uint8)
     assert whole is None and np.array_equal(written[..., :3], noise[np.arange(50) % 7, :, :158])
-    causes = ['no element "nosuchsink"', "no ", "end in a sink", "Cannot open", "No such file"]
+    assert parts is None and len(frames_of(tmp_path / "part0.mp4")) == 50
+    causes = ['no element "nosuchsink"', "no ", "not-linked", "Cannot open", "No such file"]
     for error, cause in zip(errors, [*causes, "as requested", "not-negotiated"]):
         assert cause in error and "S3CRET" not in error
 

@@ -116,8 +116,6 @@ class Pipeline(Sink):
         except gstreamer.load("GLib").Error as error:
             reason = without_secrets_of(description, error.message)
             raise VideoError(f"Cannot open {name}: {reason}.") from None
-        if self._pipeline.find_unlinked_pad(self._gst.PadDirection.SRC):
-            raise VideoError(f"Cannot open {name}: it does not end in a sink.")
         self._feeder = Feeder(self._pipeline, rate)
         self._is_playing = False
         self._failure = ""
