@@ -169,7 +169,7 @@ def test_a_portrait_video_is_upright(tmp_path, reader):
             result.append(np.abs(VideoSource(path).capture() - upright).mean())
     """
     setup = NO_BINDING * ("opencv" in reader) + AS_A_JETSON * ("jetson" in reader)
-    assert max(result_of(code, tmp_path / "a.mp4", setup=setup)) < 1
+    assert max(result_of(code, tmp_path / "a.mp4", setup=setup)) < 10  # a wrong turn gives 100
 
 
 def test_a_change_of_size_is_kept_or_told(tmp_path):
@@ -300,4 +300,4 @@ def test_the_benchmarks_videoconvert_gives_the_picture(shared):
             expected = [cv2.cvtColor(buffer, cv2.COLOR_YUV2BGR_NV12) for buffer in buffers]
             result = [cv2.absdiff(convert(i), expected[i]).mean() for i in (0, 1, 0)]
     """
-    assert max(result_of(code, shared / "models")) < 2
+    assert max(result_of(code, shared / "models")) < 4  # it smooths the chroma

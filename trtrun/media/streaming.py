@@ -1,8 +1,9 @@
 """A function over the frames of several sources, run beside the capture and the caller's work."""
 
 import collections
+import contextlib
 import threading
-from typing import Any, Callable, Deque, Dict, Generator, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Deque, Dict, Generator, Iterator, List, Optional, Sequence, Tuple
 
 from trtrun.media.video_frame import VideoFrame
 from trtrun.media.video_source import VideoSource, capture_of
@@ -48,7 +49,7 @@ class _Flow:
         self._function, self._most_at_once = function, most_at_once
         self._changed = threading.Condition()
         self._stopping = threading.Event()
-        self._turns: List[VideoSource] = []  # those that have a frame, by when they got it
+        self._turns: List[VideoSource] = []  # cameras that have a frame, by when they got it
         self._ready: Deque[VideoSource] = collections.deque()
         self._items: Dict[VideoSource, _Item] = {}
 
@@ -91,14 +92,19 @@ class _Flow:
             return not self._stopping.is_set()
 
     def _run_one(self, source: VideoSource) -> None:
-        """Wait for a turn, and only then take the frame, which is so the newest."""
+        with self._turn(source) if source.is_live else contextlib.ExitStack():
+            frame = None if self._stopping.is_set() else capture_of(source).take(source)
+            if frame is not None:
+                self._offer(source, (frame, self._function(frame)))
+
+    @contextlib.contextmanager
+    def _turn(self, source: VideoSource) -> Iterator[None]:
+        """Cameras queue before they take a frame, so that it does not age in the queue."""
         with self._changed:
             self._turns.append(source)
             self._changed.wait_for(lambda: source in self._turns[: self._most_at_once])
         try:
-            frame = None if self._stopping.is_set() else capture_of(source).take(source)
-            if frame is not None:
-                self._offer(source, (frame, self._function(frame)))
+            yield
         finally:
             with self._changed:
                 self._turns.remove(source)
