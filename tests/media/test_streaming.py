@@ -6,10 +6,8 @@ import io
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
-import sys
 import threading
 import time
 
@@ -17,7 +15,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.media.programs import ROOT, environment, free_port, run, system_python
+from tests.media import browser
+from tests.media.programs import ROOT, environment, free_port, run, run_code, system_python
 from trtrun.errors import InputError
 from trtrun.media import addresses
 from trtrun.media.addresses import parse_address
@@ -35,10 +34,10 @@ def wait_until(is_so):
 
 
 @contextlib.contextmanager
-def broadcast(*uris, python=None, **variables):
+def broadcast(*uris, **variables):
     """Runs broadcast.py. What it yields sends a command, and returns the frames rendered so far."""
     process = subprocess.Popen(
-        [python or system_python(), str(ROOT / "tests/media/broadcast.py"), *uris],
+        [system_python(), str(ROOT / "tests/media/broadcast.py"), *uris],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -57,7 +56,7 @@ def broadcast(*uris, python=None, **variables):
             assert process.stdout.readline(), process.stderr.read()
             yield tell
             tell.log = process.communicate(timeout=100)[1].decode()
-            assert process.returncode == 0 and "Traceback" not in tell.log, tell.log
+            assert not (process.returncode or re.search("Traceback|CRITICAL", tell.log)), tell.log
         finally:
             process.kill()
 
@@ -139,7 +138,11 @@ SERVERS = {  # the URI, how a bare socket joins, and GStreamer's client
         join_http,
         "souphttpsrc location=http://127.0.0.1:{}/stream.mjpg ! multipartdemux",
     ),
-    "rtsp": ("rtsp://127.0.0.1:{}/a", join_rtsp, "rtspsrc latency=50 location=rtsp://127.0.0.1:{}/a"),
+    "rtsp": (
+        "rtsp://127.0.0.1:{}/a",
+        join_rtsp,
+        "rtspsrc latency=50 location=rtsp://127.0.0.1:{}/a",
+    ),
 }
 
 
@@ -185,7 +188,7 @@ def test_viewers_are_bounded_hold_nobody_up_and_leave_nothing(scheme, tmp_path):
 @pytest.mark.parametrize("scheme", sorted(SERVERS))
 def test_connections_that_ask_for_nothing_are_bounded_and_dropped(scheme):
     port = free_port()
-    uri, join, _ = SERVERS[scheme]
+    uri, _, _ = SERVERS[scheme]
     with broadcast(uri.format(port), MODE="pause"), contextlib.ExitStack() as stack:
         idle = [stack.enter_context(connect(port)) for _ in range(addresses.MOST_CONNECTIONS + 1)]
         assert is_dropped(idle[-1])
@@ -204,6 +207,47 @@ def test_two_names_share_an_rtsp_port_and_close_apart(tmp_path):
         with connect(port) as client:
             assert ask(client, f"DESCRIBE {url}/b/c RTSP/1.0", "CSeq: 1")[0] == 404
         assert_is_the_picture(watch(f"rtspsrc latency=50 location={url}/a", tmp_path))
+
+
+def test_an_rtsp_viewer_may_come_back_at_once():
+    port = free_port()
+    with broadcast(f"rtsp://127.0.0.1:{port}/a") as program:
+        for _ in range(20):
+            with connect(port) as viewer:
+                assert join_rtsp(viewer, port) == 200
+        wait_until(lambda: len(program.sockets()) == 1)
+
+
+def test_a_viewer_through_a_tunnel_shares_the_others_pipeline():
+    port = free_port()
+    with broadcast(f"rtsp://127.0.0.1:{port}/a"), connect(port) as first, connect(port) as second:
+        answers = []
+        for client, url in ((first, f"127.0.0.1:{port}/a"), (second, "127.0.0.1:9/a?x=1")):
+            transport = "Transport: RTP/AVP/TCP;unicast;interleaved=0-1"
+            url = url.replace("/a", "/a/stream=0")
+            answers.append(ask(client, f"SETUP rtsp://{url} RTSP/1.0", "CSeq: 1", transport)[1])
+    assert len({re.search(r"ssrc=\w+", answer).group() for answer in answers}) == 1
+
+
+def test_an_rtsp_port_or_name_that_is_taken():
+    code = """
+        import sys
+        from trtrun import Error
+        from trtrun.vision import VideoOutput
+        first, errors = VideoOutput(f"rtsp://127.0.0.1:{sys.argv[1]}/a"), []
+        for uri in sys.argv[2:]:
+            try:
+                VideoOutput(uri)
+            except Error as error:
+                errors.append(str(error))
+        print(errors)
+    """
+    port, other = free_port(), free_port()
+    uris = [f"127.0.0.1:{port}/a", f"me:S3CRET@127.0.0.1:{port}/b", f"127.0.0.1:{other}/a"]
+    with VideoOutput(f"http://127.0.0.1:{other}"):
+        errors = run_code(system_python(), code, port, *["rtsp://" + uri for uri in uris])
+    assert re.search("another name.*same password.*already in use", errors)
+    assert "S3CRET" not in errors
 
 
 def test_rtsp_closes_while_a_viewer_waits_for_the_first_frame():
@@ -238,10 +282,27 @@ def test_a_live_pipeline_that_is_stuck_holds_nothing_up(tmp_path):
 
 
 def test_the_page_in_chromium(tmp_path):
-    system_python()
-    port, shot = free_port(), tmp_path / "page.png"
-    with broadcast(f"http://me:secret@127.0.0.1:{port}", python=sys.executable) as program:
-        pass
+    system_python()  # Chromium comes with the other system packages
+    url, title = f"http://me:secret@127.0.0.1:{free_port()}", "<b>30 FPS</b> \xe9"
+
+    def show(output, left, right):
+        frame = np.full((480, 854, 3), left, np.uint8)
+        frame[:, 427:] = right
+        output.render(frame, title)
+        shot = tab.screenshot().astype(int)
+        seen = shot[len(shot) // 2, [200, 700]]
+        return np.abs(seen - [left, right]).max() < 10 and tab.text() == title
+
+    red, green, blue = np.eye(3, dtype=int) * 250
+    with VideoOutput(url) as output, browser.opened(url, tmp_path) as tab:
+        wait_until(lambda: tab.text() == "Waiting for the first frame.")
+        wait_until(lambda: show(output, red, blue))
+        wait_until(lambda: show(output, green, red))
+        wait_until(lambda: tab.text().startswith("No new frame for"))
+        output.close()
+        wait_until(lambda: tab.text().startswith("No connection"))
+        with VideoOutput(url) as restarted:
+            wait_until(lambda: show(restarted, blue, green))
 
 
 def test_a_closed_page_leaves_no_thread_and_frees_its_port():
@@ -266,7 +327,11 @@ def test_every_path_of_the_page_needs_the_password():
     right = "Authorization: Basic " + base64.b64encode("me:\xe9 x".encode()).decode()
     with VideoOutput(f"http://me:%C3%A9 x@127.0.0.1:{port}"):
         for path, status in (("/", 200), ("/status", 200), ("/stream.mjpg", 200), ("/a", 404)):
-            for header, expected in ((right, status), (right[:-2], 401), ("Authorization: \xe9", 401)):
+            for header, expected in (
+                (right, status),
+                (right[:-2], 401),
+                ("Authorization: \xe9", 401),
+            ):
                 with connect(port) as client:
                     assert ask(client, f"GET {path} HTTP/1.0", header)[0] == expected
         with connect(port) as client, pytest.raises((AssertionError, ConnectionError)):
