@@ -9,6 +9,7 @@ from trtrun.errors import BuildError, InputError, ModelError
 from trtrun.onnx.model import Model, read_if_onnx, read_model
 from trtrun.onnx.sniff import is_onnx
 from trtrun.profiles import Profile, Shape, TensorInfo
+from trtrun.runtime.runtime import most_reloads
 from trtrun.shapes import planning
 from trtrun.support import board
 from trtrun.vision.input import conventions, hugging_face
@@ -34,14 +35,14 @@ def open_engine(
     if model is None:
         engine = Engine(source, **options)
     else:
-        export = _read_export(source, model.inputs)
+        export = hugging_face.read_export(source, model.inputs, None)
         inputs = sort(with_channels(model, export.channels))
         engine = _open_onnx(model, inputs, wanted, export, steps, dict(options))
     try:
         inputs = sort(engine.inputs)
         chosen = _sizes(inputs, wanted, engine.profiles, source_of(engine).common)
         if model is None:
-            export = _read_export(source, engine.inputs)
+            export = hugging_face.read_export(source, engine.inputs, source_of(engine).outline)
     except BaseException:
         engine.close()
         raise
@@ -64,11 +65,6 @@ def _read_if_onnx(source: Any) -> Optional[Model]:
     if isinstance(source, (bytes, bytearray, memoryview)) and is_onnx(bytes(source)):
         return read_model(source)
     return None
-
-
-def _read_export(source: Any, inputs: Sequence[TensorInfo]) -> Export:
-    is_theirs = any(tensor.name == hugging_face.INPUT_NAME for tensor in inputs)
-    return hugging_face.read_export(source) if is_theirs else Export({}, {})
 
 
 def _declared(engine: Engine, inputs: Inputs) -> List[Shape]:
@@ -131,8 +127,9 @@ def _declare_batch_steps(
 def _shapes_for_plan(
     engine: Engine, inputs: Inputs, sizes: Sizes, steps: bool, streams: int
 ) -> List[Dict[str, Shape]]:
-    """One image at each size, and with `steps` as many of those as the plan has contexts for."""
+    """One image at each size, and with `steps` as many of those as can have a context."""
     plan, name, declared = source_of(engine).plan, inputs.image.name, _declared(engine, inputs)
+    reloads = most_reloads(plan, streams) // len(sizes.all)
     entries = []
     for size in sizes.all:
         single, *larger = (inputs.shapes(count, size) for count in sizes.batch_steps(size))
@@ -140,7 +137,8 @@ def _shapes_for_plan(
         if larger and not plan.shares_profiles:
             copies = sum(profile.shapes[name].holds(larger[-1][name]) for profile in plan.profiles)
             # One copy of a range serves the spare context.
-            free = min(copies // streams - 1 - (single[name] not in declared), len(larger))
+            free = copies // streams + reloads - 1 - (single[name] not in declared)
+            free = min(free, len(larger))
             larger = [larger[-1 - index * len(larger) // free] for index in range(free)]
         entries += [single, *larger]
     return entries

@@ -97,11 +97,14 @@ def with_samples(
     path, precision = options.get("calibration"), str(options.get("precision"))
     if precision.strip().lower() != "int8" or not _holds_photos(path):
         return options
+    from trtrun.backends.cpu_child import ChildPlan  # here, to keep other starts short
+
     photos = Photos(path, _MOST_TO_CALIBRATE)
     shapes = {name: options.get(name) for name in ("shapes", "profiles", "max_batch")}
     probe = copy.copy(net)
     try:
-        probe._open(*arguments, {**shapes, "backend": CPU.name})
+        in_child = CPU._replace(open_onnx=ChildPlan)
+        probe._open(*arguments, {**shapes, "backend": in_child, "precision": "fp32"})
     except (DeviceError, ModelError, PlanError) as error:
         logger.info("Finding the pre-processing with an fp16 plan, as the CPU cannot: %s", error)
         probe = copy.copy(net)
