@@ -11,7 +11,7 @@ from tests.building.common import RANGE, SMALL, noise
 from tests.models import node, save_model
 from trtrun.building import parent
 from trtrun.support import board
-from trtrun.verification import new_plan, reference
+from trtrun.verification import new_plan
 
 pytestmark = pytest.mark.usefixtures("jobs")
 
@@ -92,7 +92,7 @@ def test_int8_runs_on_a_calibration_sample_or_not_at_all(use_standin, tmp_path, 
     assert not warnings(caplog)
 
 
-@pytest.mark.parametrize("obstacle", ["memory", "ONNX Runtime", "a failed run"])
+@pytest.mark.parametrize("obstacle", ["memory", "ONNX Runtime", "a failed run", "a fault"])
 def test_a_check_that_cannot_be_made_costs_nothing(
     use_standin, tmp_path, misread, monkeypatch, caplog, obstacle
 ):
@@ -103,7 +103,9 @@ def test_a_check_that_cannot_be_made_costs_nothing(
     if obstacle == "memory":
         monkeypatch.setattr(board, "available_memory", lambda: 5000)
     elif obstacle == "ONNX Runtime":
-        monkeypatch.setattr(reference, "open_session", missing)
+        monkeypatch.setattr("trtrun.backends.cpu.open_session", missing)
+    elif obstacle == "a fault":
+        monkeypatch.delattr(new_plan.Reference, "judge")
     else:
         standin.fail("enqueue")
     assert trtrun.build(models.conv(tmp_path), shapes=[SMALL])
@@ -115,16 +117,18 @@ def test_a_check_that_cannot_be_made_costs_nothing(
     [
         (node("ArgMax", ["t"], ["y"], axis=1), np.int64, [50, 1], "fp32", True),
         (node("ArgMax", ["t"], ["y"], axis=1), np.int64, [50, 1], "fp16", False),
+        (node("Cast", ["peak"], ["y"], to=1), np.float32, [50, 1], "fp32", True),
+        (node("Cast", ["peak"], ["y"], to=1), np.float32, [50, 1], "fp16", False),
         (node("NonZero", ["t"], ["y"]), np.int64, [2, "K"], "fp32", False),
     ],
-    ids=["ArgMax in fp32", "ArgMax in fp16", "a count"],
+    ids=["ArgMax in fp32", "ArgMax in fp16", "a place in fp32", "a place in fp16", "a count"],
 )
 def test_what_a_threshold_can_cause_is_passed_over(
     use_standin, tmp_path, monkeypatch, caplog, last, dtype, shape, precision, is_named
 ):
     use_standin("8.5")
     monkeypatch.setattr(new_plan, "run_once", lambda *_: {"y": np.zeros((50, 1), np.int32)})
-    nodes = [node("Tanh", ["x"], ["t"]), last]
+    nodes = [node("Tanh", ["x"], ["t"]), node("ArgMax", ["t"], ["peak"], axis=1), last]
     model = save_model(tmp_path / "m", nodes, {"x": [50, 4]}, {"y": (dtype, shape)})
     trtrun.build(model, precision=precision)
     assert len(warnings(caplog)) == is_named

@@ -7,7 +7,7 @@ import hashlib
 import json
 import logging
 from pathlib import Path
-from typing import Any, Iterable, Iterator, List, Optional, Sequence, Tuple
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
 
 from trtrun.backends.tensorrt import library
 from trtrun.backends.tensorrt.job import Built, Job, Node, RetryableError, may_need_libraries
@@ -15,7 +15,7 @@ from trtrun.backends.tensorrt.operators import NEWEST_OPSET, release_of
 from trtrun.backends.tensorrt.precision import is_strongly_typed
 from trtrun.building import cache
 from trtrun.building.options import WITHOUT_LIBRARIES, BuildOptions
-from trtrun.building.plan_outline import network_name
+from trtrun.building.plan_outline import metadata_to_keep, network_name
 from trtrun.cuda.device import Device
 from trtrun.errors import BuildError, InputError
 from trtrun.onnx.edit import prepare_for_parser
@@ -52,15 +52,19 @@ class Recipe(contextlib.AbstractContextManager):
         streams: int,
         options: BuildOptions,
         device: Optional[Device],
+        quick: bool,
     ) -> None:
         self.model, self.options, self.device = model, options, device
         shares = library.load().shares_profiles
-        self.profiles = tuple(profiles if shares else planning.repeat_profiles(profiles, streams))
+        repeated = planning.repeat_profiles(profiles, streams, quick)
+        self.profiles = tuple(profiles if shares else repeated)
+        self._could_be_quicker = len(self.profiles) > (1 if shares else streams)
         self._distinct = profiles
         self.kept = _match_nodes(model, options.keep_fp32)
         _check_int8(model, options)
         rewrites = _check_rewrites(model, profiles)
         self._samples = None
+        self._metadata: Optional[Dict[str, str]] = None
         if options.calibration is not None:
             from trtrun.building.calibration import CalibrationData
 
@@ -85,6 +89,18 @@ class Recipe(contextlib.AbstractContextManager):
         """The calibration samples, which can be read more than once."""
         return self._samples
 
+    @property
+    def metadata(self) -> Dict[str, str]:
+        """What the plan keeps beside the model's outline. It is in no key, and is read late."""
+        if self._metadata is None:
+            self._metadata = metadata_to_keep(self.model)
+        return self._metadata
+
+    @property
+    def name(self) -> str:
+        """The network's name, which holds that outline."""
+        return network_name(self.model, self.metadata, library.load().max_name_length)
+
     def __exit__(self, *_: object) -> None:
         if self._samples:
             self._samples.close()
@@ -94,6 +110,12 @@ class Recipe(contextlib.AbstractContextManager):
         from trtrun.building.parent import build_in_child  # here, to keep a cached start short
 
         job = self._job()
+        if self._could_be_quicker:
+            _log.info(
+                "The plan has %d profiles, and each lengthens the build. With quick=True "
+                "(--quick), one spans them all, and calls are somewhat slower.",
+                len(self.profiles),
+            )
         is_small = board.total_memory() <= _SMALL_BOARD
         built = None
         if is_small and self.options.tactic_sources is None and not may_need_libraries(job):
@@ -166,7 +188,7 @@ class Recipe(contextlib.AbstractContextManager):
             dla_core=options.dla_core,
             gpu_fallback=options.gpu_fallback,
             timing_cache=cache.read("timing", platform(self.device)) or b"",
-            name=network_name(self.model, library.load().max_name_length),
+            name=self.name,
         )
 
 

@@ -16,6 +16,7 @@ from trtrun.building.recipe import Recipe
 from trtrun.errors import DeviceError, InputError, ModelError, PlanError, ShapeError
 from trtrun.onnx.edit import output_aliases
 from trtrun.onnx.model import Model, read_file, read_model
+from trtrun.onnx.settings_files import PREFIX
 from trtrun.onnx.sniff import HEAD_BYTES, identify, is_onnx
 from trtrun.profiles import Profile, TensorInfo
 from trtrun.shapes import limits, planning
@@ -77,8 +78,10 @@ def open_onnx(
     backend: str,
     options: BuildOptions,
     given: Mapping[str, Any],
+    quick: bool,
 ) -> Tuple[Plan, Tensors, str, Tuple[str, ...]]:
     """Return the model's plan, its outputs, its precision, and the nodes that were kept in fp32."""
+    profiles = planning.profiles_to_build(model, profiles, quick)
     chosen = choose_backend(backend)
     if chosen.open_onnx:
         unmet = [f"{name}=" for name in given if name != "precision"]
@@ -88,7 +91,7 @@ def open_onnx(
             _log.warning(message, chosen.title, ", ".join(unmet))
         unbuilt = dims.open_unbuilt(model, profiles, chosen.open_onnx)
         return unbuilt, dims.probe_outputs(unbuilt), "fp32", ()
-    with Recipe(model, profiles, streams, options, chosen.open_device()) as recipe:
+    with Recipe(model, profiles, streams, options, chosen.open_device(), quick) as recipe:
         _, plan = obtain_plan(recipe)
     assert plan
     return plan, plan.outputs, options.precision, recipe.kept
@@ -135,7 +138,8 @@ def open_plan(
         outline = read_outline(label, path, data, loading.name_of(plan))
         if outline is not None:
             _check_outline(label, plan, outline)
-            metadata = {**outline.metadata, **metadata}
+            own = {k: v for k, v in outline.metadata.items() if not k.startswith(PREFIX)}
+            metadata = {**own, **metadata}
         on_failure.pop_all()
     exact = [profile for profile in plan.profiles if profile.is_exact]
     return plan, tuple(dict.fromkeys(declared + exact)), metadata, outline

@@ -1,14 +1,16 @@
 """A model on ONNX Runtime: inputs to try it on, its outputs, and the verdict on a plan's."""
 
-from typing import Any, Dict, Iterable, List, Mapping, Tuple
+import contextlib
+from typing import Any, Dict, List, Mapping, Sequence, Tuple
 
 import numpy as np
 
-from trtrun.backends.cpu import open_session
+from trtrun.errors import ModelError
 from trtrun.onnx import schema
 from trtrun.onnx.edit import output_aliases, prepare_for_parser
 from trtrun.onnx.element_types import FLOAT16
 from trtrun.onnx.model import Model
+from trtrun.onnx.rewriting.older_opset import in_older_opset
 from trtrun.onnx.wire import Field, read_fields, write_field
 from trtrun.profiles import Profile
 from trtrun.verification.report import FAILED, OK, SKIPPED, Comparison, compare
@@ -17,22 +19,29 @@ from trtrun.verification.selections import Paired, Selections
 Feed = Dict[str, np.ndarray]
 
 DEFAULT_RANGE = (0.0, 1.0)
+NO_BOXES = "the NMS keeps no box"
 # fp32 leaves room for TF32. A plan that does not tell its precision is held to fp16's.
 _TOLERANCES = {"fp32": 1e-2, "fp16": 5e-2, "int8": 2e-1, None: 5e-2}
 
 
 class Reference:
-    """An ONNX Runtime session for a model, with the inner tensors that judging needs."""
+    """An ONNX Runtime session for a model, with the inner tensors that judging needs.
 
-    def __init__(self, model: Model) -> None:
+    `is_rewritten` says that it runs the model in an older opset, made for these `profiles`.
+    """
+
+    def __init__(self, model: Model, profiles: Sequence[Profile] = ()) -> None:
         self._model = model
         self._aliases = output_aliases(model)
         self._selections = Selections(model)
-        known = {info.name for info in model.inputs + model.outputs}
-        inner = [name for name in self._selections.tensors if name not in known]
+        self._session, inner, self.is_rewritten = open_with_tensors(
+            model, profiles, self._selections.tensors
+        )
         self._names = [info.name for info in model.outputs] + inner
-        self._session = open_with_tensors(model, inner)
         self._random = np.random.RandomState(0)
+
+    def close(self) -> None:
+        self._session.close()
 
     def random_feed(self, exact: Profile, bounds: Tuple[float, float] = DEFAULT_RANGE) -> Feed:
         """Return seeded random inputs of these shapes. One that `exact` lacks is all zeros."""
@@ -52,7 +61,7 @@ class Reference:
         return feed
 
     def run(self, feed: Feed) -> Feed:
-        """Return the tensors for `judge`. ONNX Runtime's exceptions have no common base."""
+        """Return the tensors for `judge`."""
         results = self._session.run([self._aliases.get(name, name) for name in self._names], feed)
         return {**feed, **dict(zip(self._names, results))}
 
@@ -74,6 +83,9 @@ class Reference:
         if any(rows[name].status != OK for name in self._selections.movable):
             for name, paired in self._selections.pair(got, expected, tolerance).items():
                 rows[name] = _judge_rows(rows[name], paired, tolerance)
+        for name, row in rows.items():
+            if row.status == OK and self._selections.is_empty(name, expected):
+                rows[name] = row._replace(remark=NO_BOXES)
         return list(rows.values())
 
 
@@ -83,8 +95,29 @@ def default_tolerance(model: Model, precision: Any) -> float:
     return max(_TOLERANCES[precision], _TOLERANCES["int8" if model.is_quantized else own])
 
 
-def open_with_tensors(model: Model, names: Iterable[str]) -> Any:
-    """Open an ONNX Runtime session that has these inner tensors as further outputs."""
+def open_with_tensors(
+    model: Model, profiles: Sequence[Profile], names: Sequence[str]
+) -> Tuple[Any, List[str], bool]:
+    """Open an ONNX Runtime session that has inner tensors as further outputs.
+
+    Also returns which of `names` those are, and whether the model had to be put in an older opset.
+    """
+    try:
+        return (*_open(model, names), False)
+    except ModelError as error:
+        with contextlib.suppress(ModelError):
+            older = in_older_opset(model, profiles)
+            if older:
+                return (*_open(older, names), True)
+        raise error from None
+
+
+def _open(model: Model, wanted: Sequence[str]) -> Tuple[Any, List[str]]:
+    from trtrun.backends.cpu_child import ChildSession  # here, to keep `import trtrun` short
+
+    inner = {name for node in model.nodes for name in node.outputs}
+    inner.difference_update(info.name for info in model.outputs)
+    names = [name for name in wanted if name in inner]
     extra = b"".join(
         write_field(schema.GRAPH_OUTPUT, write_field(schema.VALUE_NAME, name)) for name in names
     )
@@ -97,7 +130,7 @@ def open_with_tensors(model: Model, names: Iterable[str]) -> Any:
     data = prepare_for_parser(model, [], inline_weights=True)
     if extra:
         data = b"".join(map(extend, read_fields(data)))
-    return open_session(data)
+    return ChildSession(data), names
 
 
 def _judge_rows(in_place: Comparison, paired: Paired, tolerance: float) -> Comparison:

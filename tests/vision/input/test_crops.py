@@ -84,14 +84,17 @@ def assert_never_misses(net):
     assert (after.hits - before.hits, after.misses - before.misses) == (10, 0)
 
 
-def test_no_count_of_boxes_misses_the_pool(backend, tmp_path, caplog):
-    with open_net(ImageNet, colour_classifier(tmp_path), backend, max_batch=8, **RAW) as net:
+@pytest.mark.parametrize("quick", [False, True])
+def test_no_count_of_boxes_misses_the_pool(backend, tmp_path, caplog, quick):
+    model = colour_classifier(tmp_path)
+    with open_net(ImageNet, model, backend, max_batch=8, quick=quick, **RAW) as net:
         assert_never_misses(net)
     assert "too few profiles" not in caplog.text
 
 
-def test_nor_with_a_ready_plan_misses_the_pool(standin, tmp_path, caplog):
-    plan = trtrun.build(colour_classifier(tmp_path), max_batch=8)
+@pytest.mark.parametrize("quick", [False, True])
+def test_nor_with_a_ready_plan_misses_the_pool(standin, tmp_path, caplog, quick):
+    plan = trtrun.build(colour_classifier(tmp_path), max_batch=8, quick=quick)
     with ImageNet(plan, **RAW) as net:
         assert_never_misses(net)
     assert "too few profiles" not in caplog.text
@@ -138,3 +141,10 @@ def test_empty_boxes_fail_nothing_else(backend, tmp_path):
 def test_bad_boxes(tmp_path, image, boxes, message):
     with pytest.raises(trtrun.InputError, match=message):
         open_net(Network, echo(tmp_path, DIMS), CPU, **RAW).run(image, boxes=boxes)
+
+
+def test_boxes_in_shares_of_the_image_are_refused(tmp_path):
+    net = ImageNet(colour_classifier(tmp_path), backend="cpu", **RAW)
+    with pytest.raises(trtrun.InputError, match="not shares"):
+        net.classify(noise(40, 40), boxes=[(0.3, 0.1, 0.7, 0.9)])
+    assert net.classify(noise(40, 40), boxes=[(0, 0, 1, 1)])[0]
