@@ -6,7 +6,6 @@ from typing import Any, Callable, Dict, Mapping, Optional, Tuple, TypeVar, Union
 
 import numpy as np
 
-from trtrun.errors import InputError
 from trtrun.profiles import Profile, Shape, TensorInfo
 from trtrun.runtime.context import Context
 from trtrun.runtime.model import LoadedModel, load_model
@@ -15,6 +14,7 @@ from trtrun.runtime.options import RunOptions
 from trtrun.runtime.runtime import Runtime
 from trtrun.runtime.stats import Stats, gather
 from trtrun.shapes.traffic import Traffic
+from trtrun.support.checks import option_error
 from trtrun.support.signals import this_thread
 
 Result = TypeVar("Result")
@@ -44,8 +44,8 @@ class Engine:
         memory: "mapped" lets the GPU use the pinned host buffers in place. "device" gives it its
             own, with a transfer each way. "auto" is mapped on a Jetson.
         streams: How many calls may overlap, from 1 to 32. Each stream has its own contexts.
-        share_with: Another Engine, whose streams and scratch memory this one uses too. That saves
-            memory, and their calls take turns.
+        share_with: Another Engine or a vision network, whose streams and scratch memory this one
+            uses too. That saves memory, and their calls take turns.
         queue_size: The most calls that may wait in the queue of `submit` and of batching.
         when_full: What `submit` does when the queue is full: "block", or "drop_oldest", which
             cancels the oldest waiting call.
@@ -70,7 +70,7 @@ class Engine:
         share_scratch: bool = True,
         memory: str = "auto",
         streams: int = 1,
-        share_with: Optional["Engine"] = None,
+        share_with: Any = None,
         queue_size: int = 16,
         when_full: str = "block",
         batch_wait: Optional[float] = None,
@@ -87,9 +87,10 @@ class Engine:
             when_full=when_full,
             batch_wait=batch_wait,
         ).checked()
-        if share_with is not None and not isinstance(share_with, Engine):
-            raise InputError(f"share_with is {share_with!r:.100}, but it takes another Engine.")
-        shared = share_with._runtime if share_with else None
+        other = getattr(share_with, "engine", share_with)  # a network holds its Engine there
+        if share_with is not None and not isinstance(other, Engine):
+            raise option_error(share_with, "share_with", "another Engine, or a network")
+        shared = other._runtime if other else None
         if shared:
             shared.check_can_share(options.streams)
         self._source = load_model(

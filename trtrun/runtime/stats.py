@@ -1,6 +1,6 @@
 """The statistics that `Engine.stats()` returns. docs/engine.md describes each field."""
 
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
@@ -47,6 +47,10 @@ class Stats(NamedTuple):
     shapes: List[ShapeStats]
     last_call: Optional[CallStats]
     slowest_call: Optional[CallStats]
+
+    def as_dict(self) -> Dict[str, Any]:
+        """Return every field by name, in dicts, lists and plain values that `json.dumps` takes."""
+        return _plain(self)
 
     def __str__(self) -> str:
         table = [(*_HEADINGS, "graph"), *map(_cells, self.shapes[:_ROWS_PRINTED])]
@@ -119,6 +123,16 @@ def _call(runtime: Runtime, call: Call) -> CallStats:
 def _named(runtime: Runtime, key: Key) -> Dict[str, Shape]:
     shapes, values = runtime.model.signature.split(key)
     return {**shapes, **values}
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _cells(row: ShapeStats) -> tuple:
