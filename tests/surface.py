@@ -38,6 +38,7 @@ LOGGERS = ["trtrun"]
 LOGGERS += [f"trtrun.{name}" for name in ("building", "doctor", "downloads", "tensorrt", "vision")]
 BUILD_OPTIONS = [f"{name}={value!r}" for name, value in BuildOptions()._asdict().items()]
 ROS_MODULES = ["rospy", "rosgraph.names", "sensor_msgs.msg", "std_msgs.msg"]
+ROS2_TASKS = ["detectnet", "posenet", "segnet", "depthnet", "imagenet"]
 MADE_BY_TRTRUN_ALONE = ["trtrun.vision.Segmentation"]  # so its constructor is not public
 
 
@@ -142,6 +143,8 @@ def programs():
     yield ["python -m trtrun.bench.peers"], runpy.run_module, "trtrun.bench.peers"
     for command in COMMANDS:
         yield ["trtrun", command], runpy.run_module, "trtrun"
+    for task in ROS2_TASKS if "ros2" in COMMANDS else ():
+        yield ["trtrun", "ros2", task], runpy.run_module, "trtrun"
     for path in sorted(SAMPLES.glob("*.py")):
         if "__main__" in path.read_text("utf-8"):
             for words in (["segnet"], ["detectnet"]) if path.stem == "ros_node" else ([],):

@@ -19,7 +19,7 @@ LAYERS = [
     ["media"],
     ["vision"],
     ["bench", "doctor", "demo"],
-    ["cli"],
+    ["cli", "ros"],
     ["__init__", "__main__"],
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}

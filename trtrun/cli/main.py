@@ -27,6 +27,7 @@ COMMANDS = {
     "posenet": "find poses in images, video or a camera",
     "imagenet": "classify images, video or a camera",
     "depthnet": "estimate depth in images, video or a camera",
+    "ros2": "run any of those five as a ROS 2 node",
 }
 USAGE_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
