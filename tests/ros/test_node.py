@@ -195,6 +195,16 @@ def test_masks_and_oriented_boxes(robot, scene):
     assert heard["/image/keypoints"]["height"] == 0
 
 
+def test_frames_far_larger_than_a_sockets_buffer_come_reliably(robot):
+    with robot.node(f"{DETECTNET} /reliable --reliable") as node:
+        heard = answers(robot, {"/reliable": frame("nv12", 720, 1280)}, "detections")
+        assert robot.ask("subscribers", "/reliable") == [("RELIABLE", "VOLATILE")]
+        node.send_signal(signal.SIGINT)
+        assert node.wait(120) == 0
+    (found,) = objects(robot, heard["/reliable/detections"])
+    assert found[2:6] == (640, 360, 640, 360)
+
+
 def test_poses(robot, scene):
     points = np.c_[np.linspace(0.1, 0.6, 17), np.linspace(0.2, 0.8, 17), np.full(17, 0.4)]
     planted(scene, (64, 64), {"keypoints": points[None, None].astype("f")})
@@ -226,7 +236,7 @@ def test_depth_and_diagnostics_beside_faulty_cameras(robot):
     assert float(engine["1x3x48x64 p50_ms"]) > 0
     assert "encoding is '16UC1\\x1b'" in found["depthnet: /odd"][1]
     assert node.log().count("/cut: Skipping frames. The image has 3 bytes") == 1
-    assert "/dead: No frame has come" in node.log()
+    assert "/dead: No frame has come for 5 s. Nothing publishes" in node.log()
 
 
 def test_parameters(robot, scene):

@@ -80,6 +80,7 @@ def _add_task_flags(parser: argparse.ArgumentParser, task: str) -> None:
     else:
         _COMMANDS[task].add_network_arguments(parser)
     add = parser.add_argument_group("node").add_argument
+    add("--reliable", action="store_true", help="have lost parts of a frame sent again")
     if task in ("detectnet", "posenet", "imagenet"):
         add(
             "--class-id",

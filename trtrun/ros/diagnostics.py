@@ -10,6 +10,10 @@ from trtrun.profiles import format_shape
 
 _SECONDS_OF_TROUBLE = 5  # without a frame is a fault, and for as long a skipped frame shows
 _SHAPES_SHOWN = 5
+_LOST_FRAMES = (
+    "The topic has a publisher. Large frames may need --reliable, which in turn hears only a "
+    "reliable publisher."
+)
 
 
 def engine_status(name: str, engine: Engine) -> Any:
@@ -41,19 +45,20 @@ class CameraHealth:
             self._skipped += 1
             self._last_skip, self._reason = self._last_frame, str(error)
 
-    def status(self, name: str, contested: Sequence[str]) -> Any:
+    def status(self, name: str, is_published: bool, contested: Sequence[str]) -> Any:
         """`contested` are this camera's result topics that have another publisher too."""
         now = time.monotonic()
         rate = (self._frames - self._frames_before) / (now - self._last_status)
         self._frames_before, self._last_status = self._frames, now
         values = {"frames": self._frames, "skipped": self._skipped, "frames_per_second": rate}
-        return _status(name, *self._verdict(now, contested), values)
+        return _status(name, *self._verdict(now, is_published, contested), values)
 
-    def _verdict(self, now: float, contested: Sequence[str]) -> Tuple[bytes, str]:
+    def _verdict(self, now: float, is_published: bool, contested: Sequence[str]) -> Tuple[bytes, str]:
         if now - self._last_skip < _SECONDS_OF_TROUBLE:
             return DiagnosticStatus.ERROR, f"Skipping frames. {self._reason}"
         if now - self._last_frame > _SECONDS_OF_TROUBLE:
-            return DiagnosticStatus.WARN, f"No frame has come for {_SECONDS_OF_TROUBLE} s or more."
+            why = _LOST_FRAMES if is_published else "Nothing publishes this topic."
+            return DiagnosticStatus.WARN, f"No frame has come for {_SECONDS_OF_TROUBLE} s. {why}"
         if contested:
             return DiagnosticStatus.WARN, f"Another node publishes {contested[0]} too: remap one."
         return DiagnosticStatus.OK, "running" if self._frames else "waiting for the first frame"

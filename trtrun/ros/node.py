@@ -23,6 +23,7 @@ from trtrun.support.terminal import printable
 
 # The sensor-data profile, but for its depth of 5: a slow network would run five frames behind.
 _FRAMES = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+_RELIABLE_FRAMES = QoSProfile(depth=1, reliability=ReliabilityPolicy.RELIABLE)
 _RESULTS = QoSProfile(depth=5, reliability=ReliabilityPolicy.RELIABLE)
 _LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 _SECONDS_TO_NOTICE_A_SIGNAL, _SECONDS_BETWEEN_DIAGNOSTICS = 0.1, 1
@@ -45,7 +46,8 @@ def serve(
         stack.callback(node.destroy_node)
         parameters = Parameters(parser, args)
         parameters.read(given, node.get_logger().warning)
-        cameras = _subscribe(node, args.topics)  # a bad name shows before the build
+        qos = _RELIABLE_FRAMES if args.reliable else _FRAMES
+        cameras = _subscribe(node, args.topics, qos)  # a bad name shows before the build
         kind = TASKS[args.task]
         with stop.interrupting():
             net = stack.enter_context(kind.network(**network_options(args)))
@@ -66,9 +68,9 @@ def serve(
 class _Camera:
     """One image topic, and the publishers of its results."""
 
-    def __init__(self, node: Any, name: str) -> None:
+    def __init__(self, node: Any, name: str, qos: Any) -> None:
         self._node = node
-        self.subscription = node.create_subscription(Image, name, self._answer, _FRAMES)
+        self.subscription = node.create_subscription(Image, name, self._answer, qos)
         self.topic: str = self.subscription.topic_name  # as remapped
 
     def start(self, task: Task) -> None:
@@ -92,7 +94,8 @@ class _Camera:
         node, publishers = self._node, [publisher for publisher, _ in self._outputs]
         names = [publisher.topic_name for publisher in [*publishers, self._labels] if publisher]
         contested = [name for name in names if node.count_publishers(name) > 1]
-        status = self._health.status(f"{node.get_name()}: {self.topic}", contested)
+        is_published = node.count_publishers(self.topic) > 0
+        status = self._health.status(f"{node.get_name()}: {self.topic}", is_published, contested)
         if status.level != DiagnosticStatus.OK and status.message != self._logged:
             node.get_logger().warning(printable(f"{self.topic}: {status.message}"))
         self._logged = status.message
@@ -157,11 +160,11 @@ def _given_parameters(name: str) -> Dict[str, Any]:
     return given
 
 
-def _subscribe(node: Any, names: List[str]) -> List[_Camera]:
+def _subscribe(node: Any, names: List[str], qos: Any) -> List[_Camera]:
     cameras: Dict[str, _Camera] = {}
     for name in names:
         with _as_input_error(f"'{name}' is no ROS topic name, such as /front/image_raw"):
-            camera = _Camera(node, name)
+            camera = _Camera(node, name, qos)
         if cameras.setdefault(camera.topic, camera) is not camera:
             node.destroy_subscription(camera.subscription)
     return list(cameras.values())
