@@ -11,15 +11,15 @@ from trtrun.profiles import format_shape
 _SECONDS_OF_TROUBLE = 5  # without a frame is a fault, and for as long a skipped frame shows
 _SHAPES_SHOWN = 5
 _LOST_FRAMES = (
-    "The topic has a publisher. Large frames may need --reliable, which in turn hears only a "
-    "reliable publisher."
+    "The topic has a publisher. Large frames need a larger DDS receive buffer or --reliable, "
+    "which hears only a reliable publisher."
 )
 
 
 def engine_status(name: str, engine: Engine) -> Any:
     stats = engine.stats().as_dict()
-    values = {key: value for key, value in stats.items() if isinstance(value, int)}
-    values["precision"] = engine.precision
+    counts = {key: value for key, value in stats.items() if isinstance(value, int)}
+    values = {**counts, "precision": engine.precision}
     for row in stats["shapes"][:_SHAPES_SHOWN]:
         shapes = ",".join(map(format_shape, row["shapes"].values()))
         for key in ("calls", "graph", "p50_ms", "p90_ms", "p99_ms"):
@@ -53,7 +53,9 @@ class CameraHealth:
         values = {"frames": self._frames, "skipped": self._skipped, "frames_per_second": rate}
         return _status(name, *self._verdict(now, is_published, contested), values)
 
-    def _verdict(self, now: float, is_published: bool, contested: Sequence[str]) -> Tuple[bytes, str]:
+    def _verdict(
+        self, now: float, is_published: bool, contested: Sequence[str]
+    ) -> Tuple[bytes, str]:
         if now - self._last_skip < _SECONDS_OF_TROUBLE:
             return DiagnosticStatus.ERROR, f"Skipping frames. {self._reason}"
         if now - self._last_frame > _SECONDS_OF_TROUBLE:

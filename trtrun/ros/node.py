@@ -144,7 +144,7 @@ def _as_input_error(what: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError, NameValidationException) as error:  # rclpy has no one base
-        raise InputError(f"{what}: {error}") from error
+        raise InputError(f"{what}. {type(error).__name__}: {error}") from error
 
 
 def _given_parameters(name: str) -> Dict[str, Any]:

@@ -75,7 +75,8 @@ class Parameters:
             if value or getattr(args, action.dest) == action.const:  # two flags may share a dest
                 setattr(args, action.dest, action.const if value else action.default)
             return
-        items = [value] if isinstance(value, (str, int, float, type(None))) else list(value)
+        is_single = value is None or isinstance(value, (str, int, float))
+        items: List[Any] = [value] if is_single else list(value)
         if not items or any(item is None or isinstance(item, bool) for item in items):
             raise option_error(value, label, "text or numbers")
         is_repeated = action.nargs == "*" or isinstance(action, argparse._AppendAction)
