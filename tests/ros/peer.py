@@ -51,12 +51,12 @@ class Peer:
         """Spin a little, and return {topic: its latest message}. Types come from the graph."""
         for topic, (kind, *_) in self.node.get_topic_names_and_types():
             if topic in topics and topic not in self.listening:
-                late = DurabilityPolicy.TRANSIENT_LOCAL if "label_info" in topic else 2
+                kept = DurabilityPolicy["TRANSIENT_LOCAL" if "label_info" in topic else "VOLATILE"]
                 self.listening[topic] = self.node.create_subscription(
                     pydoc.locate(kind.replace("/", ".")),
                     topic,
                     lambda message, topic=topic: self.heard.update({topic: plain(message)}),
-                    QoSProfile(depth=5, durability=late),  # reliable, so the node must be too
+                    QoSProfile(depth=5, durability=kept),  # reliable, so the node must be too
                 )
         for _ in range(10):
             rclpy.spin_once(self.node, timeout_sec=0.01)

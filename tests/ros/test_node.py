@@ -168,6 +168,10 @@ def test_class_maps_from_each_encoding_through_the_kernels(robot, scene, use_sta
         heard = answers(robot, frames, "classes", "overlay")
         labels = robot.exchange({}, ["/nv12/label_info"])["/nv12/label_info"]  # sent long ago
         engine = statuses(robot.exchange({}, ["/diagnostics"]))["segnet: engine"][2]
+        assert robot.ask("set", "/segnet", "alpha", 0) == ""
+        bare = answers(robot, {f"/{form[0]}": frame(*form) for form in forms}, "overlay")
+    for message in bare.values():
+        assert np.allclose(pixels(message)[0, [0, -1]], [RED, BLUE], atol=2)
     assert "kernels are unavailable" not in node.log()
     for topic, sent in frames.items():
         classes = pixels(heard[f"{topic}/classes"])
