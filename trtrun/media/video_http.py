@@ -34,10 +34,12 @@ _PAGE = b"""<!DOCTYPE html>
          background: #111; color: #eee; font: 16px sans-serif }
   p { margin: 0; padding: 8px 12px; overflow-wrap: anywhere }
   img { flex: 1; min-height: 0; width: 100%; object-fit: contain }
+  img:not([src]) { display: none }
   .stale p { background: #a11 }
   .stale img { opacity: 0.4 }
 </style>
 <p role="status">trtrun</p>
+<noscript><img src="stream.mjpg" alt=""></noscript>
 <img alt="">
 <script>
   const line = document.querySelector("p"), picture = document.querySelector("img");
@@ -50,7 +52,8 @@ _PAGE = b"""<!DOCTYPE html>
     setTimeout(() => abort.abort(), 5000);
     let fault = "";
     try {
-      const status = await (await fetch(`${folder}status?${viewer}`, {signal: abort.signal})).json();
+      const answer = await fetch(`${folder}status?${viewer}`, {signal: abort.signal});
+      const status = await answer.json();
       document.title = status.title;
       if (!status.watching) picture.src = `stream.mjpg?${viewer}&${++attempt}`;
       if (!status.watching && status.full) fault = "Too many viewers. Waiting for a place.";
