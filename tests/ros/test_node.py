@@ -285,7 +285,7 @@ def test_parameters(robot, scene):
         ("segnet --ros-args --params-file absent.yaml", "absent.yaml"),
         ("segnet --ros-args -p backend:=gpu", "parameter backend is 'gpu', but it takes one of"),
         ("segnet --ros-args -p fp16:=1", "parameter fp16 is 1, but it takes true or false"),
-        (f"{DETECTNET} --tracking --input-rate 0", "--input-rate is 0.0"),
+        (f"{DETECTNET} --tracking --input-rate 0", "rate is 0.0"),
     ],
 )
 def test_mistakes(robot, line, message):

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import copy
 from typing import Any, Callable, Dict, NamedTuple, Tuple
 
 import numpy as np
@@ -9,7 +10,6 @@ from sensor_msgs.msg import Image
 
 from trtrun.ros import vision_messages
 from trtrun.ros.images import classes_message, image_message, picture_message
-from trtrun.support.checks import check_number
 from trtrun.vision import DepthNet, DetectNet, ImageNet, PoseNet, SegNet, Tracker
 from trtrun.vision.detection.result import mask_region
 
@@ -59,12 +59,11 @@ class Detector(Task):
         # A Tracker keeps its threshold, and a new one would give out the same ids again.
         self.tunable = ("overlay", "alpha") + (() if args.tracking else ("threshold",))
         if args.tracking:
-            check_number(args.input_rate, "--input-rate", 0.01, 1000)
-            check_number(args.threshold, "--threshold, with --tracking,", 0, 0.9)
+            unused = Tracker(args.input_rate, threshold=net.threshold)  # refuses bad values now
+            self._trackers: Dict[str, Tracker] = collections.defaultdict(
+                lambda: copy.deepcopy(unused)
+            )
             net.threshold = min(net.threshold, Tracker.DETECTOR_THRESHOLD)
-        self._trackers: Dict[str, Tracker] = collections.defaultdict(
-            lambda: Tracker(args.input_rate, threshold=args.threshold)
-        )
 
     def run(self, frame: Frame) -> Any:
         if self.args.tracking:
