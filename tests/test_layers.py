@@ -19,7 +19,7 @@ LAYERS = [
     ["media"],
     ["vision"],
     ["bench", "doctor", "demo"],
-    ["cli"],
+    ["cli", "ros"],
     ["compat"],
     ["__init__", "__main__"],
 ]
