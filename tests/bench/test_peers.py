@@ -1,6 +1,7 @@
 import json
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -108,6 +109,16 @@ def test_a_wrong_or_failing_way_earns_no_ratio_and_stops_no_other(tmp_path):
     assert [claim.ratio for claim in claims(results)] == [None, None]
     wrong, failed = page.faults(results)
     assert "batched is wrong" in wrong and "broken failed: ZeroDivisionError" in failed
+
+
+def test_cpu_time_is_shown_beside_the_time(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(time, "process_time", lambda: len(calls) * 1e-3)
+    job = Job(tmp_path, tmp_path, True, list(os.sched_getaffinity(0)), lambda: None)
+    heat = Heat(job, lambda answer, x: 0)
+    heat.enter("rebound", lambda: Way(calls.append, [[1, 2, 3]], 2))
+    results = {"machine": {}, "quick": True, "sections": {"fcn": heat.run(with_cpu_time=True)}}
+    assert cells(page.render(results), "One context, rebound")[0].endswith(" [1,000]")
 
 
 def test_a_quick_run_on_the_rtx_stand_in(use_standin, tmp_path, capsys, monkeypatch):

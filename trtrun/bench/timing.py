@@ -74,6 +74,15 @@ def warm_up(call: Callable[[Any], Any], inputs: Sequence[Round], seconds: float)
             return
 
 
+def cpu_per_call(call: Callable[[Any], Any], inputs: Sequence[Round], seconds: float) -> float:
+    """The CPU time of all threads, over one stretch of calls: some systems count it in 10 ms."""
+    rounds, calls = itertools.cycle(inputs), 0
+    deadline, start = time.perf_counter() + seconds, time.process_time()
+    while not calls or time.perf_counter() < deadline:
+        calls += len(_time_round(call, next(rounds)))
+    return (time.process_time() - start) / calls
+
+
 def per_call(seconds: np.ndarray) -> float:
     """The median, over the rounds, of a round's time per call."""
     return float(np.median(seconds.mean(axis=1)))

@@ -72,7 +72,7 @@ def measure(job: Job, name: str) -> Result:
             return promoted.stats().misses + ready_plan.stats().misses + missing.stats().hits
 
         before = strays()
-        result = heat.run()
+        result = heat.run(with_cpu_time=True)
         if strays() != before:
             raise Error("a call that was timed as a hit was a miss, or the other way round.")
         result["stats"] = str(declared.stats())

@@ -60,6 +60,7 @@ class Heat:
         calls_per_argument: int = 1,
         clock: Optional[timing.Clock] = None,
         parts: Optional[Dict[str, Way]] = None,
+        with_cpu_time: bool = False,
     ) -> Result:
         """`parts` are stages of the work, which give no answer. They take the same turns."""
         ways = {**self._ways, **(parts or {})}
@@ -71,6 +72,9 @@ class Heat:
             for way in ways.values():
                 timing.warm_up(way.call, way.inputs, 0 if self._job.quick else 0.05)
             times = timing.race(contenders, clock)
+            for key, way in self._ways.items() if with_cpu_time else ():
+                cpu = timing.cpu_per_call(way.call, way.inputs, 0 if self._job.quick else 0.5)
+                self._rows[key]["cpu_microseconds"] = cpu / calls_per_argument * 1e6
         alone = {
             key: timing.per_call(times.pop(key)) / calls_per_argument * 1e6 for key in parts or ()
         }

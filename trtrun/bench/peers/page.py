@@ -109,15 +109,20 @@ def _time(section: Result, key: str) -> str:
     return f"{way['microseconds']:,.{digits}f}" + ("" if good_way(section, key) else " (wrong)")
 
 
+def _time_and_cpu(section: Result, key: str) -> str:
+    cpu = section["ways"].get(key, {}).get("cpu_microseconds")
+    return _time(section, key) + ("" if cpu is None else f" [{cpu:,.0f}]")
+
+
 def _times_of_dispatch(sections: Dict[str, Result]) -> List[str]:
     names = [name for name in DISPATCH if "ways" in sections.get(name, {})]
     rows = [
-        [text, *(_time(sections[name], key) for name in names)]
+        [text, *(_time_and_cpu(sections[name], key) for name in names)]
         for key, text in _DISPATCH_WAYS.items()
         if any(key in sections[name]["ways"] for name in names)
     ]
     return (
-        markdown_table([["Median microseconds per call, shapes in turn", *names], *rows])
+        markdown_table([["Median microseconds per call [CPU time], shapes in turn", *names], *rows])
         if names
         else []
     )
