@@ -127,7 +127,7 @@ def test_every_option_of_engine_that_a_command_can_use_has_a_flag(folder):
         "relu.onnx --shape 1x3x2x2 --shape 1..2x3x2x2 --max-batch 2 --streams 2 --int8 --calib c "
         "--keep-fp32 a --no-tf32 --workspace 1 --tactic-sources none --plugins p.so --dla-core 0 "
         "--no-gpu-fallback --backend cpu --max-contexts 1 --memory-limit 1G --memory device "
-        "--no-graphs --no-share-scratch"
+        "--no-graphs --no-share-scratch --quick"
     )
     parameters = inspect.signature(trtrun.Engine).parameters.values()
     options = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
