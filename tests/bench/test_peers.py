@@ -153,7 +153,9 @@ def test_a_quick_run_on_the_rtx_stand_in(use_standin, tmp_path, capsys, monkeypa
 
 
 @pytest.mark.parametrize("exact", [True, False])
-def test_the_hand_written_loops_on_8_5(xavier, model, exact):
+def test_the_hand_written_loops(backend, model, exact):
+    if backend.name == "cpu":
+        pytest.skip("the CPU back end has no device")
     workload = Workload(model, [(1, 1, 8, 16), (1, 1, 16, 8)])
     calls, reference = [x for each in workload.rounds() for x in each], workload.reference()
     options = {"shapes": workload.shapes} if exact else {"profiles": [workload.span()]}

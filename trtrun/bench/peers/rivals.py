@@ -30,6 +30,11 @@ def _checked(result: Any, call: str) -> Any:
     return result
 
 
+def _binding(engine: Any, name: str, profile: int) -> int:
+    row_length = engine.num_bindings // engine.num_optimization_profiles
+    return profile * row_length + engine.get_binding_index(name)
+
+
 class SavedPlan(NamedTuple):
     """What an Engine with one input runs, as bytes and names."""
 
@@ -54,8 +59,6 @@ class RawPlan:
         import pycuda.driver
 
         self.library = library.load()
-        if not self.library.has_name_api:
-            raise DeviceError(f"the peers need TensorRT 8.5 or newer, not {self.library.version}.")
         library.ignore_deprecations()
         self.cuda = pycuda.driver
         self.stack = stack
@@ -73,7 +76,12 @@ class RawPlan:
         return int(memory)
 
     def dtype(self, name: str) -> np.dtype:
-        return self.library.numpy_dtype(self._engine.get_tensor_dtype(name), name)
+        engine = self._engine
+        if self.library.has_binding_api:
+            return self.library.numpy_dtype(
+                engine.get_binding_dtype(_binding(engine, name, 0)), name
+            )
+        return self.library.numpy_dtype(engine.get_tensor_dtype(name), name)
 
     def context(self, shape: Optional[Shape] = None, built_in_graphs: bool = False) -> Any:
         """A context on the first profile that holds `shape`. Exact ones come first in a plan."""
@@ -102,8 +110,12 @@ class RawPlan:
         return _checked(self._runtime.deserialize_cuda_engine(self._data), "loading the plan")
 
     def _profile_for(self, shape: Shape) -> int:
-        for index in range(self._engine.num_optimization_profiles):
-            corners = self._engine.get_tensor_profile_shape(self.input, index)
+        engine = self._engine
+        for index in range(engine.num_optimization_profiles):
+            if self.library.has_binding_api:
+                corners = engine.get_profile_shape(index, _binding(engine, self.input, index))
+            else:
+                corners = engine.get_tensor_profile_shape(self.input, index)
             if Range(*map(tuple, corners)).holds(shape):
                 return index
         raise DeviceError(f"no profile of the plan holds {shape}.")
@@ -191,12 +203,8 @@ class BindingBuffers(Buffers):
     """The same over the binding API, as 8.5's name API gives no shapes on an exact profile."""
 
     def __init__(self, plan: RawPlan, context: Any, shape: Shape) -> None:
-        engine = context.engine
-        row_length = engine.num_bindings // engine.num_optimization_profiles
-        first = context.active_optimization_profile * row_length
-        self._indices = {
-            n: first + engine.get_binding_index(n) for n in [plan.input, *plan.outputs]
-        }
+        engine, profile = context.engine, context.active_optimization_profile
+        self._indices = {n: _binding(engine, n, profile) for n in [plan.input, *plan.outputs]}
         self._bindings = [0] * engine.num_bindings
         super().__init__(plan, context, shape)
         for index, (_, address) in zip(self._indices.values(), self._pairs):
