@@ -28,6 +28,14 @@ def test_a_new_image_is_black_and_takes_float_sizes():
     assert image and not np.any(image)
     assert "   -- format:       rgba32f\n" in str(image)
     assert ju.cudaMalloc(like=image).shape == image.shape
+    assert ju.cudaAllocMapped(like=cudaImage(2, 2, "RGB32", timestamp=7)).timestamp == 7
+    assert ju.cudaAllocMapped(like=ju.cudaMemory(12)).size == 12
+
+
+def test_a_point_resize_takes_the_first_pixel_of_each_block():
+    array, small = noise(9, 12), cudaImage(3, 3)
+    ju.cudaResize(cudaFromNumpy(array), small)
+    assert np.array_equal(small, array[::3, ::4])
 
 
 def test_to_numpy_is_a_view_that_outlives_the_image_and_from_numpy_a_copy():

@@ -11,6 +11,7 @@ from tests.vision.helpers import brightest, planted, stripes
 from tests.vision.test_pose import BODY_LINKS, GRID, fields_of
 from trtrun.compat import jetson_inference as ji
 from trtrun.compat import jetson_utils as ju
+from trtrun.compat import search_path
 from trtrun.vision import find_network
 from trtrun.vision.zoo import networks
 
@@ -47,7 +48,7 @@ def test_detect_draws_in_place_and_gives_the_largest_first(machine, ssd):
     net, image = ji.detectNet(argv=ssd), solid(0, 0, 0)
     large, small = net.Detect(image, overlay="none")
     assert not np.any(image)
-    assert (large.ClassID, large.ROI, large.Center) == (2, (32, 12, 64, 48), (48, 30))
+    assert (large.ClassID, large.ROI, large.Center) == (2, (32, 12, 63, 47), (47.5, 29.5))
     assert (net.GetClassDesc(small.ClassID), net.GetNumClasses(), small.TrackID) == ("small", 3, -1)
     assert small.Contains(3, 3) and "   -- Area:       192\n" in str(small)
     net.Detect(image, 64, 48, "box,shading")
@@ -74,7 +75,7 @@ def test_detectnets_settings(ssd):
 @on_cpu
 def test_argv_overrides_the_arguments_and_unknown_flags_are_ignored(ssd, caplog):
     own = ["p.py", "in.mp4", "--speed=3", "--overlay", "mine", "--width=wide", "--crop", "--top=x"]
-    net = ji.detectNet("pednet", [*own, *ssd, "--Threshold", "0.8", "--threshold=0.1"], 0.2)
+    net = ji.detectNet("pednet", [*own, *ssd, "--threshold=0.1", "--Threshold", "0.8"], 0.2)
     assert net.GetThreshold() == 0.8
     assert len(warnings(caplog, "--crop")) == len(warnings(caplog, "the program's")) == 1
     assert not warnings(caplog, "is ignored")
@@ -84,6 +85,74 @@ def test_argv_overrides_the_arguments_and_unknown_flags_are_ignored(ssd, caplog)
     net = ji.detectNet(argv=[], model="planted.onnx", labels="two.txt", threshold=0.2, **names)
     assert (net.GetThreshold(), net.GetModelPath()) == (0.2, "planted.onnx")
     assert (net.GetModelType(), net.GetClassLabel(2)) == ("ONNX", "large")
+
+
+@on_cpu
+def test_what_they_pass_over_stops_no_program(ssd, caplog):
+    odd = ["--network=", "--colors=", "--threshold=high", "--log-level=NONE", "--model=second.onnx"]
+    net = ji.detectNet(argv=[*ssd, *odd, "--tracker=sort", "--tracking"])
+    assert (net.GetThreshold(), net.IsTrackingEnabled(), ju.Log.GetLevel()) == (0.5, True, "silent")
+    ju.Log.SetLevel("info")
+    assert ji.detectNet("det.onnx", 0.3, labels="", input_blob="").GetThreshold() == 0.5
+    assert warnings(caplog, "'high'") and warnings(caplog, "argv is 0.3")
+
+
+@on_cpu
+@pytest.mark.parametrize("labels, name", [(None, "class 2"), ("bare.txt", "large")])
+def test_an_ssds_classes_count_from_1_whatever_its_labels(ssd, scene, labels, name):
+    (scene / "bare.txt").write_text("small\nlarge\n")
+    net = ji.detectNet(model="planted.onnx", labels=labels)
+    assert [found.ClassID for found in net.Detect(solid(0, 0, 0))] == [2, 1]
+    assert (net.GetNumClasses(), net.GetClassDesc(2)) == (3, name)
+
+
+@on_cpu
+def test_an_ssd_keeps_boxes_that_share_less_than_three_quarters(scene):
+    outputs = {
+        "scores": np.float32([[[0.1, 0.9], [0.2, 0.8], [1, 0]]]),
+        "boxes": np.float32([[[0, 0, 0.5, 0.5], [0.15, 0, 0.65, 0.5], [0, 0, 1, 1]]]),
+    }
+    model = f"--model={planted(scene, (48, 64), outputs)}"
+    for flags, count, share in ([], 2, 0.75), (["--nms-iou=0.25"], 1, 0.4):
+        net = ji.detectNet(argv=[model, *flags])
+        assert (len(net.Detect(solid(0, 0, 0))), net.GetClusteringThreshold()) == (count, share)
+
+
+@on_cpu
+def test_an_empty_overlay_is_the_default_and_the_alpha_beats_the_colour_files(ssd, scene):
+    (scene / "faint.txt").write_text("200 0 0 10\n" * 3)
+    net, image = ji.detectNet(argv=[*ssd, "--colors=faint.txt"]), solid(0, 0, 0)
+    net.SetOverlayAlpha(255)
+    net.Detect(image, overlay="")
+    assert image[40, 48] == (200, 0, 0)
+
+
+@on_cpu
+def test_files_are_found_where_they_look(scene, monkeypatch):
+    (scene / "images").mkdir()
+    (scene / "bin").mkdir()
+    monkeypatch.setattr(search_path, "FOLDERS", (*search_path.FOLDERS, str(scene / "bin")))
+    for name in ("images/photo.png", "bin/det.onnx", "bin/ssd.txt"):
+        (scene / name.split("/")[1]).rename(scene / name)
+    net = ji.detectNet(model="det.onnx", labels="ssd.txt")
+    (found,) = net.Detect(ju.loadImage("photo.png", "rgba8"))
+    assert (net.GetClassDesc(found.ClassID), net.GetNetworkName()) == ("thing", "det.onnx")
+
+
+@on_cpu
+def test_tracks_outlive_a_change_of_settings(scene):
+    net, red = ji.detectNet(argv=["--model=det.onnx", "--tracking"]), solid(255, 0, 0)
+
+    def step():
+        return [(d.TrackID, d.TrackStatus, d.TrackFrames) for d in net.Detect(red, overlay="none")]
+
+    net.SetTrackingParams(minFrames=0)
+    assert (step(), step()) == ([(-1, 0, 0)], [(0, 1, 1)])
+    net.SetTrackerType("iou")
+    assert step() == [(0, 1, 2)]
+    for frames, drop in enumerate((40, 0, 0), 3):
+        net.SetTrackingParams(dropFrames=drop)
+        assert step() == [(0, 1, frames)]
 
 
 @on_cpu
@@ -141,7 +210,7 @@ def test_googlenet_gets_resnet_with_the_full_names(mirror, caplog):  # noqa: F81
     net = ji.imageNet()
     class_id, confidence = net.Classify(solid(0, 0, 0))
     assert (net.GetClassDesc(class_id), round(confidence, 1)) == ("dog, Animalia", 0.6)
-    assert net.GetNetworkName() == "googlenet" and len(warnings(caplog, "resnet-18")) == 1
+    assert net.GetNetworkName() == "resnet18.onnx" and len(warnings(caplog, "resnet-18")) == 1
     with pytest.raises(trtrun.Error, match="--labels"):
         net.GetClassSynset(0)
 
@@ -193,6 +262,40 @@ def test_segnet_fills_images_of_any_size(machine, scene):
 
 
 @on_cpu
+def test_a_mask_at_the_grids_size_is_the_grid(scene):
+    grid = np.random.RandomState(0).randint(0, 3, (7, 9))
+    scores = np.float32(np.eye(3)[grid].transpose(2, 0, 1)[None])
+    net = ji.segNet(argv=[f"--model={planted(scene, (28, 36), {'y': scores})}", *RAW])
+    ids, colors = ju.cudaImage(9, 7, "gray8"), ju.cudaImage(9, 7)
+    net.Process(ju.cudaImage(5, 11))
+    net.Mask(ids)
+    net.Mask(colors, filter_mode="point")
+    assert np.array_equal(ju.cudaToNumpy(ids)[:, :, 0], grid)
+    assert np.array_equal(colors, np.array([net.GetClassColor(x)[:3] for x in range(3)])[grid])
+
+
+@on_cpu
+def test_a_mask_leaves_out_a_letterboxs_border(scene):
+    flags = [f"--model={brightest(scene)}", "--size=96x48", "--resize=letterbox", *RAW]
+    net, ids = ji.segNet(argv=[*flags, "--letterbox=center"]), ju.cudaImage(8, 6, "gray8")
+    net.Process(ju.cudaFromNumpy(np.full((24, 48, 3), (0, 0, 200), np.uint8)))
+    net.Mask(ids)
+    assert (ju.cudaToNumpy(ids) == 2).all()
+
+
+@on_cpu
+def test_keypoints_lie_on_the_image_and_take_their_size_from_the_flags(scene):
+    points = np.float32([[[[0.5, 0.5, 0.9]] * 16 + [[1, 1, 0.9]]]])
+    flags = ["--keypoint_scale=0.25", "--link-scale=0.01"]
+    net = ji.poseNet(argv=[f"--model={planted(scene, (64, 64), {'y': points})}", *flags])
+    image = ju.cudaImage(64, 64)
+    (pose,) = net.Process(image)
+    ankle = pose.Keypoints[pose.FindKeypoint("Right_Ankle")]
+    assert (ankle.ID, ankle.x, ankle.y, net.GetLinkScale()) == (16, 63, 63, 0.01)
+    assert any(image[32, 18]) and not any(image[32, 14])
+
+
+@on_cpu
 def test_poses_hold_only_the_points_found(scene):
     person = np.c_[4.5 + np.arange(18) % 4 * 8, 4.5 + np.arange(18) // 4 * 5]
     person[[1, 9]] = np.nan
@@ -229,7 +332,7 @@ def test_the_depth_field_is_one_buffer(scene):
         assert np.allclose(field[0, [0, 63], 0], (1, 0))
     yellow, purple = picture[0, 0], picture[0, 31]
     assert (yellow, purple) == ((253, 231, 37, 255), (68, 1, 84, 255))
-    net.Visualize(picture, "viridis-inverted", "point")
+    net.Visualize(picture, "viridis_inverted", "point")
     assert (picture[0, 0], picture[0, 31]) == (purple, yellow)
 
 
@@ -277,8 +380,7 @@ def test_their_onnx_networks_are_found_where_they_keep_them(scene, name, folder,
         (lambda: ji.detectNet("peoplenet"), "'peoplenet'.*yolox-nano"),
         (lambda: ji.imageNet(argv=["--model=a.caffemodel"]), "a.caffemodel.*ONNX"),
         (lambda: ji.detectNet(argv=["--model=det.onnx", "--tracker=KLT"]), "KLT"),
-        (lambda: ji.detectNet(argv=["--threshold=high"]), "--threshold.*'high'"),
-        (lambda: ji.detectNet(argv="--threshold=0.3"), "list of strings"),
+        (lambda: ji.detectNet(argv=["--threshold", 0.3]), "list of strings"),
         (lambda: ji.detectNet("det.onnx").Detect(None), "time-out"),
         (lambda: ji.imageNet("cls.onnx").GetClassDesc(-1), "from 0 to 2"),
         (lambda: ji.imageNet(model="cls.onnx", input_blob="data"), "'data'"),

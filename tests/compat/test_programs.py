@@ -100,7 +100,7 @@ def test_only_install_hides_the_real_packages_and_jetson_gpio_stays(scene):
     code = (
         "import trtrun.compat, trtrun.compat.jetson_inference, jetson_utils; jetson_utils.REAL\n"
         "trtrun.compat.install(); trtrun.compat.install()\n"
-        "import jetson, jetson_utils, Jetson.GPIO, Jetson.Inference\n"
+        "import jetson, jetson_utils, jetson_utils_python, Jetson.GPIO, Jetson.Inference\n"
         "print(jetson.REAL, Jetson.GPIO.REAL, jetson_utils.VERSION, Jetson.Inference.VERSION)"
     )
     run = python("-c", code)

@@ -110,16 +110,24 @@ def test_a_csi_picture_is_turned_as_theirs_is(camera, uri, flags, corner):
     camera(None)
 
 
-def test_flags_override_options_and_the_rest_is_ignored():
-    argv = ["p.py", "--Input_Width", "--x", "--input-width=32", "photo.png", "--output-codec=av9"]
-    with pytest.raises(trtrun.InputError, match="input-width"):
-        ju.videoSource("photo.png", argv)
-    del argv[1]
+def test_flags_override_options_and_the_rest_is_ignored(caplog):
+    argv = ["p.py", "--loop", "photo.png", "--Input_Width=32", "--height=5", "--output-codec=av9"]
     options = {"width": 8, "height": 12, "framerate": 7, "numBuffers": 2, "codec": "mjpeg"}
     source = ju.videoSource("absent.png", argv, 0, options)
     assert source.Capture().shape == (12, 32, 3)
     described = source.GetOptions()
     assert (described["framerate"], described["resource"]["protocol"]) == (7, "file")
+    assert (described["deviceType"], described["resource"]["extension"]) == ("file", "png")
+    assert caplog.text.count("the program's own") == 1 and "--loop" in caplog.text
+    assert ju.videoSource("photo.png", ["--width=16", "--height=5"]).Capture().shape == (5, 16, 3)
+
+
+def test_options_may_name_the_input_and_the_output():
+    source = ju.videoSource(options={"resource": "photo.png", "framerate": 29.97})
+    output = ju.videoOutput(argv=["--codec=MJPEG"], options={"resource": "copy.png"})
+    output.Render(source.Capture())
+    assert np.array_equal(load_image("copy.png"), load_image("photo.png"))
+    assert (f"{source.GetFrameRate():d}", output.GetOptions()["codec"]) == ("29", "mjpeg")
 
 
 def test_a_video_is_written_at_its_sources_rate_whichever_opens_first():

@@ -17,7 +17,7 @@ def install() -> None:
 
     modules = {"inference": jetson_inference, "utils": jetson_utils}
     for name, module in modules.items():
-        sys.modules[f"jetson_{name}"] = module
+        sys.modules[f"jetson_{name}"] = sys.modules[f"jetson_{name}_python"] = module
     _add_to_package("jetson", **modules)
     _add_to_package("Jetson", Inference=jetson_inference, Utils=jetson_utils)
     log.show_library_messages()

@@ -9,13 +9,11 @@ import numpy as np
 from trtrun.cli import depthnet
 from trtrun.compat.image import cudaImage, fill, for_network, pixels, plain
 from trtrun.compat.operations import resized
-from trtrun.compat.tensornet import first_output, tensorNet
+from trtrun.compat.tasks import DepthField
+from trtrun.compat.tensornet import tensorNet
 from trtrun.media import opencv
 from trtrun.support.checks import check_choice
-from trtrun.vision import DepthNet, drawing
-from trtrun.vision.input.conventions import UNIT
-from trtrun.vision.input.preprocessing import Placement
-from trtrun.vision.outputs import OutputInfos, Outputs
+from trtrun.vision import drawing
 from trtrun.vision.zoo import networks
 
 logger = logging.getLogger(__name__)
@@ -27,31 +25,13 @@ _COLORMAPS = [
 ]
 
 
-class _Field(DepthNet):
-    """Its result is the model's own cells, without those that lie on a letterbox's border."""
-
-    def configure(self, outputs: OutputInfos) -> Any:
-        super().configure(first_output(outputs))
-        self.grid = [dim for dim in outputs[self.sizes[0]][self._depth_name].shape if dim != 1]
-        return UNIT  # jetson-inference's scale for every depth model
-
-    def decode(self, outputs: Outputs, placement: Placement) -> Any:
-        cells = super().decode(outputs, placement)._cells
-        _, size, top, left, height, width = placement
-        rows, columns = (
-            slice(start * count // side, -(-(start + length) * count // side))
-            for start, length, side, count in zip((top, left), (height, width), size, cells.shape)
-        )
-        return cells[rows, columns]
-
-
 class depthNet(tensorNet):
     _command = depthnet
     _default = "fcn-mobilenet"
     _names = networks.DEPTH_NAMES
 
     def __init__(self, network: Optional[str] = None, argv: Any = None) -> None:
-        self._net = _Field(**self._options(self._read(network, argv)))
+        self._net = DepthField(**self._options(self._read(network, argv)))
         self._field = cudaImage(self._net.grid[1], self._net.grid[0], "gray32f")
 
     def _zoo_name(self, name: str) -> Optional[str]:
@@ -75,7 +55,8 @@ class depthNet(tensorNet):
         self, output: cudaImage, colormap: str = "viridis", filter: str = "linear"
     ) -> None:
         """Fill `output` with the field's colours, after equalising its histogram."""
-        cv2, palette = opencv.load(), _palette(check_choice(colormap, "colormap", _COLORMAPS))
+        cv2, colormap = opencv.load(), str(colormap).replace("_", "-")
+        palette = _palette(check_choice(colormap, "colormap", _COLORMAPS))
         levels = cv2.normalize(pixels(self._field), None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
         levels = resized(cv2.equalizeHist(levels), plain(output, "output"), filter)
         fill(output, drawing.colorize(levels, palette))

@@ -1,13 +1,13 @@
 """`detectNet.Detection`, and tracks as jetson-inference reports them."""
 
 import copy
-from typing import Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 from trtrun import vision
 from trtrun.compat.memory import describe
 from trtrun.support.checks import check_count
 
-_ACTIVE, _DROPPED = 1, -1
+_STARTING, _ACTIVE, _DROPPED = 0, 1, -1
 
 
 class Detection:
@@ -70,37 +70,28 @@ class Tracks:
     """Counts for how long each of a `Tracker`'s objects has been seen, and lost."""
 
     def __init__(self) -> None:
-        self.min_frames = self.drop_frames = 0
-        self._latest: Dict[Tuple[vision.Tracker, int], Detection] = {}
+        self.min_frames = self.drop_frames = -1
+        self._latest: Dict[int, Detection] = {}  # by the Tracker's id
         self._next_id = 0
         self.configure(3, 15)
 
     def configure(self, min_frames: int, drop_frames: int) -> None:
         drop_frames = check_count(drop_frames, "dropFrames", 0, 1000)
         self.min_frames = check_count(min_frames, "minFrames", 0)
-        if drop_frames != self.drop_frames or not drop_frames:
+        if drop_frames != self.drop_frames:
             self.drop_frames = drop_frames
-            self._tracker = vision.Tracker(
-                rate=max(drop_frames, 1)
-            )  # it forgets after `rate` calls
-            self._is_first_frame = True
+            # A Tracker forgets after `rate` calls, and takes on all the boxes of its first.
+            self._tracker = vision.Tracker(rate=max(drop_frames, 1))
+            self._latest = self._match(list(self._latest.values()))
 
     def update(self, detections: List[Detection]) -> List[Detection]:
         """Return the tracks that are old enough, the lost ones too, with the oldest first."""
-        # Every box counts as strong, since it has passed the program's threshold.
-        boxes = [vision.Detection(d.ClassID, str(i), 1.0, *d.ROI) for i, d in enumerate(detections)]
         for track in self._latest.values():
             track.TrackLost += 1
-        for box in self._tracker.update(boxes):
-            assert box.track_id is not None
-            key, track = (self._tracker, box.track_id), detections[int(box.label)]
-            if key in self._latest:
-                before = self._latest[key]
-                track.TrackID, track.TrackFrames = before.TrackID, before.TrackFrames + 1
-            else:  # after its first frame, a Tracker shows an object only from the second sighting
-                track.TrackFrames = int(not self._is_first_frame)
+        for key, track in self._match(detections).items():
+            before = self._latest.get(key, track)  # a new one is matched at its second sighting
+            track.TrackID, track.TrackFrames = before.TrackID, before.TrackFrames + 1
             self._latest[key] = track
-        self._is_first_frame = False
         reported = []
         for key, track in list(self._latest.items()):
             is_dropped = track.TrackLost >= max(self.drop_frames, 1)
@@ -111,4 +102,13 @@ class Tracks:
                 if track.TrackID < 0:
                     track.TrackID, self._next_id = self._next_id, self._next_id + 1
                 reported.append(copy.copy(track))
+        for first_sighting in detections if self.min_frames == 0 else ():
+            if not first_sighting.TrackFrames:
+                first_sighting.TrackStatus = _STARTING
+                reported.append(first_sighting)
         return reported
+
+    def _match(self, detections: List[Detection]) -> Dict[Any, Detection]:
+        # Every box counts as strong, since it has passed the program's threshold.
+        boxes = [vision.Detection(d.ClassID, str(i), 1.0, *d.ROI) for i, d in enumerate(detections)]
+        return {box.track_id: detections[int(box.label)] for box in self._tracker.update(boxes)}

@@ -12,6 +12,7 @@ from trtrun.compat.drawing import cudaDrawRect
 from trtrun.compat.image import as_image, cudaImage, editing_as_rgb, for_network
 from trtrun.compat.missing import refuse
 from trtrun.compat.operations import result_image
+from trtrun.compat.tasks import Detector
 from trtrun.compat.tensornet import WithClasses
 from trtrun.support.checks import check_count, check_number, option_error
 from trtrun.vision import classes, options
@@ -23,13 +24,8 @@ from trtrun.vision.zoo import networks
 logger = logging.getLogger(__name__)
 
 _OVERLAY = "box,labels,conf"
-_USUAL_OVERLAP = 0.5
-
-
-class _Detector(vision.DetectNet):
-    def limit_overlap(self, iou: float) -> None:
-        if self._nms_iou is not None:  # else the model suppresses its own boxes
-            self._nms_iou = iou
+_USUAL_OVERLAP, _USUAL_CLUSTERING = 0.5, 0.75
+_WORDS = {**overlays.DETECTNET_WORDS, **dict.fromkeys(("track", "tracking"), ("track",))}
 
 
 class detectNet(WithClasses):
@@ -55,11 +51,11 @@ class detectNet(WithClasses):
         files = {"model": model, "labels": labels, "colors": colors}
         tensors = {"input_blob": input_blob, "output_cvg": output_cvg, "output_bbox": output_bbox}
         args = self._read(network, argv, threshold=threshold, **files, **tensors)
-        self._alpha, self._line_width, self._clustering = args.alpha, 2.0, 0.75
+        self._alpha, self._line_width = args.alpha, 2.0
         self._tracks: Optional[detection.Tracks] = None
         self._is_tracking, self._overlap = False, _USUAL_OVERLAP
         if args.tracking or args.tracker:
-            self.SetTrackerType(args.tracker or "IOU")
+            self.SetTrackerType("IOU" if args.tracking else args.tracker)
         if self._is_tracking:
             self.SetTrackingParams(
                 args.tracker_min_frames, args.tracker_drop_frames, args.tracker_overlap
@@ -68,10 +64,14 @@ class detectNet(WithClasses):
         if self._substitute:
             self._open_substitute(self._substitute, args)
         else:
-            self._net = _Detector(**self._options(args))
+            self._net = Detector(**self._options(args))
             self._labels, self._colors = list(self._net.labels), list(self._net.colors)
+        iou = self._net.overlap
+        self._clustering = _USUAL_CLUSTERING if iou is None else 2 * iou / (1 + iou)
         if args.clustering is not None:
             self.SetClusteringThreshold(args.clustering)
+        elif self._net.decoder == "ssd" and args.nms_iou is None:  # the family that it runs too
+            self.SetClusteringThreshold(_USUAL_CLUSTERING)
 
     def _open_substitute(
         self, substitute: substitutes.Substitute, args: argparse.Namespace
@@ -85,7 +85,7 @@ class detectNet(WithClasses):
         asked = given.get("classes") or range(len(self._labels))
         wanted = {classes.find_class(each, self._labels, "--classes") for each in asked}
         given["classes"] = [ours for ours, theirs in substitute.ids.items() if theirs in wanted]
-        self._net = _Detector(**given)
+        self._net = Detector(**given)
 
     @classmethod
     def _add_flags(cls, parser: argparse.ArgumentParser) -> None:
@@ -108,7 +108,7 @@ class detectNet(WithClasses):
         """Return the objects, largest first, or their tracks, and draw them on `image`."""
         image = as_image(image, width, height, format)
         found = sorted(self._net.detect(**for_network(image)), key=lambda each: -each.area)
-        detections = list(map(self._theirs, found))
+        detections = [self._theirs(each, image) for each in found]
         if self._tracks and self._is_tracking:
             detections = self._tracks.update(detections)
         self.Overlay(image, detections, overlay=overlay)
@@ -124,7 +124,7 @@ class detectNet(WithClasses):
         format: str = "rgba32f",
         output: Optional[cudaImage] = None,
     ) -> None:
-        parts = overlay_parts(overlay, {**overlays.DETECTNET_WORDS, "track": ("track",)})
+        parts = overlay_parts(overlay, _WORDS)
         shown = options.results_of_one_image(detections, "detections", detection.Detection)
         if not (parts and shown) and output is None:
             return
@@ -170,7 +170,9 @@ class detectNet(WithClasses):
         return self._alpha
 
     def SetOverlayAlpha(self, alpha: float) -> None:
+        """This also replaces any alphas of the colour file."""
         self._alpha = check_number(alpha, "alpha", 0, 255)
+        self._colors = [(*color[:3], None) for color in self._colors]
 
     def GetLineWidth(self) -> float:
         return self._line_width
@@ -190,11 +192,13 @@ class detectNet(WithClasses):
         return "IOU" if self._tracks else None
 
     def SetTrackerType(self, kind: str) -> None:
-        """Start afresh for "IOU", and stop tracking for any other word."""
+        """Start tracking for "IOU", unless there is a tracker, and stop for any other word."""
         if str(kind).upper() == "KLT":
             refuse("KLT tracker", "Use 'IOU', which here also follows each box's motion.")
-        self._tracks = None
-        self.SetTrackingEnabled(str(kind).upper() == "IOU")
+        if str(kind).upper() != "IOU":
+            self._tracks, self._is_tracking = None, False
+        elif self._tracks is None:
+            self.SetTrackingEnabled(True)
 
     def GetTrackingParams(self) -> Dict[str, float]:
         tracks = self._tracks or detection.Tracks()
@@ -215,7 +219,11 @@ class detectNet(WithClasses):
             logger.warning("The tracker's overlap has no effect: ByteTrack has limits of its own.")
             self._overlap = overlap
 
-    def _theirs(self, found: vision.Detection) -> detection.Detection:
+    def _theirs(self, found: vision.Detection, image: cudaImage) -> detection.Detection:
+        if found.right >= image.width:  # a program may use an edge as a pixel's index
+            found = found._replace(right=max(found.left, image.width - 1))
+        if found.bottom >= image.height:
+            found = found._replace(bottom=max(found.top, image.height - 1))
         class_id = self._ids[found.class_id] if self._ids else found.class_id
         theirs = detection.Detection(class_id, *map(float, found[2:]))
         theirs._found = found
@@ -239,8 +247,8 @@ class detectNet(WithClasses):
 
 
 def overlay_parts(overlay: str, words: overlays.Words) -> Set[str]:
-    """What to draw. As in jetson-inference, unknown words are passed over."""
-    asked = re.split(r"[,|\s]+", str(overlay).lower())
+    """What to draw. As in jetson-inference, unknown words are passed over, and "" is "default"."""
+    asked = re.split(r"[,|\s]+", str(overlay).lower() or "default")
     return {part for word in asked for part in words.get(word, ())}
 
 

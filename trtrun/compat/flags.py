@@ -2,10 +2,9 @@
 
 import argparse
 import logging
-from typing import Any, Callable, Collection, Dict, List, NoReturn, Sequence
+from typing import Any, Callable, Collection, Dict, List, NoReturn
 
-from trtrun.cli.vision_flags import LOG_LEVELS
-from trtrun.compat.log import Log
+from trtrun.compat.log import Log, level_named
 from trtrun.errors import InputError
 from trtrun.support.checks import option_error
 
@@ -18,7 +17,7 @@ class Flags(argparse.ArgumentParser):
     def __init__(self, define: Callable[[argparse.ArgumentParser], Any]) -> None:
         super().__init__(add_help=False, allow_abbrev=False, conflict_handler="resolve")
         define(self)
-        self.add_argument("--log-level", type=str.lower, choices=list(LOG_LEVELS))
+        self.add_argument("--log-level", type=level_named)
         self.add_argument("--log-file")
         for level in ("verbose", "debug"):
             self.add_argument(f"--{level}", dest="log_level", action="store_const", const=level)
@@ -28,36 +27,31 @@ class Flags(argparse.ArgumentParser):
         raise InputError(f"{message}.")
 
     def read(
-        self,
-        argv: Any,
-        defaults: Dict[str, Any],
-        skipped: Collection[str] = (),
-        lenient: Collection[str] = (),
+        self, words: List[str], defaults: Dict[str, Any], skipped: Collection[str] = ()
     ) -> argparse.Namespace:
-        """Return `defaults`, overridden by the flags in `argv`, and apply those for the log.
+        """Return `defaults`, overridden by the flags in `words`, and apply those for the log.
 
-        A flag may be in any case and have _ for -. Of two that set one value, the first wins.
-        Unknown flags are ignored, and so are those that set a name in `skipped`. One that sets a
-        name in `lenient` is ignored, with a warning, if its value cannot be read.
+        A flag may be in any case and have _ for -. Of two that set one value, the last wins for a
+        number, and otherwise the first. Unknown and empty flags are ignored, and so are those that
+        set a name in `skipped`. One whose value cannot be read gets a warning.
         """
-        words = checked_argv(argv)
         spellings = {_plain(flag): flag for flag in self._option_string_actions}
         args, seen = self.parse_args([], argparse.Namespace(**defaults)), set(skipped)
         for word, following in zip(words, [*words[1:], "--"]):
             typed, equals, value = word.partition("=")
             flag = spellings.get(_plain(typed), "") if word.startswith("-") else ""
             action = self._option_string_actions.get(flag)
-            if action is None or action.dest in seen:
+            if action is None or action.dest in seen or (equals and not value):
                 continue
             if action.nargs != 0 and (equals or not following.startswith("--")):
                 flag += "=" + (value if equals else following)
             try:
                 self.parse_args([flag], args)
             except InputError as error:
-                if action.dest not in lenient:
-                    raise
                 logger.warning("%s is taken for the program's own flag: %s", typed, str(error))
-            if not isinstance(action, argparse._AppendAction):
+                continue
+            is_number = type(getattr(args, action.dest)) in (int, float)
+            if not (is_number or isinstance(action, argparse._AppendAction)):
                 seen.add(action.dest)
         if args.log_level:
             Log.SetLevel(args.log_level)
@@ -75,10 +69,14 @@ class Flags(argparse.ArgumentParser):
 
 
 def checked_argv(argv: Any) -> List[str]:
-    words: Sequence[Any] = [] if argv is None else argv
-    if not isinstance(words, (list, tuple)) or not all(isinstance(word, str) for word in words):
+    """As in both libraries, anything but a list counts as an empty one."""
+    if not isinstance(argv, (list, tuple)):
+        if argv is not None:
+            logger.warning("argv is %.100r and no list, so it is ignored.", argv)
+        return []
+    if not all(isinstance(word, str) for word in argv):
         raise option_error(argv, "argv", "a list of strings")
-    return list(words)
+    return list(argv)
 
 
 def _plain(flag: str) -> str:

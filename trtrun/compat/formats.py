@@ -1,5 +1,6 @@
 """jetson-utils' pixel formats, and converting between them."""
 
+import re
 from typing import Any, NamedTuple, Tuple
 
 import numpy as np
@@ -49,7 +50,8 @@ RGB8 = FORMATS["rgb8"]
 
 
 def find_format(name: str) -> Format:
-    return FORMATS[check_choice(str(name).replace("grey", "gray"), "format", list(FORMATS))]
+    plain = re.sub("32$", "32f", str(name).lower().replace("grey", "gray"))
+    return FORMATS[check_choice(plain, "format", list(FORMATS))]
 
 
 def convert(pixels: np.ndarray, source: Format, target: Format) -> np.ndarray:

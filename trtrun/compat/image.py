@@ -246,7 +246,11 @@ def cudaAllocMapped(
     clear: bool = True,
 ) -> cudaMemory:
     """A black `cudaImage`, or with only `size` a `cudaMemory`."""
-    if size and not (width or height or like is not None):
+    if isinstance(like, cudaMemory) and not isinstance(like, cudaImage):
+        return cudaMemory(like.size)
+    if like is not None:
+        timestamp = checked(like, "like").timestamp
+    elif size and not (width or height):
         return cudaMemory(size)
     return cudaImage(width, height, format, timestamp, like=like)
 

@@ -8,6 +8,7 @@ import numpy as np
 from trtrun.compat.formats import FORMATS, RGB8, find_format
 from trtrun.compat.image import as_image, copy_of, cudaImage, for_viewer
 from trtrun.compat.memory import cudaMemory
+from trtrun.compat.search_path import located
 from trtrun.errors import InputError
 from trtrun.media import opencv
 from trtrun.media.images import load_image, save_image, to_opencv_order
@@ -18,7 +19,8 @@ from trtrun.support.files import write_atomically
 def loadImage(
     filename: str, format: str = "rgb8", timestamp: int = 0, stream: int = 0
 ) -> cudaImage:
-    target, picture = find_format(format), load_image(filename)
+    target, filename = find_format(format), located(filename)
+    picture = load_image(filename)
     transparent = _with_alpha(filename) if target.channels == 4 else None
     if transparent is None:
         return copy_of(picture, RGB8, target, timestamp)

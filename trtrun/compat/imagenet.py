@@ -3,7 +3,7 @@
 import argparse
 import os
 import re
-from typing import Any, Dict, Optional
+from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
@@ -14,16 +14,8 @@ from trtrun.compat.missing import refuse
 from trtrun.compat.tensornet import WithClasses
 from trtrun.support.checks import check_count, check_number
 from trtrun.support.text_files import read_text
-from trtrun.vision import ImageNet
-from trtrun.vision.input.frames import Frame
+from trtrun.vision import ImageNet, Prediction
 from trtrun.vision.zoo import networks, resnet
-
-
-class _Scores(ImageNet):
-    """Its `run` gives every class's probability, in the classes' order."""
-
-    def _finish(self, decoded: np.ndarray, frame: Frame) -> Any:
-        return decoded
 
 
 class imageNet(WithClasses):
@@ -54,7 +46,7 @@ class imageNet(WithClasses):
         options = self._options(args)
         if self._substitute and args.labels is None:
             options["labels"] = resnet.fetch_synonyms()
-        self._net = _Scores(**options)
+        self._net = ImageNet(**options)
         self._labels, self._label_file = self._net.labels, options.get("labels")
         self._synsets: Optional[Dict[int, str]] = None
 
@@ -72,12 +64,13 @@ class imageNet(WithClasses):
     ) -> Any:
         """The best (class, confidence); or with `topK` a list of those, where 0 means all."""
         topK = check_count(topK, "topK", -1)
-        scores = self._smoothed(
-            self._net.run(**for_network(as_image(image, width, height, format)))
+        count = abs(topK) or len(self._labels)
+        best = self._net.classify(
+            top=len(self._labels) if self._smoothing else count,
+            **for_network(as_image(image, width, height, format)),
         )
-        passing = np.flatnonzero(scores >= self._threshold)
-        ranked = passing[np.argsort(-scores[passing], kind="mergesort")]
-        found = [(int(index), float(scores[index])) for index in ranked[: abs(topK) or None]]
+        ranked = self._smoothed(best) if self._smoothing else [(x.class_id, x.score) for x in best]
+        found = [pair for pair in ranked[:count] if pair[1] >= self._threshold]
         if topK >= 0:
             return found
         return found[0] if found else (-1, 0.0)
@@ -107,9 +100,10 @@ class imageNet(WithClasses):
         self._smoothing = check_number(factor, "smoothing", 0, 10**6)
         self._average: Optional[np.ndarray] = None
 
-    def _smoothed(self, scores: np.ndarray) -> np.ndarray:
-        if self._smoothing and self._average is not None:
+    def _smoothed(self, every_class: List[Prediction]) -> List[Tuple[int, float]]:
+        scores = np.array([each.score for each in sorted(every_class)])
+        if self._average is not None:
             weight = min(self._smoothing, 1 / self._smoothing)
             scores = self._average + weight * (scores - self._average)
         self._average = scores
-        return scores
+        return sorted(enumerate(scores.tolist()), key=lambda pair: -pair[1])

@@ -51,7 +51,7 @@ class Log:
 
     @staticmethod
     def SetLevel(level: str) -> None:
-        Log._level = check_choice(level, "level", _LEVELS)
+        Log._level = level_named(level)
         logging.getLogger("trtrun").setLevel(LOG_LEVELS[Log._level])
 
     @staticmethod
@@ -77,6 +77,11 @@ class Log:
             "logging:\n  --log-file FILE       append the log to FILE\n"
             f"  --log-level LEVEL     {', '.join(_LEVELS)} (verbose)\n\n"
         )
+
+
+def level_named(name: str) -> str:
+    is_off = str(name).lower() in ("none", "disable", "disabled")
+    return "silent" if is_off else check_choice(name, "level", _LEVELS)
 
 
 class _Handler(logging.Handler):

@@ -35,7 +35,7 @@ def cudaMemcpy(
         dst, src = None, dst
     source = _memory(src, "src")
     if dst is None:
-        copy = cudaAllocMapped(source.size, like=source if isinstance(source, cudaImage) else None)
+        copy = cudaAllocMapped(like=source)
         cudaMemcpy(copy, source)
         return copy
     if _memory(dst, "dst").size != source.size:
@@ -131,8 +131,7 @@ def resized(values: np.ndarray, like: cudaImage, filter: str) -> np.ndarray:
     if is_linear:
         return opencv.resize(values, (like.width, like.height))
     rows, columns = (
-        (2 * np.arange(wanted) + 1) * there // (2 * wanted)
-        for wanted, there in zip(like.shape[:2], values.shape)
+        np.arange(wanted) * there // wanted for wanted, there in zip(like.shape[:2], values.shape)
     )
     return values.take(rows, axis=0).take(columns, axis=1)
 

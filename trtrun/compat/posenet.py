@@ -44,7 +44,9 @@ class ObjectPose:
 
     def FindKeypoint(self, id: Union[int, str]) -> int:
         """The index in `Keypoints` of the point with this id or name, or -1."""
-        return _index([id in (point.ID, point._name or point.ID) for point in self.Keypoints], True)
+        if isinstance(id, str):
+            return _index([point._name.lower() for point in self.Keypoints], id.lower())
+        return _index([point.ID for point in self.Keypoints], id)
 
     def FindLink(self, a: Union[int, str], b: Union[int, str]) -> int:
         """The index in `Links` of the link between two points, by id or name, or -1."""
@@ -79,16 +81,22 @@ class poseNet(tensorNet):
         self._point_names: List[str] = list(self._net.keypoint_names)
         self._colors: List[List[float]] = []
         self._expect_points(max([len(self._point_names), *(1 + max(x) for x in self._net.links)]))
-        self._keypoint_scale, self._link_scale = 0.0052, 0.0013
+        self.SetKeypointScale(args.keypoint_scale)
+        self.SetLinkScale(args.link_scale)
 
     @classmethod
     def _add_flags(cls, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--output-cmap", metavar="NAME", help="trt_pose's heat maps")
         parser.add_argument("--output-paf", metavar="NAME", help="trt_pose's affinity fields")
+        for name, usual in ("keypoint", 0.0052), ("link", 0.0013):
+            words = f"of the image's longer side ({usual})"
+            parser.add_argument(
+                f"--{name}-scale", type=float, default=usual, metavar="SHARE", help=words
+            )
 
     def Process(self, image: cudaImage, overlay: str = _OVERLAY) -> List[Any]:
         """Return the image's poses, and draw them on it."""
-        found = map(self._theirs, self._net.detect(**for_network(image)))
+        found = [self._theirs(each, image) for each in self._net.detect(**for_network(image))]
         poses = [pose for pose in found if len(pose.Keypoints) >= 2]
         for number, pose in enumerate(poses):
             pose.ID = number
@@ -159,7 +167,7 @@ class poseNet(tensorNet):
             color: Any = self._palette[id] if id < len(self._palette) else (*hue, None)
             self._colors.append(list(classes.with_alpha(color, 200)))
 
-    def _theirs(self, found: Detection) -> Any:
+    def _theirs(self, found: Detection, image: cudaImage) -> Any:
         assert found.keypoints is not None
         self._expect_points(len(found.keypoints))
         # Only trt_pose leaves out the points that it does not see. The others guess them.
@@ -168,7 +176,9 @@ class poseNet(tensorNet):
         for id, (x, y, score) in enumerate(found.keypoints.tolist()):
             if score > least:
                 index_of[id] = len(pose.Keypoints)
-                pose.Keypoints.append(ObjectPose.Keypoint(id, x, y))
+                # A program may use a point as a pixel's index.
+                inside = min(x, image.width - 1.0), min(y, image.height - 1.0)
+                pose.Keypoints.append(ObjectPose.Keypoint(id, *inside))
                 pose.Keypoints[-1]._name = self._point_names[id]
         links = [sorted(link) for link in self._net.links if set(link) <= set(index_of)]
         pose.Links = [(index_of[a], index_of[b]) for a, b in links]

@@ -5,36 +5,20 @@ import logging
 from types import SimpleNamespace
 from typing import Any, List, Optional, Tuple
 
+import numpy as np
+
 from trtrun.cli import segnet
 from trtrun.compat.formats import FORMATS
 from trtrun.compat.image import as_image, cudaImage, editing, fill, for_network, pixels, plain
 from trtrun.compat.operations import FILTERS, resized, result_image, weighted
-from trtrun.compat.tensornet import WithClasses, first_output, tensorNet
+from trtrun.compat.tasks import Segmenter, class_ids
+from trtrun.compat.tensornet import WithClasses, tensorNet
 from trtrun.errors import InputError
 from trtrun.support.checks import check_choice, check_number
-from trtrun.vision import Segmentation, SegNet, classes
-from trtrun.vision.outputs import OutputInfos
+from trtrun.vision import Segmentation, classes, drawing
 from trtrun.vision.zoo import networks
 
 logger = logging.getLogger(__name__)
-
-
-class _Segmenter(SegNet):
-    # No copy of the frame is made, so whoever holds a result must hold its image too.
-    _keeps_frames = False
-
-    def configure(self, outputs: OutputInfos) -> None:
-        super().configure(first_output(outputs))
-
-    @property
-    def grid(self) -> Tuple[int, int]:
-        return self._maps[self.sizes[0]].grid
-
-    def ignore(self, label: Optional[str]) -> None:
-        self._maps = {
-            size: scores._replace(ignored=self._find_class(label, scores))
-            for size, scores in self._maps.items()
-        }
 
 
 class segNet(WithClasses):
@@ -54,7 +38,7 @@ class segNet(WithClasses):
     ) -> None:
         files = {"model": model, "labels": labels, "colors": colors}
         args = self._read(network, argv, **files, input_blob=input_blob, output_blob=output_blob)
-        self._net = _Segmenter(**self._options(args))
+        self._net = Segmenter(**self._options(args))
         self._labels, self._own_colors = self._net.labels, list(self._net.colors)
         self._alpha, self._ignored = args.alpha, "void"
         self._last: Optional[Tuple[cudaImage, Segmentation]] = None
@@ -108,13 +92,18 @@ class segNet(WithClasses):
     ) -> None:
         """Fill `image` with the classes' colours, or if it is gray8 with their ids."""
         image, (_source, result) = as_image(image, width, height, format), self._results()
-        if plain(image, "image").format != "gray8":
-            fill(image, resized(result.mask(filter_mode), image, "point"))
+        is_gray = plain(image, "image").format == "gray8"
+        if not is_gray and check_choice(filter_mode, "filter_mode", FILTERS) == "linear":
+            fill(image, resized(result.mask(), image, "point"))
             return
-        ids = resized(result._ids("point"), image, "point")
-        if ids.max() > 255:
+        ids = class_ids(result, image.height, image.width)
+        if not is_gray:
+            palette = np.array([color[:3] for color in self._net.colors], np.uint8)
+            fill(image, drawing.colorize(ids, palette))
+        elif ids.max() <= 255:
+            fill(image, ids, image._format)
+        else:
             raise InputError(f"class {ids.max()} does not fit in a gray8 mask. Use an RGB one.")
-        fill(image, ids, image._format)
 
     def GetGridSize(self) -> Tuple[int, int]:
         """The (width, height) of the model's output, at the first --size."""
@@ -162,7 +151,7 @@ class backgroundNet(tensorNet):
         args = self._read(
             network, argv, model=model, input_blob=input_blob, output_blob=output_blob
         )
-        self._net = _Segmenter(**self._options(args))
+        self._net = Segmenter(**self._options(args))
 
     @classmethod
     def _add_flags(cls, parser: argparse.ArgumentParser) -> None:

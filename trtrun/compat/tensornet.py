@@ -10,18 +10,18 @@ from trtrun.cli import vision_flags
 from trtrun.compat.flags import Flags, checked_argv
 from trtrun.compat.log import Log
 from trtrun.compat.missing import refuse
+from trtrun.compat.search_path import located
 from trtrun.compat.substitutes import Substitute, find_substitute
 from trtrun.onnx.model import read_if_onnx
 from trtrun.support.checks import check_count
-from trtrun.vision.outputs import OutputInfos
 from trtrun.vision.zoo.networks import full_name
 
 logger = logging.getLogger(__name__)
 
 # trtrun's commands read these, but here they are the program's.
 _PROGRAMS_FLAGS = {"filter_mode", "ignore_class", "limits", "overlay", "stats", "top", "visualize"}
-# A value that these cannot read is a mistake. Any other flag may be the program's own.
-_STRICT_FLAGS = {"network", "model", "labels", "colors", "threshold", "log_level"}
+_NETWORKS_FLAGS = {"profile", "log_level", "log_file"}  # of those that come with the video's
+_FILE_FLAGS = {"labels", "colors", "skeleton"}
 _TENSOR_FLAGS = ("input_blob", "output_blob", "output_cvg", "output_bbox")
 
 
@@ -40,7 +40,8 @@ class tensorNet:
         return flags.usage_of(f"{cls.__name__} flags", flags.names - _not_for_networks())
 
     def GetNetworkName(self) -> str:
-        return self._name
+        """The name of the model's file."""
+        return os.path.basename(self._path)
 
     def GetModelPath(self) -> str:
         return self._path
@@ -62,7 +63,7 @@ class tensorNet:
     def PrintProfilerTimes(self) -> None:
         timings = self._net.timings
         stages = ", ".join(f"{stage} {time:.2f} ms" for stage, time in timings.items())
-        Log.Info(f"{os.path.basename(self._path)}: {stages}, total {sum(timings.values()):.2f} ms")
+        Log.Info(f"{self.GetNetworkName()}: {stages}, total {sum(timings.values()):.2f} ms")
 
     def EnableDebug(self) -> None:
         Log.SetLevel("debug")
@@ -83,14 +84,15 @@ class tensorNet:
 
     def _read(self, network: Optional[str], argv: Any, **arguments: Any) -> argparse.Namespace:
         """The flags in `argv`, or if that is empty the `arguments`, under their flags' names."""
-        given = {name: value for name, value in arguments.items() if value is not None}
-        if "model" not in given and network is not None:
+        given = {name: value for name, value in arguments.items() if value not in (None, "")}
+        if "model" not in given and network:
             given["network"] = network
-        flags, overridden = self._flags(), bool(checked_argv(argv))
-        skipped = _not_for_networks() - {"profile", "log_level", "log_file"}
-        args = flags.read(argv, {} if overridden else given, skipped, flags.names - _STRICT_FLAGS)
-        if overridden:
+        words, skipped = checked_argv(argv), _not_for_networks() - _NETWORKS_FLAGS
+        args = self._flags().read(words, {} if words else given, skipped)
+        if words:
             self._warn_of_dropped(given, args)
+        for name in _FILE_FLAGS & set(vars(args)):
+            setattr(args, name, located(getattr(args, name)))
         if args.profile:
             self.EnableLayerProfiler()
         self._choose_model(args)
@@ -121,7 +123,7 @@ class tensorNet:
             if not (os.path.splitext(self._name)[1] or os.path.isfile(self._name)):
                 names = ", ".join(dict.fromkeys([self._default, *self._names]))
                 refuse(f"network {self._name!r}", f"Use {names}, or an ONNX file as --model.")
-            args.network, args.model = None, self._name
+            args.network, args.model = None, located(self._name)
             return
         if self._substitute:
             logger.warning(
@@ -159,14 +161,6 @@ class WithClasses(tensorNet):
 
     def _class_id(self, index: int) -> int:
         return check_count(index, "the class", 0, len(self._labels) - 1)
-
-
-def first_output(outputs: OutputInfos) -> OutputInfos:
-    """Only "output_0", where a model has it: that is all that jetson-inference reads."""
-    return {
-        size: {"output_0": infos["output_0"]} if "output_0" in infos else infos
-        for size, infos in outputs.items()
-    }
 
 
 def _not_for_networks() -> set:

@@ -20,7 +20,7 @@ from trtrun.compat.memory import Recycler
 from trtrun.compat.missing import refuse
 from trtrun.errors import InputError
 from trtrun.media.uris import split_scheme, without_password
-from trtrun.media.video_recording import DEFAULT_CODECS
+from trtrun.media.video_recording import CODECS, DEFAULT_CODECS
 from trtrun.media.video_source import capture_of
 from trtrun.support import board
 from trtrun.support.checks import check_number, option_error
@@ -44,7 +44,8 @@ _OUTPUT_OPTIONS = {
     "bitrate": "bitrate",
     "save": "output_save",
 }
-_SOURCE_FLAGS = {*_SOURCE_OPTIONS.values(), "input_timeout", "input_reconnect"}
+_WEAK_FLAGS = {"width": int, "height": int, "framerate": float}  # `options` overrides these
+_SOURCE_FLAGS = {*_SOURCE_OPTIONS.values(), *_WEAK_FLAGS, "input_timeout", "input_reconnect"}
 _OUTPUT_FLAGS = {*_OUTPUT_OPTIONS.values(), "headless"}
 _CSI_FLIPS = {"none": "rotate-180", "rotate-180": "none"}  # jetson-utils swaps these two
 _RECYCLED_FRAMES = 4
@@ -63,13 +64,41 @@ class _Stream:
     def GetHeight(self) -> int:
         return self._size[1]
 
+    def _read(
+        self, uri: Any, argv: Any, position: int, options: Any, keys: Dict[str, str], wanted: Any
+    ) -> None:
+        """`position` counts the words of `argv` that are no flags, after the program's name."""
+        words, options, flags = checked_argv(argv), options or {}, _flags()
+        if not isinstance(options, dict):
+            raise option_error(options, "options", "a dict")
+        places = [word for word in words[1:] if not word.startswith("-")]
+        if 0 <= position < len(places):
+            uri = places[position]
+        elif uri == "":
+            uri = options.get("resource", "")
+        if not isinstance(uri, (str, os.PathLike)):
+            raise option_error(uri, "uri", "a string")
+        defaults = {keys[key]: value for key, value in options.items() if key in keys}
+        self._uri = os.fspath(uri)
+        self._args = flags.read(words, defaults, flags.names - {*wanted, "log_level", "log_file"})
+
     def _describe(self, options: Dict[str, str], **fields: Any) -> Dict[str, Any]:
         shown = without_password(self._uri)
         scheme, location = split_scheme(shown)
         resource = {"string": shown, "protocol": scheme, "location": location}
-        given = {key: getattr(self._args, flag) for key, flag in options.items()}
-        size = {"width": self.GetWidth(), "height": self.GetHeight()}
-        return {"resource": resource, **given, **size, **fields}
+        resource["extension"] = os.path.splitext(location)[1][1:] if scheme == "file" else ""
+        device = "v4l2" if location.startswith("/dev/v") else scheme
+        return {
+            "resource": resource,
+            "deviceType": device if device in ("file", "v4l2", "csi", "display") else "ip",
+            "codec": "unknown",
+            "numBuffers": _RECYCLED_FRAMES,
+            "zeroCopy": True,
+            **{key: getattr(self._args, flag) for key, flag in options.items()},
+            "width": self.GetWidth(),
+            "height": self.GetHeight(),
+            **fields,
+        }
 
 
 class videoSource(_Stream):
@@ -78,8 +107,7 @@ class videoSource(_Stream):
     def __init__(
         self, uri: str = "", argv: Any = None, positionArg: int = -1, options: Any = None
     ) -> None:
-        self._uri = _choose_uri(uri, argv, positionArg)
-        self._args = _read(argv, options, _SOURCE_OPTIONS, _SOURCE_FLAGS)
+        self._read(uri, argv, positionArg, options, _SOURCE_OPTIONS, _SOURCE_FLAGS)
         if self._args.input_save:
             refuse("--input-save", "Render the frames to a second videoOutput before drawing.")
         self._recycler, self._count = Recycler(_RECYCLED_FRAMES), 0
@@ -104,9 +132,9 @@ class videoSource(_Stream):
         # VideoSource refuses an option that does not suit the input. jetson-utils passes over it.
         self._source = VideoSource(
             uri,
-            width=args.input_width or None,
-            height=args.input_height or None,
-            rate=args.input_rate or None,
+            width=args.input_width or args.width or None,
+            height=args.input_height or args.height or None,
+            rate=args.input_rate or args.framerate or None,
             flip=flip,
             loop=args.input_loop if is_file else 0,
             latency=args.input_latency if scheme.startswith("rtsp") else None,
@@ -168,15 +196,16 @@ class videoSource(_Stream):
         self._learn_size()
         return super().GetHeight()
 
-    def GetFrameRate(self) -> float:
-        return self._source.rate
+    def GetFrameRate(self) -> int:
+        """A whole number, as in jetson-utils. `GetOptions` has the exact rate."""
+        return int(self._source.rate)
 
     def GetFrameCount(self) -> int:
         """How many frames have been captured."""
         return self._count
 
     def GetOptions(self) -> Dict[str, Any]:
-        return self._describe(_SOURCE_OPTIONS, framerate=self.GetFrameRate(), ioType="input")
+        return self._describe(_SOURCE_OPTIONS, framerate=self._source.rate, ioType="input")
 
     def _peek(self) -> Union[np.ndarray, Exception, None]:
         if not self._ahead:
@@ -207,8 +236,7 @@ class videoOutput(_Stream):
     def __init__(
         self, uri: str = "", argv: Any = None, positionArg: int = -1, options: Any = None
     ) -> None:
-        self._uri = _choose_uri(uri, argv, positionArg)
-        self._args = _read(argv, options, _OUTPUT_OPTIONS, _OUTPUT_FLAGS)
+        self._read(uri, argv, positionArg, options, _OUTPUT_OPTIONS, _OUTPUT_FLAGS)
         self._title = "trtrun"
         self._times: Deque[float] = collections.deque(maxlen=30)  # of the last calls to Render
         self._outputs: List[VideoOutput] = []
@@ -306,25 +334,10 @@ def _inputs() -> Any:
 def _flags() -> Flags:
     flags = Flags(add_video_flags)
     flags.add_argument("--input-flip-method", dest="input_flip", help=argparse.SUPPRESS)
+    flags.add_argument("--codec", dest="output_codec", choices=CODECS, type=str.lower)
+    for name, kind in _WEAK_FLAGS.items():
+        flags.add_argument(f"--{name}", type=kind, help=argparse.SUPPRESS)
     flags.add_argument("--input-save", help=argparse.SUPPRESS)
     flags.add_argument("--output-rate", type=float, metavar="FPS", help="(the source's)")
     flags.add_argument("--output-save", metavar="FILE", help="write to this video too")
     return flags
-
-
-def _read(argv: Any, options: Any, keys: Dict[str, str], wanted: Any) -> argparse.Namespace:
-    if not isinstance(options or {}, dict):
-        raise option_error(options, "options", "a dict")
-    defaults = {keys[key]: value for key, value in (options or {}).items() if key in keys}
-    flags = _flags()
-    return flags.read(argv, defaults, flags.names - {*wanted, "log_level", "log_file"})
-
-
-def _choose_uri(uri: Any, argv: Any, position: int) -> str:
-    """`position` counts the words of `argv` that are no flags, after the program's name."""
-    words = [word for word in checked_argv(argv)[1:] if not word.startswith("-")]
-    if 0 <= position < len(words):
-        return words[position]
-    if not isinstance(uri, (str, os.PathLike)):
-        raise option_error(uri, "uri", "a string")
-    return os.fspath(uri)
