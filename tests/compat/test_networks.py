@@ -243,12 +243,12 @@ def test_segnet_fills_images_of_any_size(machine, scene):
     net.Mask(half, filter_mode="point")
     assert np.array_equal(ju.cudaToNumpy(ids)[:, :, 0], classes[::8, ::8])
     assert (half[0, 0], half[23, 47]) == ((100, 0, 0), (0, 0, 100))
-    bare = ju.cudaAllocMapped(12 * 6 * 16)  # as the oldest programs allocate
+    bare = ju.cudaAllocMapped(24 / 2 * 6 * 16)  # as the oldest programs allocate
     net.Mask(bare, 12, 6)
     assert ju.cudaToNumpy(bare, 12, 6, 4)[5, 11].tolist() == [0, 0, 100, 255]
     with pytest.raises(trtrun.InputError, match="do not fit"):
         net.Mask(bare, 12, 7)
-    net.SetOverlayAlpha(255)
+    net.SetGlobalAlpha(255)
     net.Overlay(half)
     assert (half[9, 5], half[9, 24][1]) == ((100, 0, 0), 180)
     net.SetOverlayAlpha(0, explicit_exempt=False)
@@ -376,7 +376,7 @@ def test_their_onnx_networks_are_found_where_they_keep_them(scene, name, folder,
 @pytest.mark.parametrize(
     "call, cause",
     [
-        (lambda: ji.actionNet.Usage(), "actionNet.*trtrun.Engine"),
+        (lambda: ji.actionNet("resnet-18"), "actionNet.*trtrun.Engine"),
         (lambda: ji.detectNet("peoplenet"), "'peoplenet'.*yolox-nano"),
         (lambda: ji.imageNet(argv=["--model=a.caffemodel"]), "a.caffemodel.*ONNX"),
         (lambda: ji.detectNet(argv=["--model=det.onnx", "--tracker=KLT"]), "KLT"),

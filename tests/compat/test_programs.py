@@ -20,7 +20,8 @@ from jetson_inference import *
 from jetson_utils import Log, cudaFont, videoOutput, videoSource
 from wording import REPORT
 
-usage = detectNet.Usage() + videoSource.Usage() + videoOutput.Usage() + Log.Usage()
+nets = [actionNet, backgroundNet, depthNet, detectNet, imageNet, poseNet, segNet]
+usage = "".join(each.Usage() for each in [*nets, videoSource, videoOutput, Log])
 parser = argparse.ArgumentParser(epilog=usage)
 parser.add_argument("input")
 parser.add_argument("output")

@@ -242,7 +242,7 @@ def cudaAllocMapped(
     height: float = 0,
     format: Optional[str] = None,
     timestamp: int = 0,
-    like: Optional[cudaImage] = None,
+    like: Optional[cudaMemory] = None,
     clear: bool = True,
 ) -> cudaMemory:
     """A black `cudaImage`, or with only `size` a `cudaMemory`."""

@@ -18,7 +18,7 @@ from trtrun.cuda.arrays import lend_host_bytes
 from trtrun.cuda.device import Device, Memory, bytes_at
 from trtrun.cuda.host import HostDevice
 from trtrun.errors import DeviceError, InputError
-from trtrun.support.checks import check_count, option_error
+from trtrun.support.checks import check_count, check_number, option_error
 
 MOST_BYTES = (1 << 31) - 1  # jetson-utils takes a C int
 
@@ -68,8 +68,8 @@ class cudaMemory:
     stream: Any = None
     event: Any = None
 
-    def __init__(self, size: int, mapped: Any = True, freeOnDelete: Any = True) -> None:
-        size = check_count(size, "size", 1, MOST_BYTES)
+    def __init__(self, size: float, mapped: Any = True, freeOnDelete: Any = True) -> None:
+        size = int(check_number(size, "size", 1, MOST_BYTES))  # from a / that Python 2 rounded
         self._adopt(Recycler().take(size), mapped, freeOnDelete)
         self._bytes[...] = 0
 

@@ -129,6 +129,8 @@ class segNet(WithClasses):
             color if explicit_exempt else (*color[:3], None) for color in self._own_colors
         ]
 
+    SetGlobalAlpha = SetOverlayAlpha  # its name in 2019
+
     def _results(self) -> Tuple[cudaImage, Segmentation]:
         if self._last is None:
             raise InputError("there is no segmentation yet. Call Process(image) first.")
