@@ -20,7 +20,8 @@ from jetson_inference import *
 from jetson_utils import Log, cudaFont, videoOutput, videoSource
 from wording import REPORT
 
-usage = detectNet.Usage() + videoSource.Usage() + videoOutput.Usage() + Log.Usage()
+nets = [actionNet, backgroundNet, depthNet, detectNet, imageNet, poseNet, segNet]
+usage = "".join(each.Usage() for each in [*nets, videoSource, videoOutput, Log])
 parser = argparse.ArgumentParser(epilog=usage)
 parser.add_argument("input")
 parser.add_argument("output")
@@ -100,7 +101,7 @@ def test_only_install_hides_the_real_packages_and_jetson_gpio_stays(scene):
     code = (
         "import trtrun.compat, trtrun.compat.jetson_inference, jetson_utils; jetson_utils.REAL\n"
         "trtrun.compat.install(); trtrun.compat.install()\n"
-        "import jetson, jetson_utils, Jetson.GPIO, Jetson.Inference\n"
+        "import jetson, jetson_utils, jetson_utils_python, Jetson.GPIO, Jetson.Inference\n"
         "print(jetson.REAL, Jetson.GPIO.REAL, jetson_utils.VERSION, Jetson.Inference.VERSION)"
     )
     run = python("-c", code)
