@@ -34,7 +34,8 @@ class Engine:
             With neither `shapes` nor `profiles`, only the batch may be dynamic, and it is 1.
         max_batch: Also serve each single shape at every batch size from 1 to this.
         quick: Build one profile that spans all of those, tuned for the first. The build is much
-            shorter and a call somewhat longer. Each declared shape still has its own context.
+            shorter and a call somewhat longer. Each declared shape still has its own context,
+            which up to TensorRT 8.6 takes a copy of the plan: see `memory_limit`.
         backend: "tensorrt", or "cpu" for ONNX Runtime. "auto" takes TensorRT. Where that cannot
             run, it raises on a Jetson, and elsewhere takes the CPU with a warning.
         max_contexts: The most execution contexts alive, over all streams. By default each stream

@@ -13,10 +13,12 @@ RANGE = [0]  # the profiles that hold every shape here
 def policy(
     declared=(), copies=(0, 1, 2), shares=True, contexts=10, memory=None, scratch=0, reloads=0
 ):
-    return Policy(declared, [copies], [True], shares, contexts, memory, scratch, reloads)
+    made = Policy(declared, [copies], [True], shares, contexts, memory, scratch)
+    made.reloads = reloads
+    return made
 
 
-def account(key, last_used=0, nbytes=100, copy=0, excess=0, reload=0):
+def account(key, last_used=0, nbytes=100, copy=0, excess=0, reload=False):
     context = SimpleNamespace(nbytes=nbytes, excess_bytes=excess, is_oversized=excess > 0)
     made = Account(context, ProfileSlot(0, copy, reload), key)
     made.last_used = last_used
@@ -116,14 +118,22 @@ def test_the_oldest_unbound_shapes_are_forgotten():
 
 def test_the_plan_is_loaded_again_only_once_its_own_profiles_are_taken():
     rules = policy("abc", copies=[0, 1], shares=False, reloads=1, memory=300)
-    a, b = account("a", copy=1), account("b", reload=1)
-    assert rules.place([spare()], RANGE).slot == (0, 1, 0)
-    assert rules.place([spare(), a], RANGE, 100).slot == (0, 0, 1)
-    assert rules.place([spare(), a], RANGE, 101) is None
-    assert rules.place([a, b], RANGE) is None
+    a, b = account("a", copy=1), account("b", reload=True)
+    promoted = account("promoted", copy=1)
+    assert rules.place([spare()], RANGE).slot == (0, 1, False)
+    assert rules.place([promoted], RANGE).evict == [promoted]
+    assert rules.place([spare(), a], RANGE) is None
+    assert rules.place_reload([spare(), a], RANGE, 100).slot == (0, 0, True)
+    assert rules.place_reload([spare(), a], RANGE, 101) is None
+    assert rules.place_reload([a, b], RANGE, 0) is None
 
 
 def test_a_declared_shapes_copy_of_the_plan_goes_before_the_spare():
-    accounts = [spare(), account("a", copy=1), account("b", 1, reload=1), account("c", 2, copy=2)]
+    accounts = [
+        spare(),
+        account("a", copy=1),
+        account("b", 1, reload=True),
+        account("c", 2, copy=2),
+    ]
     order = policy("ab", shares=False, reloads=1).eviction_order(accounts, keep=None)
     assert [a.key for a in order] == ["c", "b", None]

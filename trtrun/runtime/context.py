@@ -1,11 +1,11 @@
 """`Context`: a TensorRT execution context, with its buffers and its CUDA graph."""
 
-import contextlib
 import logging
 from typing import Callable, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
+from trtrun.backends.interface import Plan
 from trtrun.cuda.arrays import DeviceArray, DeviceView, wait_for_producer
 from trtrun.cuda.copying import LARGE_BYTES, Upload, copy_into
 from trtrun.cuda.device import Memory
@@ -17,7 +17,6 @@ from trtrun.runtime.graphs import OutputCheck
 from trtrun.runtime.lane import Lane
 from trtrun.runtime.model import LoadedModel
 from trtrun.runtime.options import RunOptions
-from trtrun.runtime.policy import ProfileSlot
 from trtrun.runtime.signature import Array, Key
 
 _log = logging.getLogger(__name__)
@@ -27,13 +26,19 @@ class Context:
     """Serves one shape, or as a spare is rebound from shape to shape.
 
     Its Pool owns it, and lends it for one call or to a `no_copy` handle. It borrows its lane's
-    stream and scratch block. On a reloaded `slot` it owns a copy of the plan.
+    stream and scratch block, and `plan`: the model's, or a copy. `profile` is an index into that.
     """
 
     def __init__(
-        self, model: LoadedModel, options: RunOptions, lane: Lane, slot: ProfileSlot, is_spare: bool
+        self,
+        model: LoadedModel,
+        options: RunOptions,
+        lane: Lane,
+        plan: Plan,
+        profile: int,
+        is_spare: bool,
     ) -> None:
-        plan, device = model.plan, lane.device
+        self.plan, device = plan, lane.device
         self.stream, self.stream_index = lane.stream, lane.index
         self.key: Optional[Key] = None  # what it is bound to, if it can run
         self.inputs: Dict[str, TensorInfo] = {}
@@ -51,16 +56,14 @@ class Context:
         # For each output: its public name, its name in the plan, its public type, and its buffer.
         self._results: List[Tuple[str, str, np.dtype, Optional[np.ndarray]]] = []
         scratch = lane.scratch if options.share_scratch else None
-        with contextlib.ExitStack() as owned:
-            if slot.reload:
-                plan = owned.enter_context(contextlib.closing(plan.reload()))
-            for shares in (bool(scratch), False):
-                self._execution = plan.create_context(slot.copy, self.stream, shares, not is_spare)
-                owned.callback(self._execution.close)
-                if self.attach_scratch(scratch):
-                    break
+        self._execution = plan.create_context(profile, self.stream, bool(scratch), not is_spare)
+        try:
+            if not self.attach_scratch(scratch):
                 self._execution.close()
-            self._owned = owned.pop_all()
+                self._execution = plan.create_context(profile, self.stream, False, not is_spare)
+        except BaseException:
+            self._execution.close()
+            raise
 
     @property
     def nbytes(self) -> int:
@@ -76,13 +79,14 @@ class Context:
 
     @property
     def bytes_for_shape(self) -> int:
-        """The bytes that the buffers would take if they had only ever served this shape."""
-        return sum(side.cost(side.layout) for side in (self.input_buffers, self.output_buffers))
+        """What `nbytes` would be if the buffers had only ever served this shape."""
+        sides = self.input_buffers, self.output_buffers
+        return sum(side.cost(side.layout) for side in sides) + self._execution.held_bytes()
 
     @property
     def excess_bytes(self) -> int:
         """The bytes by which earlier, larger shapes have grown a spare's buffers."""
-        return self.input_buffers.nbytes + self.output_buffers.nbytes - self.bytes_for_shape
+        return self.nbytes - self.bytes_for_shape
 
     @property
     def is_oversized(self) -> bool:
@@ -243,7 +247,7 @@ class Context:
         try:
             self._drop_graph()
         finally:
-            self._owned.close()
+            self._execution.close()
             self.drop_buffers()
 
     def _fetch_late(self, name: str) -> np.ndarray:

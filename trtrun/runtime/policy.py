@@ -36,7 +36,7 @@ class ProfileSlot(NamedTuple):
 
     profile: int  # an index into Engine.profiles
     copy: int  # an index into the plan's profiles, which has the repeats
-    reload: int = 0  # from 1, numbers the plan that is loaded again for this context alone
+    reload: bool = False  # whether the plan is loaded again, for this context alone
 
 
 class Account:
@@ -117,10 +117,9 @@ class Policy:
         max_contexts: int,
         memory_limit: Optional[int],
         scratch_bytes: int,
-        reloads: int = 0,
     ) -> None:
         self.declared = dict.fromkeys(declared)  # no other shape displaces these
-        self.reloads = reloads
+        self.reloads = 0  # the pool sets this before it asks for a place
         self.copies = copies
         self.is_range = is_range
         self.memory_limit = memory_limit
@@ -143,14 +142,19 @@ class Policy:
         record.touched = self._touches = self._touches + 1
         return record
 
-    def place(
-        self, accounts: Sequence[Account], profiles: Sequence[int], nbytes: int = 0
+    def place(self, accounts: Sequence[Account], profiles: Sequence[int]) -> Optional[Placement]:
+        """Find a slot in the plan itself for a declared shape, or for `no_copy`."""
+        found = self._placements(accounts, profiles, self._promoted(accounts))
+        return next((placement for placement in found if not placement.slot.reload), None)
+
+    def place_reload(
+        self, accounts: Sequence[Account], profiles: Sequence[int], nbytes: int
     ) -> Optional[Placement]:
-        """Find a slot for a declared shape or for `no_copy`. A reload needs room for `nbytes`."""
-        for found in self._placements(accounts, profiles, self._promoted(accounts)):
-            if not found.slot.reload or self.has_room(_without(accounts, found.evict), 1, nbytes):
-                return found
-        return None
+        """Find room for a context of `nbytes`, with its copy of the plan, where `place` cannot."""
+        found = self._placements(accounts, profiles, self._promoted(accounts))
+        return next(
+            (p for p in found if self.has_room(_without(accounts, p.evict), 1, nbytes)), None
+        )
 
     def promote(
         self,
@@ -226,8 +230,9 @@ class Policy:
         for profile in profiles:
             first = self.is_range[profile] and not self._shares_profiles
             yield from (ProfileSlot(profile, copy) for copy in self.copies[profile][first:])
-        best = profiles[0]
-        yield from (ProfileSlot(best, self.copies[best][0], n + 1) for n in range(self.reloads))
+
+    def reloaded_slot(self, profiles: Sequence[int]) -> ProfileSlot:
+        return ProfileSlot(profiles[0], self.copies[profiles[0]][0], reload=True)
 
     def _promoted(self, accounts: Sequence[Account]) -> List[Account]:
         found = [a for a in accounts if not (a.is_spare or a.is_lent or a.key in self.declared)]
@@ -240,10 +245,12 @@ class Policy:
         several = [idle[:count] for count in range(2, len(idle) + 1)]
         for evict in [[], *([account] for account in idle), *several]:
             staying = () if self._shares_profiles else _without(accounts, evict)
-            taken = {a.slot.reload or a.slot for a in staying}
-            slot = next((s for s in self.slots(profiles) if (s.reload or s) not in taken), None)
+            taken = {account.slot for account in staying}
+            slot = next((slot for slot in self.slots(profiles) if slot not in taken), None)
             if slot:
                 yield Placement(slot, evict)
+            elif sum(account.slot.reload for account in staying) < self.reloads:
+                yield Placement(self.reloaded_slot(profiles), evict)
 
 
 def _without(accounts: Sequence[Account], leaving: Sequence[Account]) -> Sequence[Account]:

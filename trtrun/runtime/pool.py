@@ -2,7 +2,8 @@
 
 A hit finds its shape's own context. A miss binds a context to the shape if it is declared or the
 policy promotes it, and otherwise rebinds the spare context of the profile that suits it best.
-Each range profile has one spare.
+Each range profile has one spare. Up to TensorRT 8.6, a shape's context that finds no free profile
+runs on a copy of the plan.
 """
 
 import functools
@@ -10,7 +11,7 @@ import itertools
 import logging
 from collections import deque
 from time import perf_counter
-from typing import Any, Callable, Deque, Dict, List, Optional, Tuple, TypeVar
+from typing import Any, Callable, Deque, Dict, List, Optional, Sequence, Tuple, TypeVar
 
 from trtrun.errors import ClosedError, DeviceError, InputError, OutOfMemoryError, OverLimitError
 from trtrun.profiles import Shape
@@ -18,6 +19,7 @@ from trtrun.runtime.context import Context
 from trtrun.runtime.lane import Lane
 from trtrun.runtime.model import LoadedModel
 from trtrun.runtime.options import RunOptions
+from trtrun.runtime.plan_copies import PlanCopies
 from trtrun.runtime.policy import Account, Placement, Policy, ProfileSlot, ShapeRecord
 from trtrun.shapes.traffic import Key, Traffic
 
@@ -42,10 +44,16 @@ class Shared:
 
 
 class Pool:
-    """Every method but `has_lent` and `lent_count` must run inside `lane.call`."""
+    """Every method but `nbytes`, `has_lent` and `lent_count` must run inside `lane.call`."""
 
     def __init__(
-        self, model: LoadedModel, options: RunOptions, lane: Lane, policy: Policy, shared: Shared
+        self,
+        model: LoadedModel,
+        options: RunOptions,
+        lane: Lane,
+        policy: Policy,
+        copies: PlanCopies,
+        shared: Shared,
     ) -> None:
         self.lane = lane
         self.policy = policy
@@ -58,11 +66,16 @@ class Pool:
         self.closed = False
         self._model = model
         self._options = options
+        self._copies = copies
         self._shared = shared
         self._bound: Dict[Key, Account] = {}  # the contexts that have one shape and are not lent
         self._spares: Dict[int, Account] = {}  # by profile
         self._clock = 0
         self._slowest = 0.0
+
+    @property
+    def nbytes(self) -> int:
+        return self.policy.nbytes(self.accounts[:]) + self._copies.idle_bytes
 
     def run(
         self, key: Key, work: Callable[[Context, Any], Result], argument: Any, began: float
@@ -95,6 +108,7 @@ class Pool:
     def warm_up(self) -> None:
         """Bind the declared shapes, the spares, and the shapes that are due for promotion."""
         self._begin()
+        self._copies.resume()
         for key in self.policy.declared:
             if key not in self._bound and not self.has_lent(key):
                 self._evicting(self._bind_declared, key)
@@ -130,12 +144,19 @@ class Pool:
     def lend(self, key: Key) -> Account:
         """Take a shape's context out of service, for `no_copy`, until `take_back`."""
         self._begin()
+        self._copies.resume()
+        account = self._bound.get(key)
+        if account and account.slot.reload and self.policy.memory_limit is not None:
+            placement = self.policy.place(self.accounts, self._model.dispatcher.rank(key))
+            if placement:  # a lent copy of the plan could not be evicted for another call
+                self._close(account)
         account = self._bound.get(key) or self._evicting(self._bind, key)
         if account is None:
             raise InputError(
                 f"no profile is free to give {self._model.dispatcher.describe(key)} a context of "
-                "its own, as this TensorRT cannot share one. Close the other no_copy() handle, "
-                "or declare the shape in shapes=."
+                "its own, as this TensorRT cannot share one, and there is no room to load the plan "
+                "again. Close any other no_copy() handle, allow more with memory_limit= or "
+                "max_contexts=, or build with the shape in shapes=, and without quick=True."
             )
         account.is_lent = True
         return self._bound.pop(key)
@@ -175,11 +196,15 @@ class Pool:
             self._evict(account, self._destroy)
 
     def evict_one(self, keep: Optional[Account] = None) -> bool:
-        """Free the context that is least needed. Returns whether there was one."""
-        order = self.policy.eviction_order(self.accounts, keep)
-        if order:
+        """Free the context, or the idle copies, least needed. Returns whether there was any."""
+        if not self._copies.idle_bytes:
+            order = self.policy.eviction_order(self.accounts, keep)
+            if not order:
+                return False
             self._evict(order[0], self._destroy)
-        return bool(order)
+        if self._copies.idle_bytes:
+            self._copies.free_idle(self._clock)
+        return True
 
     def follow_scratch(self) -> None:
         """Move every context to the lane's new scratch block."""
@@ -191,6 +216,7 @@ class Pool:
         self.closed = True
         for account in self.accounts[:]:
             self._destroy(account)
+        self._copies.free_idle(self._clock)
         self.lane.leave(self)
 
     # A miss.
@@ -214,38 +240,53 @@ class Pool:
         """Give a shape a context now, unless no copy of a profile can be had for it."""
         profiles = self._model.dispatcher.rank(key)
         placement = self.policy.place(self.accounts, profiles)
-        if placement and placement.slot.reload and self.policy.memory_limit is not None:
-            nbytes = self._bind_spare(key).context.bytes_for_shape + self._overhead(placement.slot)
-            placement = self.policy.place(self.accounts, profiles, nbytes)
-        if placement is None:
-            return None
-        self._make_way(placement)
-        try:
-            account = self._create(placement.slot, key, is_spare=False)
-        except OutOfMemoryError as error:
-            if not placement.slot.reload:
-                raise
-            _log.info("%s is not loaded again: %s", self._model.label, error)
-            self.policy.reloads = placement.slot.reload - 1  # or every call would try again
-            return None
-        self.traffic.context_bytes[key] = account.nbytes
+        if placement:
+            self._make_way(placement)
+            account: Optional[Account] = self._create(placement.slot, key, is_spare=False)
+        else:
+            account = self._bind_on_copy(key, profiles)
+        if account:
+            self._note_cost(key, account)
         return account
+
+    def _bind_on_copy(self, key: Key, profiles: Sequence[int]) -> Optional[Account]:
+        """Give a shape a context on a copy of the plan, if there is room for that."""
+        self.policy.reloads = self._copies.allowed(self._clock)
+        nbytes = self._overhead(self.policy.reloaded_slot(profiles))
+        placement = self.policy.place_reload(self.accounts, profiles, nbytes)
+        if placement and self.policy.memory_limit is not None:
+            try:  # only a context that has the shape knows what its buffers take
+                bound = next((a for a in self.accounts if a.context.key == key), None)
+                nbytes += (bound or self._bind_spare(key)).context.bytes_for_shape
+            except OutOfMemoryError:
+                return None
+            placement = self.policy.place_reload(self.accounts, profiles, nbytes)
+        return self._try_to_create(placement, key) if placement else None
 
     def _promote(self, key: Key, record: ShapeRecord) -> Optional[Account]:
         """Give a recurring shape a context, if the policy finds room for one."""
         profiles = self._model.dispatcher.rank(key)
+        self.policy.reloads = self._copies.allowed(self._clock)
         placement = self.policy.promote(self.accounts, profiles, record, self._overhead)
         if placement is None:
-            if not any(self.policy.slots(profiles)):
+            if not (self.policy.reloads or any(self.policy.slots(profiles))):
                 self._warn_of_too_few_profiles()
             return None
-        self._make_way(placement)
         record.misses.clear()
+        account = self._try_to_create(placement, key)
+        if account is None:
+            record.back_off()
+        return account
+
+    def _try_to_create(self, placement: Placement, key: Key) -> Optional[Account]:
+        """Create a context that is only a gain in speed, so that lack of memory fails no call."""
+        self._make_way(placement)
         try:
             return self._create(placement.slot, key, is_spare=False)
-        except OutOfMemoryError as error:  # the spare has served it so far, and still can
+        except OutOfMemoryError as error:
             _log.info("%s gets no context: %s", self._model.dispatcher.describe(key), error)
-            record.back_off()
+            if placement.slot.reload:
+                self._copies.free_idle(self._clock)
             return None
 
     def _bind_spare(self, key: Key) -> Account:
@@ -310,8 +351,14 @@ class Pool:
     ) -> Account:
         device = self.lane.device
         self._make_room(None, 0)
-        used_before = device.used_memory()
-        context = Context(self._model, self._options, self.lane, slot, is_spare)
+        used_before, idle_before = device.used_memory(), self._copies.idle_bytes
+        plan = self._copies.take() if slot.reload else self._model.plan
+        try:
+            context = Context(self._model, self._options, self.lane, plan, slot.copy, is_spare)
+        except BaseException:
+            if slot.reload:
+                self._copies.give_back(plan)
+            raise
         account = Account(context, slot, None if is_spare else key)
         try:
             self.accounts.append(account)
@@ -324,7 +371,7 @@ class Pool:
             evictions = self.evictions
             context.bind(key, functools.partial(self._make_room, account))
             context.prime()
-            if evictions == self.evictions:
+            if evictions == self.evictions and idle_before == self._copies.idle_bytes:
                 readings.append(
                     max(device.used_memory() - used_before - context.bytes_on_device, 0)
                 )
@@ -359,6 +406,9 @@ class Pool:
     def _make_room(self, growing: Optional[Account], nbytes: int) -> None:
         for account in self.policy.make_room(self.accounts, growing, nbytes):
             self._evict(account, self._destroy)
+        idle_bytes = self._copies.idle_bytes
+        if idle_bytes and not self.policy.has_room(self.accounts, 0, nbytes + idle_bytes):
+            self._copies.free_idle(self._clock)
 
     def _evict(self, account: Account, close: Callable[[Account], None]) -> None:
         if account.key is not None and account.key in self.policy.records:
@@ -388,20 +438,27 @@ class Pool:
             del self._bound[account.key]
         if account in self.accounts:
             self.accounts.remove(account)
+            if account.slot.reload:
+                self._copies.give_back(account.context.plan)
 
     # Counting.
 
     def _count_miss(self, key: Key, account: Account) -> ShapeRecord:
         self.misses += 1
-        record, nbytes = self.policy.record(key, self._bound), account.context.bytes_for_shape
+        record = self.policy.record(key, self._bound)
         record.profile = account.slot.profile
-        self.traffic.context_bytes[key] = nbytes + account.overhead
+        self._note_cost(key, account)
         if account.is_spare:
             record.misses.append(self._clock)
-            record.buffer_bytes = nbytes
+            record.buffer_bytes = account.context.bytes_for_shape
             if not account.context.is_oversized:
                 account.last_filled = self._clock
         return record
+
+    def _note_cost(self, key: Key, account: Account) -> None:
+        """Record for `tune` what the shape would cost on its own profile, which needs no copy."""
+        overhead = account.overhead - (self._model.plan.nbytes if account.slot.reload else 0)
+        self.traffic.context_bytes[key] = account.context.bytes_for_shape + overhead
 
     def _count(self, record: ShapeRecord, call: Call) -> None:
         key, _, _, hit, began, _, _, ended = self.last_call = call

@@ -7,7 +7,6 @@ import threading
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, TypeVar
 
-from trtrun.backends.interface import Plan
 from trtrun.backends.output_dims import over_profiles, unknown
 from trtrun.errors import DeviceError, Error, InputError
 from trtrun.profiles import Profile, Shape, TensorInfo
@@ -15,10 +14,10 @@ from trtrun.runtime.context import Context
 from trtrun.runtime.lane import Lane
 from trtrun.runtime.model import LoadedModel
 from trtrun.runtime.options import RunOptions
+from trtrun.runtime.plan_copies import PlanCopies, most_reloads
 from trtrun.runtime.policy import Policy
 from trtrun.runtime.pool import Pool, Shared, closed_error
 from trtrun.shapes.traffic import Key
-from trtrun.support import board
 from trtrun.support.signals import defers_close, this_thread
 
 if TYPE_CHECKING:
@@ -29,7 +28,6 @@ _log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _PROMOTED_CONTEXTS = 3  # how many the default max_contexts leaves room for
-_MEMORY_FOR_RELOADS = 1 / 16  # of the machine's, without a memory_limit: 128 MiB of a Nano's 2 GiB
 
 
 class Runtime:
@@ -203,9 +201,9 @@ class Runtime:
                 max_contexts,
                 options.memory_limit and options.memory_limit // streams,
                 scratch_bytes,
-                min(max_contexts, most_reloads(plan, streams, options.memory_limit)),
             )
-            self.pools.append(Pool(model, options, lane, policy, shared))
+            reloads = PlanCopies(plan, most_reloads(plan, streams, options.memory_limit))
+            self.pools.append(Pool(model, options, lane, policy, reloads, shared))
             lane.call(lane.join, self.pools[-1], scratch_bytes if options.share_scratch else None)
 
     def _usable_streams(self) -> int:
@@ -232,11 +230,3 @@ class Runtime:
                 "Raise it, or declare fewer shapes."
             )
         return most // streams
-
-
-def most_reloads(plan: Plan, streams: int, memory_limit: Optional[int] = None) -> int:
-    """Return how many contexts of a stream may load the plan again, for want of a free profile."""
-    if plan.shares_profiles:
-        return 0
-    allowed = memory_limit or int(board.total_memory() * _MEMORY_FOR_RELOADS)
-    return allowed // plan.nbytes // streams

@@ -76,7 +76,7 @@ def gather(runtime: Runtime) -> Stats:
         hits=sum(pool.hits for pool in pools),
         misses=sum(pool.misses for pool in pools),
         evictions=sum(pool.evictions for pool in pools),
-        device_bytes=sum(pool.policy.nbytes(pool.accounts[:]) for pool in pools if not pool.closed),
+        device_bytes=sum(pool.nbytes for pool in pools if not pool.closed),
         dropped=queue.dropped if queue else 0,
         shapes=rows,
         last_call=_call(runtime, max(last, key=lambda call: call[-1])) if last else None,

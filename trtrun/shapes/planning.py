@@ -3,12 +3,13 @@
 import numbers
 import os
 from collections import abc
-from typing import AbstractSet, Any, List, Optional, Sequence, Tuple
+from typing import AbstractSet, Any, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
 from trtrun.backends.output_dims import common_dims
 from trtrun.errors import InputError, ShapeError
+from trtrun.onnx.edit import input_dims
 from trtrun.onnx.model import Model
 from trtrun.profiles import (
     Profile,
@@ -79,8 +80,28 @@ def profiles_to_build(model: Model, chosen: List[Profile], quick: Any) -> List[P
     if not check_choice(quick, "quick", (True, False)):
         return chosen
     spanning = span(chosen)
-    limits.check_profile_size(spanning)
+    try:
+        limits.check_profile_size(spanning)
+        check_constraints(model, [spanning])
+        _check_shared_dims(model, chosen, spanning)
+    except ShapeError as error:
+        raise ShapeError(
+            f"quick=True (--quick) builds one range, {spanning}, which this model cannot have. "
+            f"Leave it out, and each shape gets its own profile. The reason: {error}"
+        ) from None
     return [spanning]
+
+
+def _check_shared_dims(model: Model, chosen: Sequence[Profile], spanning: Profile) -> None:
+    """Refuse a span that would promise TensorRT equal sizes where a chosen shape has none."""
+    sizes: Dict[str, List[List[int]]] = {}
+    for name, dims in input_dims(model, [spanning]).items():
+        for axis, dim in enumerate(dims):
+            own = [[corner[axis] for corner in profile.shapes[name]] for profile in chosen]
+            if isinstance(dim, str) and sizes.setdefault(dim, own) != own:
+                raise ShapeError(
+                    f"input '{name}' shares the dim '{dim}' with another, but their sizes differ."
+                )
 
 
 def repeat_profiles(profiles: Sequence[Profile], streams: int, quick: bool) -> List[Profile]:

@@ -51,8 +51,8 @@ def verify(
 ) -> Report:
     """Run an engine and ONNX Runtime on the same inputs, and compare every output.
 
-    The calls are `inputs`, then random data at the opt, min and max shapes of each profile.
-    This needs the onnxruntime package.
+    The calls are `inputs`, then random data at the opt, min and max shapes of each profile, and
+    at each declared shape. This needs the onnxruntime package.
 
     Args:
         engine: The `Engine` to check.
@@ -178,16 +178,17 @@ class _Verifier:
             self._largest_passed = call
 
     def run_corners(self, bounds: Tuple[float, float]) -> None:
-        """Run random data at the opt, min and max shapes of each profile."""
+        """Run random data at the opt, min and max shapes of each profile, and declared ones."""
         limit = min(_MAX_GENERATED_BYTES, board.available_memory() // 16)
         seen = set()
-        for index, profile in enumerate(self.engine.profiles):
+        named = [(f"profile {i} {{}}", profile) for i, profile in enumerate(self.engine.profiles)]
+        for name, profile in named + [("declared", p) for p in self.engine._source.common]:
             for corner in ("opt", "min", "max"):
                 shapes = at_corner(profile, corner)
                 if str(shapes) in seen:
                     continue
                 seen.add(str(shapes))
-                label = f"profile {index} {corner}: {shapes}"
+                label = f"{name.format(corner)}: {shapes}"
                 size = limits.input_bytes(self.engine.inputs, profile, corner)
                 if size > limit:
                     remark = f"{format_bytes(size)} of inputs is too much to make up"

@@ -9,7 +9,7 @@ from trtrun.errors import BuildError, InputError, ModelError
 from trtrun.onnx.model import Model, read_if_onnx, read_model
 from trtrun.onnx.sniff import is_onnx
 from trtrun.profiles import Profile, Shape, TensorInfo
-from trtrun.runtime.runtime import most_reloads
+from trtrun.runtime.plan_copies import most_reloads
 from trtrun.shapes import planning
 from trtrun.support import board
 from trtrun.vision.input import conventions, hugging_face
@@ -137,8 +137,10 @@ def _shapes_for_plan(
         if larger and not plan.shares_profiles:
             copies = sum(profile.shapes[name].holds(larger[-1][name]) for profile in plan.profiles)
             # One copy of a range serves the spare context.
-            free = copies // streams + reloads - 1 - (single[name] not in declared)
-            free = min(free, len(larger))
+            free = copies // streams - 1 - (single[name] not in declared)
+            # Too few steps would pad a small batch to the largest, which is slower than rebinding.
+            if free > 0 or free + reloads >= len(larger):
+                free = min(free + reloads, len(larger))
             larger = [larger[-1 - index * len(larger) // free] for index in range(free)]
         entries += [single, *larger]
     return entries

@@ -8,6 +8,7 @@ import trtrun
 from tests.conftest import Backend
 from tests.models import node, save_model
 from tests.vision.helpers import RAW, echo, noise, open_net, stripes
+from trtrun.support import board
 from trtrun.vision import Detection, ImageNet, Network
 
 CPU = Backend("cpu")
@@ -98,6 +99,15 @@ def test_nor_with_a_ready_plan_misses_the_pool(standin, tmp_path, caplog, quick)
     with ImageNet(plan, **RAW) as net:
         assert_never_misses(net)
     assert "too few profiles" not in caplog.text
+
+
+def test_few_copies_of_a_plan_do_not_pad_to_its_largest_batch(use_standin, tmp_path, monkeypatch):
+    use_standin("8.2")
+    plan = trtrun.build(colour_classifier(tmp_path), max_batch=32, quick=True)
+    monkeypatch.setattr(board, "total_memory", lambda: 16 * 2 * len(plan))
+    with ImageNet(plan, **RAW) as net:
+        net.classify([np.zeros((12, 20, 3), np.uint8)] * 2)
+        assert net.engine.stats().last_call.shapes == {"x": (2, 3, 12, 20)}
 
 
 @pytest.mark.parametrize(

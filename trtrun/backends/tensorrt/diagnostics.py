@@ -85,7 +85,8 @@ def _shape_advice(job: Job) -> str:
     listed = "; ".join(map(str, dict.fromkeys(job.profiles)))
     return (
         f"The model must be able to run each profile's min, opt and max ({listed}). An axis "
-        "that weights depend on, such as the channels, needs one size in all profiles."
+        "that weights depend on, such as the channels, needs one size in all profiles. With "
+        "quick=True (--quick), min and max mix the sizes of all the shapes: try without it."
     )
 
 

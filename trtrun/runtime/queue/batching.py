@@ -21,6 +21,7 @@ class Batcher:
     def __init__(self, runtime: Runtime, most_calls: int) -> None:
         self._model = runtime.model
         self._most_calls = most_calls
+        self._declared = runtime.pools[0].policy.declared
         self.sizes = functools.lru_cache(_KEYS_REMEMBERED)(self._sizes)
         refuse_unbatchable(runtime)
 
@@ -44,13 +45,12 @@ class Batcher:
         first = self._model.signature.names[0]
         most_rows = max(profile.shapes[first].max[0] for profile in dispatcher.profiles)
         most = min(self._most_calls, most_rows // key[0][0])
-        holders = {n: dispatcher.holders(_times(key, n)) for n in range(2, most + 1)}
-        held = [n for n, profiles in holders.items() if profiles]
+        held = [n for n in range(2, most + 1) if dispatcher.holders(_times(key, n))]
         if not held:
             self._warn_if_the_queue_is_too_short(key)
-        exact = [n for n in held if dispatcher.profiles[holders[n][0]].is_exact]
-        doubling = [n for n in held if n > max(exact, default=1) and n & (n - 1) == 0]
-        return tuple(sorted({1, *exact, *doubling, *held[-1:]}))
+        declared = [n for n in held if _times(key, n) in self._declared]
+        doubling = [n for n in held if n > max(declared, default=1) and n & (n - 1) == 0]
+        return tuple(sorted({1, *declared, *doubling, *held[-1:]}))
 
     def _warn_if_the_queue_is_too_short(self, key: Key) -> None:
         dispatcher, first = self._model.dispatcher, self._model.signature.names[0]
