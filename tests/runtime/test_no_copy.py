@@ -10,7 +10,7 @@ from tests import models
 from tests.conftest import ROOT
 from tests.models import assert_matches
 from tests.runtime.common import ODD, A, B, C, D, serve
-from trtrun.runtime import runtime
+from trtrun.runtime import plan_copies
 
 
 class Torch:
@@ -54,7 +54,7 @@ def test_write_run_read_in_place(open_engine, conv, fresh, memory):
 
 def test_a_lone_context_that_is_lent_is_not_shared(use_standin, conv, fresh, monkeypatch):
     use_standin("8.2")
-    monkeypatch.setattr(runtime, "_MEMORY_FOR_RELOADS", 0)
+    monkeypatch.setattr(plan_copies, "_SHARE_OF_MEMORY", 0)
     with trtrun.Engine(conv, shapes=[A, B]) as engine:
         with engine.no_copy(A), pytest.raises(trtrun.InputError, match="held by no_copy"):
             engine.infer(fresh(A))

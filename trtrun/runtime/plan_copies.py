@@ -26,7 +26,7 @@ class PlanCopies:
 
     def __init__(self, plan: Plan, most: int) -> None:
         self._plan = plan
-        self._most = most
+        self.most = most
         self._idle: List[Plan] = []
         self._loaded = 0
         self._pause, self._paused_until = _FIRST_PAUSE, 0
@@ -37,7 +37,7 @@ class PlanCopies:
 
     def allowed(self, now: int) -> int:
         """Return how many contexts may have a copy, with those that have one."""
-        return self._most if now >= self._paused_until else self._loaded
+        return self.most if now >= self._paused_until else self._loaded
 
     def take(self) -> Plan:
         if self._idle:
@@ -57,6 +57,3 @@ class PlanCopies:
         if now >= self._paused_until:
             self._paused_until = now + self._pause
             self._pause *= 2
-
-    def resume(self) -> None:
-        self._paused_until = 0

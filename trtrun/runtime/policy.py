@@ -119,7 +119,7 @@ class Policy:
         scratch_bytes: int,
     ) -> None:
         self.declared = dict.fromkeys(declared)  # no other shape displaces these
-        self.reloads = 0  # the pool sets this before it asks for a place
+        self.reloads = 0  # the pool sets this, and lowers it while loading pauses
         self.copies = copies
         self.is_range = is_range
         self.memory_limit = memory_limit

@@ -107,8 +107,7 @@ class Pool:
 
     def warm_up(self) -> None:
         """Bind the declared shapes, the spares, and the shapes that are due for promotion."""
-        self._begin()
-        self._copies.resume()
+        self._begin(insist=True)
         for key in self.policy.declared:
             if key not in self._bound and not self.has_lent(key):
                 self._evicting(self._bind_declared, key)
@@ -143,12 +142,12 @@ class Pool:
 
     def lend(self, key: Key) -> Account:
         """Take a shape's context out of service, for `no_copy`, until `take_back`."""
-        self._begin()
-        self._copies.resume()
+        self._begin(insist=True)
         account = self._bound.get(key)
         if account and account.slot.reload and self.policy.memory_limit is not None:
-            placement = self.policy.place(self.accounts, self._model.dispatcher.rank(key))
-            if placement:  # a lent copy of the plan could not be evicted for another call
+            # A lent copy could not be evicted for another call, so move to the plan itself.
+            has_place = self.policy.place(self.accounts, self._model.dispatcher.rank(key))
+            if has_place:
                 self._close(account)
         account = self._bound.get(key) or self._evicting(self._bind, key)
         if account is None:
@@ -251,7 +250,6 @@ class Pool:
 
     def _bind_on_copy(self, key: Key, profiles: Sequence[int]) -> Optional[Account]:
         """Give a shape a context on a copy of the plan, if there is room for that."""
-        self.policy.reloads = self._copies.allowed(self._clock)
         nbytes = self._overhead(self.policy.reloaded_slot(profiles))
         placement = self.policy.place_reload(self.accounts, profiles, nbytes)
         if placement and self.policy.memory_limit is not None:
@@ -266,7 +264,6 @@ class Pool:
     def _promote(self, key: Key, record: ShapeRecord) -> Optional[Account]:
         """Give a recurring shape a context, if the policy finds room for one."""
         profiles = self._model.dispatcher.rank(key)
-        self.policy.reloads = self._copies.allowed(self._clock)
         placement = self.policy.promote(self.accounts, profiles, record, self._overhead)
         if placement is None:
             if not (self.policy.reloads or any(self.policy.slots(profiles))):
@@ -325,10 +322,14 @@ class Pool:
                     shapes = self._model.dispatcher.describe(key)
                     raise OutOfMemoryError(f"{shapes} cannot be served: {error}") from None
 
-    def _begin(self) -> None:
-        """Refuse to go on once closed, and close the contexts of abandoned handles."""
+    def _begin(self, insist: bool = False) -> None:
+        """Refuse to go on once closed, and close the contexts of abandoned handles.
+
+        With `insist`, copies of the plan may be loaded even during a pause.
+        """
         if self.closed:
             raise closed_error()
+        self.policy.reloads = self._copies.most if insist else self._copies.allowed(self._clock)
         for account in [account for account in self.accounts if account.is_abandoned]:
             self._close(account)
 
