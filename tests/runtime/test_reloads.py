@@ -176,3 +176,12 @@ def test_a_copy_that_does_not_load_is_tried_ever_more_rarely(nano, conv, fresh, 
                 engine.no_copy(A)
         engine.warmup()
         assert bound(engine) == {A, B}
+
+
+def test_the_copies_warn_once_of_scratch_that_cannot_be_shared(nano, conv, fresh, caplog):
+    plan = one_range(conv)
+    nano.configure(scratch_setter_raises=True)
+    with trtrun.Engine(plan, shapes=[A, B]) as engine:
+        serve(engine, conv, fresh, [A, B, ODD])
+        assert bound(engine) == {A, B}
+    assert caplog.text.count("Scratch memory cannot be shared") == 1

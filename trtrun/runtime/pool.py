@@ -195,7 +195,7 @@ class Pool:
             self._evict(account, self._destroy)
 
     def evict_one(self, keep: Optional[Account] = None) -> bool:
-        """Free the context, or the idle copies, least needed. Returns whether there was any."""
+        """Free idle copies of the plan, or else the least needed context. False if neither."""
         if not self._copies.idle_bytes:
             order = self.policy.eviction_order(self.accounts, keep)
             if not order:
@@ -284,6 +284,7 @@ class Pool:
             _log.info("%s gets no context: %s", self._model.dispatcher.describe(key), error)
             if placement.slot.reload:
                 self._copies.free_idle(self._clock)
+                self.policy.reloads = self._copies.allowed(self._clock)
             return None
 
     def _bind_spare(self, key: Key) -> Account:

@@ -46,7 +46,7 @@ class TensorRTPlan(Plan):
         self.description = f"{library.name} {library.version} on {device.info.name}"
         self._runtime = runtime
         self._choosing_profile = threading.Lock()
-        self._can_attach = True
+        self._cannot_attach = threading.Event()  # an object, so that copies of the plan share it
         self.profile_count: int = engine.num_optimization_profiles
         self.tensors = self._read_tensors()
         self._refuse_packed_formats()
@@ -88,7 +88,7 @@ class TensorRTPlan(Plan):
     def create_context(
         self, profile: int, stream: Stream, share_scratch: bool, one_shape: bool
     ) -> ExecutionContext:
-        needs_scratch = share_scratch and self._can_attach
+        needs_scratch = share_scratch and not self._cannot_attach.is_set()
         context = self.create_raw_context(profile, stream, needs_scratch, one_shape)
         return self._wrap(context, profile, needs_scratch)
 
@@ -115,7 +115,7 @@ class TensorRTPlan(Plan):
         return again
 
     def stop_attaching(self, reason: str) -> None:
-        self._can_attach = False
+        self._cannot_attach.set()
         _log.warning(
             "Scratch memory cannot be shared here, so each context has its own: %s", reason
         )

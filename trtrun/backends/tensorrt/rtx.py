@@ -81,7 +81,7 @@ class RtxPlan(NamePlan):
         self, profile: int, stream: Stream, share_scratch: bool, one_shape: bool
     ) -> ExecutionContext:
         """Reuse a closed context if there is one: a new one is slow to make, and leaks memory."""
-        kind = Kind(profile, share_scratch and self._can_attach, one_shape)
+        kind = Kind(profile, share_scratch and not self._cannot_attach.is_set(), one_shape)
         with self.device.capture_lock:
             alike = self._idle.get(kind, [])
             context = alike.pop() if alike else None
