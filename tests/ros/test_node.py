@@ -294,7 +294,7 @@ def test_mistakes(robot, line, message):
     assert message in node.log() and "Traceback" not in node.log()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_stops_it_while_the_model_opens(robot, scene, number):
     (scene / "slow.py").write_text("import time\nprint('opening', flush=True)\ntime.sleep(999)")
     with robot.started(f"{DETECTNET} --decoder slow.py:decode") as node:

@@ -15,17 +15,22 @@ from trtrun.vision.zoo.networks import DEPTH_NAMES
 prepare_argv = vision_flags.prepare_argv
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    vision_flags.add_video_flags(parser)
+def add_network_arguments(parser: argparse.ArgumentParser) -> Any:
     add = vision_flags.add_network_flags(parser, DEPTH_NAMES)
-    views = functools.partial(vision_flags.views, ("input", "depth"))
-    add("--visualize", type=views, default="input,depth", help="input, depth or both (both)")
     add(
         "--limits",
         type=vision_flags.numbers,
         metavar="BLACK,YELLOW",
         help="the values at the ends of the colours (each frame's least and largest)",
     )
+    return add
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    vision_flags.add_video_flags(parser)
+    add = add_network_arguments(parser)
+    views = functools.partial(vision_flags.views, ("input", "depth"))
+    add("--visualize", type=views, default="input,depth", help="input, depth or both (both)")
 
 
 def network_options(args: argparse.Namespace) -> Dict[str, Any]:

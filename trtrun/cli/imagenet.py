@@ -12,13 +12,17 @@ from trtrun.vision.zoo.networks import CLASSIFIER_NAMES
 prepare_argv = vision_flags.prepare_argv
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    vision_flags.add_video_flags(parser)
+def add_network_arguments(parser: argparse.ArgumentParser) -> None:
     add = vision_flags.add_network_flags(parser, CLASSIFIER_NAMES)
     add("--topK", "--top-k", "--top", dest="top", type=int, default=1, help="0 for all (1)")
     add("--threshold", type=float, default=0.01, help="the least score to report (0.01)")
     add("--softmax", action="store_const", const=True, help="the output is logits")
     add("--no-softmax", dest="softmax", action="store_const", const=False, help="it is scores")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    vision_flags.add_video_flags(parser)
+    add_network_arguments(parser)
 
 
 def network_options(args: argparse.Namespace) -> Dict[str, Any]:

@@ -13,11 +13,15 @@ from trtrun.vision.zoo.networks import POSE_NAMES
 prepare_argv = vision_flags.prepare_argv
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    vision_flags.add_video_flags(parser)
+def add_network_arguments(parser: argparse.ArgumentParser) -> None:
     add = vision_flags.add_network_flags(parser, POSE_NAMES)
     detector_flags.add_detector_flags(add, wants_poses=True)
     add("--skeleton", "--topology", metavar="FILE", help="the points and links, in trt_pose's JSON")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    vision_flags.add_video_flags(parser)
+    add_network_arguments(parser)
     detector_flags.add_tracking_flag(parser)
 
 

@@ -5,7 +5,6 @@ from typing import Any, Dict, List, Tuple
 
 from trtrun.cli import depthnet, detectnet, detector_flags, imagenet, posenet, segnet, vision_flags
 from trtrun.errors import Error
-from trtrun.vision.zoo.networks import CLASSIFIER_NAMES
 
 _COMMANDS: Dict[str, Any] = {
     "detectnet": detectnet,
@@ -64,21 +63,7 @@ def _split(argv: List[str]) -> Tuple[List[str], List[str]]:
 
 
 def _add_task_flags(parser: argparse.ArgumentParser, task: str) -> None:
-    if task == "posenet":
-        add = vision_flags.add_network_flags(parser, ())
-        detector_flags.add_detector_flags(add, wants_poses=True)
-        add("--skeleton", "--topology", metavar="FILE", help="the points and links, as trt_pose's")
-    elif task == "depthnet":
-        add = vision_flags.add_network_flags(parser, ())
-        add("--limits", type=vision_flags.numbers, metavar="BLACK,YELLOW", help="of the overlay")
-    elif task == "imagenet":
-        add = vision_flags.add_network_flags(parser, CLASSIFIER_NAMES)
-        add("--top-k", "--topK", "--top", dest="top", type=int, default=1, help="0 for all (1)")
-        add("--threshold", type=float, default=0.01, help="the least score to report (0.01)")
-        add("--softmax", action="store_const", const=True, help="the output is logits")
-        add("--no-softmax", dest="softmax", action="store_const", const=False, help="it is scores")
-    else:
-        _COMMANDS[task].add_network_arguments(parser)
+    _COMMANDS[task].add_network_arguments(parser)
     add = parser.add_argument_group("node").add_argument
     add("--reliable", action="store_true", help="have lost parts of a frame sent again")
     if task in ("detectnet", "posenet", "imagenet"):

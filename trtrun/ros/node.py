@@ -35,7 +35,7 @@ def serve(
     ros_args: List[str],
     network_options: Callable[[argparse.Namespace], Dict[str, Any]],
 ) -> None:
-    """Run `args.task` until SIGINT or SIGTERM. `parser`'s flags are the node's parameters."""
+    """Run `args.task` until a signal stops it. `parser`'s flags are the node's parameters."""
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         with _as_input_error("ROS 2 cannot start"):
             rclpy.init(args=["trtrun", *ros_args])
@@ -121,6 +121,8 @@ class _Stop:
         self.is_asked = self._interrupts = False
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._ask)
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(signal.SIGHUP, self._ask)
 
     @contextlib.contextmanager
     def interrupting(self) -> Iterator[None]:
