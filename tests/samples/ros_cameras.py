@@ -1,4 +1,4 @@
-"""Plays three cameras to the node until each has had its answers, and prints those as JSON.
+"""Plays cameras to the node until each has had its answers, and prints those as JSON.
 
 Every picture is red in its left quarter and blue in the rest, or plain white in mono8.
 """
@@ -12,15 +12,28 @@ import rospy
 from sensor_msgs.msg import Image
 from std_msgs.msg import Header, String
 
-CAMERAS = {"wide": ("rgb8", 48, 64, 0), "tall": ("bgr8", 64, 32, 5), "gray": ("mono8", 24, 32, 3)}
+CAMERAS = {
+    "wide": ("rgb8", 48, 64, 0),
+    "tall": ("bgr8", 64, 32, 5),
+    "gray": ("mono8", 24, 32, 3),
+    "nv12": ("nv12", 48, 64, 8),
+    "uyvy": ("yuv422", 64, 32, 4),
+}
 answers = {}
 
 
 def picture(name, encoding, height, width, padding):
     pixels = np.full((height, width, 3), (0, 0, 255), np.uint8)
     pixels[:, : width // 4] = (255, 0, 0)
-    pixels = {"bgr8": pixels[..., ::-1], "mono8": pixels.max(axis=2)}.get(encoding, pixels)
-    rows = np.pad(pixels.reshape(height, -1), ((0, 0), (0, padding)), constant_values=77)
+    y, u, v = np.where(pixels[..., :1], np.uint8([81, 90, 240]), np.uint8([41, 240, 110])).T
+    luma, chroma = y.T, np.dstack([u.T, v.T])[:, ::2].reshape(height, width)
+    pixels = {
+        "bgr8": pixels[..., ::-1],
+        "mono8": pixels.max(axis=2),
+        "nv12": np.vstack([luma, chroma[::2]]),
+        "yuv422": np.dstack([chroma, luma]),
+    }.get(encoding, pixels)
+    rows = np.pad(pixels.reshape(len(pixels), -1), ((0, 0), (0, padding)), constant_values=77)
     header = Header(stamp=rospy.Time(height, width), frame_id=name)
     return Image(header, height, width, encoding, 0, rows.shape[1], rows.tobytes())
 

@@ -13,7 +13,7 @@ rosmaster.master.Master(int(sys.argv[1])).start()
 print("ready", flush=True)
 import signal; signal.pause()
 """
-SIZES = {"wide": [48, 64], "tall": [64, 32], "gray": [24, 32]}
+SIZES = {"wide": [48, 64], "tall": [64, 32], "gray": [24, 32], "nv12": [48, 64], "uyvy": [64, 32]}
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def ask_node(scene):
     }
 
     def ask(kind, flags, result_name):
-        topics = ["/depth", "/wide", "tall", "camera", "camera:=/gray"]
+        topics = ["/depth", "/wide", "tall", "nv12", "uyvy", "camera", "camera:=/gray"]
         command = [ROOT / "samples/ros_node.py", kind, *topics, *flags.split(), "--backend=cpu"]
         with started(python, *command, stderr=subprocess.PIPE, **ros) as node:
             _, out, err = run(python, ROOT / "tests/samples/ros_cameras.py", result_name, **ros)
@@ -41,7 +41,7 @@ def ask_node(scene):
         yield ask
 
 
-def test_masks_for_three_cameras_of_different_sizes_and_encodings(ask_node, scene):
+def test_masks_for_cameras_of_different_sizes_and_encodings(ask_node, scene):
     (scene / "colors.txt").write_text("10 20 30\n0 0 0\n40 50 60\n")
     flags = "--model seg.onnx --size 24x32 --size 32x16 --mean 0 --std 1 --colors colors.txt"
     answers = ask_node("segnet", flags + " --alpha 255", "classes")
@@ -73,3 +73,5 @@ def test_detections_in_each_cameras_own_pixels(ask_node):
         (found,) = message["detections"]
         assert (found["label"], found["left"], found["top"]) == ("thing", width / 4, height / 4)
     assert answers["/tall/overlay"]["corners"] == [[255, 0, 0], [0, 0, 255]]
+    for name in "nv12", "uyvy":
+        assert answers[f"/{name}/overlay"]["corners"] == [[254, 0, 0], [0, 0, 255]]
