@@ -6,8 +6,10 @@ import textwrap
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.media.programs import ROOT, free_port, run, run_code, started, system_python
+from trtrun.vision import VideoOutput
 
 PRELUDE = """
 import json, os, subprocess, sys, time
@@ -85,8 +87,9 @@ def test_each_format_comes_as_it_is_and_unsheared_at_any_width():
             for size in "width=854,height=48", "width=853,height=47":
                 head = "gst://videotestsrc num-buffers=1 pattern=smpte100"
                 (frame,) = VideoSource(f"{head} ! video/x-raw,format={format},{size}").frames()
+                text = repr(frame)
                 frame.image[0, 0] = 0  # it is the caller's own
-                result.append([repr(frame), frame.image.shape, frame.image[:, 60::122].tolist()])
+                result.append([text, frame.image.shape, frame.image[:, 60::122].tolist()])
     """)
     bars = [[r, g, b] for g in (255, 0) for r in (255, 0) for b in (255, 0)][:7]
     layouts = np.repeat(["nv12", "i420", "yuy2", "rgb", "bgr", "bgra", "rgba", "", "gray"], 2)
@@ -216,6 +219,74 @@ def test_a_files_times_and_its_damage(tmp_path, shared):
     times, error = result_of(code, shared / "models/walk.mp4", tmp_path / "a.mp4")
     assert times == pytest.approx(np.arange(80) / 10)
     assert "damaged from frame" in error
+
+
+def test_an_animation_gives_all_its_frames_and_ends(tmp_path):
+    first, *others = [Image.new("RGB", (64, 48), color) for color in ("red", "lime", "blue")]
+    for name in "a.gif", "a.apng":
+        first.save(tmp_path / name, save_all=True, append_images=others, duration=100)
+    code = """
+        import signal
+        signal.alarm(100)
+        result = [[color(frame) for frame in VideoSource(name)] for name in sys.argv[1:]]
+    """
+    found = result_of(code, tmp_path / "a.gif", tmp_path / "a.apng")
+    assert found == [np.eye(3).tolist()] * 2
+
+
+def test_an_hd_recording_of_opencvs_keeps_its_colours(tmp_path):
+    paths = [tmp_path / name for name in ("a.mp4", "a.mkv", "a.avi", "a.webm")]
+    for path, codec in zip(paths, ("mpeg4", "mpeg4", "mpeg4", "vp8")):
+        with VideoOutput(path, codec=codec) as output:
+            output.render(np.full((720, 64, 3), (200, 50, 20), np.uint8))
+    code = """
+        frames = [next(VideoSource(name).frames()) for name in sys.argv[1:]]
+        result = repr(frames).count("i420"), [frame.image[9, 9].tolist() for frame in frames]
+    """
+    unconverted, colors = result_of(code, *paths)
+    assert unconverted == 4 and np.abs(np.subtract(colors, (200, 50, 20))).max() <= 4
+
+
+def test_a_transport_streams_times_start_at_zero(tmp_path):
+    code = """
+        launch(
+            "videotestsrc num-buffers=9 ! video/x-raw,format=I420,width=64,height=48,framerate=10/1"
+            f" ! x264enc bframes=2 b-adapt=false ! mpegtsmux ! filesink location={sys.argv[1]}"
+        )
+        result = [frame.time for frame in VideoSource(sys.argv[1]).frames()]
+    """
+    assert result_of(code, tmp_path / "a.ts") == pytest.approx(np.arange(9) / 10)
+
+
+def test_a_forked_child_reads_and_records_after_its_parent_used_gstreamer(tmp_path, shared):
+    code = """
+        import multiprocessing, signal
+
+        def copy():
+            signal.alarm(100)
+            with VideoSource(sys.argv[1], width=64) as source, early, VideoOutput("b.mp4") as late:
+                for image in source:
+                    early.render(image)
+                    late.render(image)
+
+        os.chdir(sys.argv[2])
+        VideoSource(sys.argv[1]).close()
+        with VideoOutput("a.mp4") as early:
+            child = multiprocessing.get_context("fork").Process(target=copy)
+            child.start()
+            child.join()
+        result = child.exitcode, [len(list(VideoSource(name))) for name in ("a.mp4", "b.mp4")]
+    """
+    assert result_of(code, shared / "models/walk.mp4", tmp_path) == [0, [80, 80]]
+
+
+def test_a_pipeline_in_brackets_or_that_only_mentions_an_appsink():
+    code = """
+        head = "videotestsrc pattern=red num-buffers=2"
+        pipelines = f"( {head} ! videoconvert ! appsink )", f"{head} name=no_appsink"
+        result = [[color(frame) for frame in VideoSource("gst://" + each)] for each in pipelines]
+    """
+    assert result_of(code) == [[RED] * 2] * 2
 
 
 def test_a_live_frame_has_the_time_at_which_it_was_taken():

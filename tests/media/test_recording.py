@@ -218,6 +218,34 @@ def test_other_handlers_and_forked_children_are_left_alone(tmp_path):
     assert len(frames_of(tmp_path / "a.mp4")) == 2
 
 
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_handler_that_c_code_sets_is_left_alone(tmp_path, is_first):
+    code = f"""
+        import faulthandler  # like rclpy, it sets one unknown to Python, and may call the last one
+        if {is_first}:
+            faulthandler.register(signal.SIGTERM)
+        with VideoOutput("a.mp4") as output:
+            faulthandler.register(signal.SIGTERM, chain=not {is_first})
+            for frame in noise:
+                output.render(frame)
+                os.kill(os.getpid(), signal.SIGTERM)
+        os.kill(os.getpid(), signal.SIGTERM)
+    """
+    status, _, error = run(sys.executable, "-c", program(code), tmp_path)
+    assert (status, error.count("most recent call first")) == (0, 8)
+    assert len(frames_of(tmp_path / "a.mp4")) == 7
+
+
+@pytest.mark.system
+def test_time_spent_suspended_is_no_stall(tmp_path):
+    code = """
+        import itertools
+        time.monotonic = itertools.count(step=3600).__next__
+        result = record("gst://identity sleep-time=20000 ! filesink location=a.raw", noise)
+    """
+    assert result_of(system_python(), code, tmp_path) == [7, None]
+
+
 @pytest.mark.system
 def test_under_gstreamer_a_recording_plays_after_sigkill(tmp_path):
     names = ["a.mp4", "a.mov", "a.mkv", "a.avi", "a.webm"]

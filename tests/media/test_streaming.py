@@ -8,8 +8,10 @@ import os
 import re
 import socket
 import subprocess
+import sys
 import threading
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,7 +20,7 @@ from PIL import Image
 from tests.media import browser
 from tests.media.programs import ROOT, environment, free_port, run, run_code, system_python
 from trtrun.errors import InputError
-from trtrun.media import addresses, video_http
+from trtrun.media import addresses, video_http, video_pipeline
 from trtrun.media.addresses import parse_address
 from trtrun.media.images import load_image
 from trtrun.vision import VideoError, VideoOutput
@@ -277,6 +279,27 @@ def test_rtp(tmp_path):
         wait_until(lambda: program("count") > 3)  # so the viewer joins in mid-stream
         assert_is_the_picture(watch(f"udpsrc address=127.0.0.1 port={port} caps={caps}", tmp_path))
         assert all(address.startswith("0100007F:") for address in program.sockets())
+
+
+@pytest.mark.parametrize("host, warnings", [("239.0.0.1", 1), ("[ff02::1]", 1), ("127.0.0.1", 0)])
+def test_a_multicast_group_gets_a_warning(monkeypatch, caplog, host, warnings):
+    monkeypatch.setattr(video_pipeline, "describe_rtp", mock.Mock())
+    monkeypatch.setattr(video_pipeline, "Pipeline", mock.Mock())  # so that no socket opens
+    VideoOutput(f"rtp://{host}:5000").close()
+    assert caplog.text.count("anyone on the network can watch") == warnings
+
+
+def test_a_forked_child_can_leave_its_parents_page():
+    code = """
+        import os, signal, sys, urllib.request
+        from trtrun.vision import VideoOutput
+        with VideoOutput(sys.argv[1]):
+            if not os.fork():
+                signal.alarm(100)
+                sys.exit()
+            print(os.wait()[1], urllib.request.urlopen(sys.argv[1]).status)
+    """
+    assert run_code(sys.executable, code, f"http://127.0.0.1:{free_port()}") == "0 200"
 
 
 @pytest.mark.system

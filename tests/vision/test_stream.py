@@ -179,6 +179,14 @@ def test_the_kernels_need_no_rgb_and_segmentations_stay_on_the_gpu(
         assert np.array_equal(result.overlay(alpha=0) > 128, image > 128)
 
 
+def test_what_is_drawn_on_a_frames_image_reaches_the_network(net, source):
+    planes = [np.full(shape, 128, np.uint8) for shape in ((4, 4, 1), (2, 2, 2))]
+    (frame,) = source([YuvImage("nv12", planes, (4, 4), Colorimetry())]).frames()
+    assert level(net.run(frame)) == 130
+    frame.image[:] = 7
+    assert level(net.run(frame)) == 7
+
+
 def test_wrong_arguments_are_refused_at_once(net, source):
     one = source([1])
     for arguments, cause in (

@@ -2,23 +2,31 @@
 
 import functools
 import importlib
+import os
 import re
 from fractions import Fraction
-from typing import Any
+from typing import Any, Tuple
 
 # NVIDIA's cameras and decoders emit NVMM memory, which only nvvidconv reads. Its NV12 surfaces are
 # BT.601 at any size, but it does not say so, and HD frames would pass for BT.709.
 _FROM_NVMM = "nvvidconv ! video/x-raw,format=NV12,colorimetry=bt601"
 
 
-@functools.lru_cache(maxsize=None)
 def load(name: str = "Gst") -> Any:
     """A module of the binding, ready for use. If it is missing: ImportError or ValueError."""
+    module, process = _load(name)
+    if process != os.getpid():  # it would wait for ever for the threads of its pool
+        raise ImportError("it cannot run after a fork; start the process with 'spawn'")
+    return module
+
+
+@functools.lru_cache(maxsize=None)
+def _load(name: str) -> Tuple[Any, int]:
     importlib.import_module("gi").require_version(name, "2.0" if name == "GLib" else "1.0")
     module: Any = importlib.import_module(f"gi.repository.{name}")
     if name == "Gst":
         module.init(None)
-    return module
+    return module, os.getpid()
 
 
 def has_binding() -> bool:
@@ -46,6 +54,10 @@ def rtsp_stream(uri: str, latency_ms: int, on_jetson: bool) -> str:
 
 def file_reader(path: str, on_jetson: bool) -> str:
     return _decoded(f"filesrc location={quoted(path)}", on_jetson)
+
+
+def has_appsink(pipeline: str) -> bool:
+    return bool(re.search(r"!\s*appsink\b", pipeline))
 
 
 def turns_pictures(pipeline: str) -> bool:

@@ -1,6 +1,7 @@
 """Reading a pipeline through GStreamer's own binding, which tells strides, times and errors."""
 
 import math
+import re
 import time
 from typing import Any, Generator, Optional
 
@@ -33,6 +34,8 @@ _ORIENTATIONS = {
     "flip-rotate-180": "vertical",
     "flip-rotate-270": "upper-right-diagonal",
 }
+# VP8 is BT.601 by definition, and so is OpenCV's MPEG-4. In HD, GStreamer takes both for BT.709.
+_BT601_CODECS = re.compile(r"VP8|MPEG-4(?!.*AVC)")
 _POLL_SECONDS = 0.05
 _OLDEST_STAMP = 90.0  # seconds: above the longest latency. An older one is on another clock.
 
@@ -47,10 +50,10 @@ class _Pipeline:
     def __init__(self, head: str, name: str, live: bool, options: InputOptions) -> None:
         self._gst = gst = gstreamer.load()
         self._head, self._name, self._live, self._options = head, name, live, options
-        self._flip = "none"
+        self._flip, self._is_bt601 = "none", False
         self._error: Any = None
         # videoconvert passes these formats through untouched.
-        tail = "" if "appsink" in head else " ! videoconvert ! appsink sync=false"
+        tail = "" if gstreamer.has_appsink(head) else " ! videoconvert ! appsink sync=false"
         try:
             # Older releases otherwise go on without an element that they lack.
             self._pipeline = gst.parse_launch_full(head + tail, None, gst.ParseFlags.FATAL_ERRORS)
@@ -65,6 +68,8 @@ class _Pipeline:
             self._sink.props.caps = gst.Caps.from_string(_CAPS)
         self._sink.props.max_buffers = 1
         self._sink.props.drop = live or self._sink.props.drop
+        if not self._pipeline.get_bus():  # a description in brackets gives a plain bin
+            self._pipeline.set_bus(gst.Bus())
         self._bus = self._pipeline.get_bus()
 
     def read(self) -> Generator[Any, None, None]:
@@ -106,13 +111,17 @@ class _Pipeline:
         return None
 
     def _read_bus(self) -> None:
-        """Note the first error and the orientation. The rest go too, or they would pile up."""
+        """Note the first error and the tags. The other messages go too, or they would pile up."""
         kinds = self._gst.MessageType
         for message in iter(lambda: self._bus.pop_filtered(kinds.ERROR | kinds.TAG), None):
             if message.type == kinds.ERROR:
                 self._error = self._error or message.parse_error()[0]
                 continue
-            found, orientation = message.parse_tag().get_string("image-orientation")
+            tags = message.parse_tag()
+            found, codec = tags.get_string("video-codec")
+            if found and self._head.rstrip().endswith("decodebin"):  # so nothing has converted it
+                self._is_bt601 = bool(_BT601_CODECS.search(codec))
+            found, orientation = tags.get_string("image-orientation")
             if found and not gstreamer.turns_pictures(self._head):
                 self._flip = _ORIENTATIONS.get(orientation, "none")
 
@@ -178,6 +187,8 @@ class _Pipeline:
             for index, (step, depth) in enumerate(LAYOUTS[name.lower()])
         ]
         colorimetry = _colorimetry(fields.get_string("colorimetry"), info.colorimetry)
+        if self._is_bt601:
+            colorimetry = colorimetry._replace(matrix="bt601")
         return YuvImage(name.lower(), planes, (height, width), colorimetry)
 
     def _bytes(self, buffer: Any) -> bytes:

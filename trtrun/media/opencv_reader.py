@@ -52,7 +52,7 @@ def open_stream(uri: str, name: str, options: InputOptions) -> Opened:
 
 
 def open_pipeline(head: str, name: str, live: bool, options: InputOptions) -> Opened:
-    if "appsink" not in head:
+    if not gstreamer.has_appsink(head):
         if not gstreamer.turns_pictures(head):
             head += " ! videoconvert ! videoflip video-direction=auto"
         # Before 4.5.2 OpenCV ignores the padding of rows. YUY2 has none at an even width.
@@ -156,18 +156,14 @@ def _read(
     announced: int = 0,
 ) -> Frames:
     cv2 = opencv.load()
-    count, start = 0, None
+    count = 0
     try:
         while True:
             is_gap = not capture.grab()
             tries = min(announced - count, _MOST_BAD_FRAMES)
             if is_gap and not any(capture.grab() for _ in range(tries)):
                 break
-            seconds = None
-            if not live:
-                now = capture.get(cv2.CAP_PROP_POS_MSEC)
-                start = now if start is None else start  # OpenCV 4.1 is a frame ahead
-                seconds = (now - start) / 1000
+            seconds = None if live else capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             arrived, array = capture.retrieve()
             if not arrived:
                 break

@@ -1,11 +1,12 @@
 """Finishes recordings when SIGHUP or SIGTERM ends a program that does not handle them."""
 
 import contextlib
+import ctypes
 import logging
 import os
 import signal
 import threading
-from typing import Any, Iterator, List
+from typing import Any, Dict, Iterator, List, Sequence
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from trtrun.media.sink import Sink
 logger = logging.getLogger("trtrun.vision")
 
 _SIGNALS = (signal.SIGHUP, signal.SIGTERM)
+# `signal.getsignal` misses a handler that C code has set, as rclpy's does.
+_c_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 
 
 class _ThisThread(threading.local):
@@ -24,6 +27,7 @@ class _ThisThread(threading.local):
 
 _this_thread = _ThisThread()
 _recordings: List["FinishedOnSignal"] = []
+_taken: Dict[int, int] = {}  # the signals handled here, and the C handler that each got
 
 
 class FinishedOnSignal(Sink):
@@ -32,12 +36,16 @@ class FinishedOnSignal(Sink):
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
         self._lock = threading.RLock()
-        self._process = os.getpid()
+        self._process = 0  # the one that writes, which may be a child of this one
         _recordings.append(self)
-        _replace_handlers(signal.SIG_DFL, _finish_and_die)
+        for number in _settable_signals():
+            if _c_handler(number) is None:  # SIG_DFL
+                signal.signal(number, _finish_and_die)
+                _taken[number] = _c_handler(number)
 
     def write(self, image: np.ndarray, title: str) -> None:
         with self._uninterrupted():
+            self._process = self._process or os.getpid()
             self._sink.write(image, title)
             self.is_open = self._sink.is_open
 
@@ -47,8 +55,8 @@ class FinishedOnSignal(Sink):
                 self._finish()
             finally:
                 _recordings.remove(self)
-                if not _recordings:
-                    _replace_handlers(_finish_and_die, signal.SIG_DFL)
+                for number in () if _recordings else filter(_is_ours, _settable_signals()):
+                    signal.signal(number, signal.SIG_DFL)
 
     def _finish(self) -> None:
         if self._process == os.getpid():  # a forked child must not touch its parent's file
@@ -67,16 +75,18 @@ class FinishedOnSignal(Sink):
                 _die(_this_thread.pending)
 
 
-def _replace_handlers(old: Any, new: Any) -> None:
-    if threading.current_thread() is threading.main_thread():  # no other may set a handler
-        for number in _SIGNALS:
-            if signal.getsignal(number) is old:
-                signal.signal(number, new)
+def _settable_signals() -> Sequence[int]:
+    return _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+
+
+def _is_ours(number: int) -> bool:
+    is_pythons = _taken.get(number) in (None, _c_handler(number))
+    return is_pythons and signal.getsignal(number) is _finish_and_die
 
 
 def _finish_and_die(number: int, frame: Any) -> None:
-    if signal.getsignal(number) is not _finish_and_die:
-        return  # a later handler, such as rospy's, passes the signal on, but means to go on
+    if not _is_ours(number):
+        return  # a later handler, such as ROS's, passes the signal on, but means to go on
     if _this_thread.is_busy:
         _this_thread.pending = number
     else:

@@ -44,9 +44,13 @@ class VideoFrame:
 
     @property
     def image(self) -> np.ndarray:
-        """The picture as HxWx3 uint8 RGB. It is made on first use, and is the caller's own."""
+        """The picture as HxWx3 uint8 RGB. It is made on first use, and is the caller's own.
+
+        From then on it stands for the frame, so networks and overlays see what is drawn on it.
+        """
         if self._image is None:
             self._image = self._pixels.to_rgb()
+            self._pixels = PackedImage(self._image, "rgb")
         return self._image
 
     def __array__(self, dtype: Any = None, copy: Optional[bool] = None) -> np.ndarray:

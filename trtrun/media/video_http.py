@@ -128,6 +128,8 @@ class WebPage(Sink):
         self._server.picture.replace(frame, str(title))
 
     def close(self) -> None:
+        if not self._thread.is_alive():  # in a forked child, where `shutdown` would never return
+            return
         self._server.shutdown()
         self._server.server_close()
         self._thread.join()

@@ -32,6 +32,10 @@ _FORMS = (
     "an image, a folder, a quoted glob, a video file, /dev/videoN, csi://N, rtsp://... or "
     "gst://PIPELINE"
 )
+# What GStreamer reads well. It never ends a GIF or a NUT, and takes one frame of an animated PNG.
+_GSTREAMER_FILES = re.compile(
+    r"\.(mp4|m4v|mov|3gp|mkv|webm|avi|flv|m?2?ts|mpe?g|mjpe?g|h?26[45]|hevc)", re.IGNORECASE
+)
 
 
 def open_input(uri: str, options: InputOptions) -> Input:
@@ -100,8 +104,9 @@ def _open_video_file(path: Path, options: InputOptions) -> Input:
     header.release()
     readers = _gstreamer(gstreamer.file_reader(file_name, board.is_jetson()), name, False, options)
     readers.append(partial(opencv_reader.open_file, file_name, name, announced, options))
-    if not (board.is_jetson() or gstreamer.has_binding()):
-        readers.reverse()  # through OpenCV, only a hardware decoder makes GStreamer the better
+    is_better = board.is_jetson() or gstreamer.has_binding()  # in hardware, or with no conversion
+    if not (is_better and _GSTREAMER_FILES.fullmatch(path.suffix)):
+        readers.reverse()
     opened = _open_with(readers, name, "It is damaged, or not a video.", False, options)
     frames = _checked_for_loss(opened.frames, path, announced, options)
     return Input(name, frames, rate=usable_rate(rate) or opened.rate, files=[path])

@@ -6,7 +6,7 @@ import re
 import time
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Optional, Tuple
+from typing import Any, Callable, Optional, Tuple
 
 import numpy as np
 
@@ -29,6 +29,7 @@ _MOST_WAITING = 3  # frames
 _SECONDS_BETWEEN_KEY_FRAMES = 2.0
 _SECONDS_TO_STALL = 30.0
 _SECONDS_TO_END_LIVE = 2.0
+_SECONDS_TO_POLL = 0.002
 _PAYLOADERS = {
     "h264": "rtph264pay config-interval=-1",
     "h265": "rtph265pay config-interval=-1",
@@ -124,13 +125,9 @@ class Pipeline(Sink):
         if not (self._is_playing or self._failure):
             self._is_playing = True
             self._pipeline.set_state(self._gst.State.PLAYING)
-        deadline = time.monotonic() + _SECONDS_TO_STALL
         self._poll(0)
-        # appsrc's own `block` would wait for ever after an error.
-        while self.is_open and not self._is_live and self._feeder.is_full:
-            if time.monotonic() > deadline:
-                self._fail(f"it took no frame for {_SECONDS_TO_STALL:g} s")
-            self._poll(0.002)
+        if not self._is_live:  # appsrc's own `block` would wait for ever after an error
+            self._wait_while(lambda: self._feeder.is_full, "it took no frame for")
         if self.is_open and not self._feeder.is_full:
             self._feeder.push(image)
 
@@ -139,11 +136,20 @@ class Pipeline(Sink):
             return
         try:
             self._feeder.element.emit("end-of-stream")
-            self._poll(_SECONDS_TO_END_LIVE if self._is_live else _SECONDS_TO_STALL)
-            if self.is_open and not self._is_live:
-                self._fail(f"it did not finish in {_SECONDS_TO_STALL:g} s")
+            if self._is_live:
+                self._poll(_SECONDS_TO_END_LIVE)
+            else:
+                self._wait_while(lambda: True, "it did not finish in")
         finally:
             self._stop()
+
+    def _wait_while(self, is_busy: Callable[[], bool], failure: str) -> None:
+        # The polls are counted, since the clock goes on while the program is stopped by Ctrl-Z.
+        for _ in range(round(_SECONDS_TO_STALL / _SECONDS_TO_POLL)):
+            if not (self.is_open and is_busy()):
+                return
+            self._poll(_SECONDS_TO_POLL)
+        self._fail(f"{failure} {_SECONDS_TO_STALL:g} s")
 
     def _poll(self, seconds: float) -> None:
         """Wait at most `seconds` for the pipeline to end. Raise if it has failed."""

@@ -51,7 +51,7 @@ class VideoFile(Sink):
         self._path, self._options = path, options
         self._file_name = opencv.file_name(path)
         self._has_binding = gstreamer.has_binding()
-        self._description = self._describe()
+        self._description = self._describe()  # now, so that a mistake shows before a long build
         if options.bitrate and not self._description:
             raise InputError(
                 "Only GStreamer's encoders and a Jetson's hardware encoder take a bitrate, and "
@@ -88,6 +88,8 @@ class VideoFile(Sink):
     def _open(self, image: np.ndarray) -> Sink:
         cv2, rate = opencv.load(), self._options.video_rate
         width, height = size = even_size(image)
+        if self._has_binding and not gstreamer.has_binding():  # this is a forked child
+            self._has_binding, self._description = False, None
         if self._description and all(side in _GSTREAMER_SIDES for side in size):
             if self._has_binding:
                 return Pipeline(str(self._path), self._description, rate, is_live=False)

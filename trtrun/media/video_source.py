@@ -270,11 +270,14 @@ def _looped(opened: Input, reopen: Callable[[], Input], loop: int, rate: float) 
     """Play files. A frame whose time is unknown, or not after the last one's, follows at `rate`."""
     while True:
         known, since, latest = 0.0, -1, -math.inf  # `since` counts the frames after `known`
+        start = None  # MPEG-TS has a clock of its own, and OpenCV 4.1 is a frame ahead
         with contextlib.closing(opened.frames):
             for captured in (Captured(*each) for each in opened.frames):
                 since += 1
-                if captured.time is not None and captured.time > latest:
-                    known, since = captured.time, 0
+                if captured.time is not None:
+                    start = captured.time - since / rate if start is None else start
+                    if captured.time - start > latest:
+                        known, since = captured.time - start, 0
                 latest = known + since / rate
                 yield captured._replace(time=latest)
         if not loop:
