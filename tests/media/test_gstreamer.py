@@ -247,15 +247,19 @@ def test_an_hd_recording_of_opencvs_keeps_its_colours(tmp_path):
     assert unconverted == 4 and np.abs(np.subtract(colors, (200, 50, 20))).max() <= 4
 
 
-def test_a_transport_streams_times_start_at_zero(tmp_path):
+@pytest.mark.parametrize(
+    "name, encoder",
+    [("a.ts", "x264enc bframes=2 b-adapt=false ! mpegtsmux"), ("a.m2v", "mpeg2enc format=3")],
+)
+def test_times_start_at_zero_and_go_on_where_a_frame_has_no_stamp(tmp_path, name, encoder):
     code = """
         launch(
-            "videotestsrc num-buffers=9 ! video/x-raw,format=I420,width=64,height=48,framerate=10/1"
-            f" ! x264enc bframes=2 b-adapt=false ! mpegtsmux ! filesink location={sys.argv[1]}"
+            "videotestsrc num-buffers=9 ! video/x-raw,format=I420,width=64,height=48,framerate=25/1"
+            f" ! {sys.argv[2]} ! filesink location={sys.argv[1]}"
         )
         result = [frame.time for frame in VideoSource(sys.argv[1]).frames()]
     """
-    assert result_of(code, tmp_path / "a.ts") == pytest.approx(np.arange(9) / 10)
+    assert result_of(code, tmp_path / name, encoder) == pytest.approx(np.arange(9) / 25)
 
 
 def test_a_forked_child_reads_and_records_after_its_parent_used_gstreamer(tmp_path, shared):

@@ -123,7 +123,7 @@ def test_an_output_never_overwrites_an_input(photos, monkeypatch, source, output
         ("1.jpg/a.mp4", {}, "Cannot make the folder"),
         ("a.mp4", {"codec": "divx"}, "mpeg4"),
         ("a_%i.jpg", {"codec": "h264"}, "for a video file"),
-        ("a.avi", {"bitrate": 10**6}, "hardware encoder"),
+        ("a.avi", {"bitrate": 10**6}, "take.* bitrate"),
     ],
 )
 def test_a_bad_output_is_refused_before_any_frame(photos, monkeypatch, uri, options, cause):

@@ -1,6 +1,7 @@
 """Reading through OpenCV: USB cameras, and all else where GStreamer's binding is missing."""
 
 import logging
+import math
 import re
 import tempfile
 import threading
@@ -22,6 +23,7 @@ from trtrun.media.yuv import Colorimetry, YuvImage
 logger = logging.getLogger("trtrun.vision")
 
 _MOST_BAD_FRAMES = 1000  # in a row
+_LATEST_STAMP = 1e10  # seconds. For a frame with none, OpenCV may scale FFmpeg's mark, -2**63.
 # The header that holds a key frame's size: in JPEG, in MPEG-2, and in H.264 and H.265.
 _SIZE_HEADER = re.compile(
     rb"\xff[\xc0-\xc2]\x00[\x0b\x11]\x08.{4}"
@@ -163,7 +165,8 @@ def _read(
             tries = min(announced - count, _MOST_BAD_FRAMES)
             if is_gap and not any(capture.grab() for _ in range(tries)):
                 break
-            seconds = None if live else capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            stamp = math.inf if live else capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            seconds = stamp if abs(stamp) < _LATEST_STAMP else None
             arrived, array = capture.retrieve()
             if not arrived:
                 break
