@@ -315,6 +315,29 @@ def test_gstreamers_own_messages_hide_a_password():
     assert len(errors) == 2 and "S3CRET" not in str(errors)
 
 
+def test_a_cameras_password_may_hold_an_at_sign_or_a_percent_sign():
+    code = """
+        import threading
+        from trtrun.media import gstreamer
+        uri = f"rtsp://me:Admin@%21 5%@127.0.0.1:{sys.argv[1]}/a"
+        assert "//me:Admin%40%21 5%25@127" in gstreamer.rtsp_stream(uri, 0, False)
+        done = threading.Event()
+
+        def send():
+            while not done.wait(0.02):
+                camera.render(np.full((48, 64, 3), (255, 0, 0), np.uint8))
+
+        with VideoOutput(uri) as camera:
+            sender = threading.Thread(target=send, daemon=True)
+            sender.start()
+            with VideoSource(uri, latency=50, timeout=100) as source:
+                result = repr(next(source.frames()))
+            done.set()
+            sender.join()
+    """
+    assert "64x48 i420" in result_of(code, free_port())  # FFmpeg, the second choice, gives BGR
+
+
 def test_a_jetson_with_no_hardware_codecs_uses_the_cpu(tmp_path):
     colors = result_of(
         """

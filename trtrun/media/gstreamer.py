@@ -48,6 +48,11 @@ def csi_camera(sensor: int, width: int, height: int, rate: float) -> str:
 
 
 def rtsp_stream(uri: str, latency_ms: int, on_jetson: bool) -> str:
+    # rtspsrc ends a password at its first @, and drops one with a bare %. FFmpeg takes both.
+    login = re.match(r"\w+://[^/?]*(?=@)", uri)
+    if login:
+        escaped = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", login.group()).replace("@", "%40")
+        uri = escaped + uri[login.end() :]
     head = f"rtspsrc location={quoted(uri)} latency={latency_ms} ! application/x-rtp,media=video"
     return _decoded(head, on_jetson)
 
