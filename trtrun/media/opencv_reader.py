@@ -1,6 +1,7 @@
 """Reading through OpenCV: USB cameras, and all else where GStreamer's binding is missing."""
 
 import logging
+import math
 import re
 import tempfile
 import threading
@@ -22,6 +23,7 @@ from trtrun.media.yuv import Colorimetry, YuvImage
 logger = logging.getLogger("trtrun.vision")
 
 _MOST_BAD_FRAMES = 1000  # in a row
+_LATEST_STAMP = 1e10  # seconds. For a frame with none, OpenCV may scale FFmpeg's mark, -2**63.
 # The header that holds a key frame's size: in JPEG, in MPEG-2, and in H.264 and H.265.
 _SIZE_HEADER = re.compile(
     rb"\xff[\xc0-\xc2]\x00[\x0b\x11]\x08.{4}"
@@ -52,7 +54,7 @@ def open_stream(uri: str, name: str, options: InputOptions) -> Opened:
 
 
 def open_pipeline(head: str, name: str, live: bool, options: InputOptions) -> Opened:
-    if "appsink" not in head:
+    if not gstreamer.has_appsink(head):
         if not gstreamer.turns_pictures(head):
             head += " ! videoconvert ! videoflip video-direction=auto"
         # Before 4.5.2 OpenCV ignores the padding of rows. YUY2 has none at an even width.
@@ -156,18 +158,15 @@ def _read(
     announced: int = 0,
 ) -> Frames:
     cv2 = opencv.load()
-    count, start = 0, None
+    count = 0
     try:
         while True:
             is_gap = not capture.grab()
             tries = min(announced - count, _MOST_BAD_FRAMES)
             if is_gap and not any(capture.grab() for _ in range(tries)):
                 break
-            seconds = None
-            if not live:
-                now = capture.get(cv2.CAP_PROP_POS_MSEC)
-                start = now if start is None else start  # OpenCV 4.1 is a frame ahead
-                seconds = (now - start) / 1000
+            stamp = math.inf if live else capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            seconds = stamp if abs(stamp) < _LATEST_STAMP else None
             arrived, array = capture.retrieve()
             if not arrived:
                 break
