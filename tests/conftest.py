@@ -2,6 +2,7 @@ import collections
 import functools
 import gc
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +22,12 @@ pytest_plugins = ["tests.engine_fixtures", "tests.building.fixtures"]
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = Path(os.environ.get("TRTRUN_TEST_SHARED") or ROOT.parent / "shared").resolve()
 STANDINS = list(filter(None, os.environ.get("TRTRUN_TEST_STANDINS", "8.2,10.3,8.5").split(",")))
+
+
+def pytest_configure():
+    """Under nohup, child processes would ignore SIGHUP too. They do not inherit a handler."""
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects

@@ -29,8 +29,13 @@ def one_range(conv):
     return trtrun.build(conv, profiles=[RANGE], quick=True)
 
 
-def test_declared_and_recurring_shapes_get_graphs(open_engine, on_gpu, conv, fresh, caplog):
-    engine = open_engine(one_range(conv), shapes=[A, B])
+def test_declared_and_recurring_shapes_get_graphs(
+    open_engine, on_gpu, conv, fresh, caplog, tmp_path
+):
+    plan = tmp_path / "conv.engine"  # on TensorRT 8.0, a file beside it keeps the outputs' order
+    trtrun.build(conv, plan, profiles=[RANGE], quick=True)
+    caplog.clear()  # the build may have waited for another test's
+    engine = open_engine(plan, shapes=[A, B])
     serve(engine, conv, fresh, [A, B, C, D] * 4 + [ODD])
     assert bound(engine) == {A, B, C, D}
     assert all(row(engine, shape).graph for shape in (A, B, C, D))

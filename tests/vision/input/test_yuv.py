@@ -112,7 +112,7 @@ def test_a_segmentation_keeps_its_yuv_frames_picture(backend, tmp_path):
 @pytest.mark.parametrize("padding", [0, 4])
 def test_yuv_on_the_device(backend, tmp_path, padding):
     if backend.name == "cpu":
-        pytest.skip("it needs a device")
+        pytest.skip("the CPU back end has no device")
     spy = Spy(echo(tmp_path, DIMS), backend, **RAW)
     with spy.net, contextlib.ExitStack() as stack:
         for layout in CODES:
