@@ -14,12 +14,23 @@ EXAMPLES = [
     for page in PAGES
     for index, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 ]
+DOWNLOADS = {  # the test data's copies, and their places in the cache
+    "yolox_nano.onnx": "yolox-nano/yolox_nano.onnx",
+    "coco_labels.txt": "yolox-nano/coco_classes.txt",
+}
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_an_example_runs(code, shared, tmp_path, monkeypatch, use_standin):
     if "trtrun.build(" in code:  # the one call that has no CPU form
         use_standin("10.3")
+    if "find_network(" in code:
+        monkeypatch.setenv("TRTRUN_CACHE", str(tmp_path))
+        for name, place in DOWNLOADS.items():
+            (tmp_path / "networks" / place).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "networks" / place).write_bytes((shared / "models" / name).read_bytes())
+    code = code.replace('VideoSource("csi://0")', 'VideoSource("walk.mp4")')
+    monkeypatch.delenv("DISPLAY", raising=False)
     for path in [*(shared / "models").iterdir(), *(shared / "cases").iterdir()]:
         if path.stem in code:
             (tmp_path / path.name).write_bytes(path.read_bytes())

@@ -1,4 +1,4 @@
-"""The five recipes of docs/recipes.md, end to end."""
+"""The five hard exports of docs/recipes.md, end to end."""
 
 import json
 

@@ -1,6 +1,6 @@
 """TensorRT-RTX: the name API, kernels that are compiled at run time, and that library's faults.
 
-docs/performance.md has the measurements behind each workaround.
+docs/tensorrt-rtx.md has the measurements behind each workaround.
 """
 
 import logging
@@ -26,7 +26,7 @@ _REBIND_BYTES = 32 << 20
 # limit, one shape often displaces two contexts and the next displaces none.
 _MOST_IDLE = 2
 # From this compute capability a kernel can start before the one ahead of it has ended. RTX's
-# convolutions do, and can then answer wrongly: see docs/performance.md.
+# convolutions do, and can then answer wrongly: see docs/tensorrt-rtx.md.
 _EARLY_STARTS = (9, 0)
 
 _first_context_bytes: "WeakKeyDictionary[Device, int]" = WeakKeyDictionary()
