@@ -130,7 +130,7 @@ class Pool:
 
     def output_shapes(self, key: Key) -> Dict[str, Shape]:
         self._begin()
-        account = next((a for a in self.accounts if a.context.key == key), None)
+        account = self._at_shape(key)
         if account is None and key in self.policy.declared:
             account = self._evicting(self._bind_declared, key)
         if account is None:
@@ -254,8 +254,7 @@ class Pool:
         placement = self.policy.place_reload(self.accounts, profiles, nbytes)
         if placement and self.policy.memory_limit is not None:
             try:  # only a context that has the shape knows what its buffers take
-                bound = next((a for a in self.accounts if a.context.key == key), None)
-                nbytes += (bound or self._bind_spare(key)).context.bytes_for_shape
+                nbytes += (self._at_shape(key) or self._bind_spare(key)).context.bytes_for_shape
             except OutOfMemoryError:
                 return None
             placement = self.policy.place_reload(self.accounts, profiles, nbytes)
@@ -300,6 +299,10 @@ class Pool:
                 spare.context.drop_buffers()
                 spare.context.bind(key, make_room)
         return spare
+
+    def _at_shape(self, key: Key) -> Optional[Account]:
+        """Return any context that has this shape just now, even a spare or a lent one."""
+        return next((a for a in self.accounts if a.context.key == key), None)
 
     def _best_range(self, key: Key) -> int:
         for profile in self._model.dispatcher.rank(key):
@@ -394,7 +397,7 @@ class Pool:
         return max(readings[(len(readings) - 1) // 2], least + (plan.nbytes if slot.reload else 0))
 
     def _readings(self, slot: ProfileSlot) -> Deque[int]:
-        kind = slot.profile, bool(slot.reload)
+        kind = slot.profile, slot.reload
         return self._shared.overheads.setdefault(kind, deque(maxlen=_READINGS_KEPT))
 
     def _make_way(self, placement: Placement) -> None:
