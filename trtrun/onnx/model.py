@@ -219,9 +219,13 @@ def read_model(source: Any) -> Model:
     try:
         return Model(data, path, label)
     except WireError as error:
-        raise ModelError(
-            f"{label} is a damaged ONNX model: {error}. Copy, download or export it again."
-        ) from None
+        raise damaged_model(label, error) from None
+
+
+def damaged_model(label: str, error: WireError) -> ModelError:
+    return ModelError(
+        f"{label} is a damaged ONNX model: {error}. Copy, download or export it again."
+    )
 
 
 def read_if_onnx(path: str) -> Optional[Model]:

@@ -10,14 +10,13 @@ from collections import ChainMap
 from typing import Any, Dict, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from trtrun.backends.tensorrt.operators import OPERATORS, Release, has_operator, name_with_jetpack
-from trtrun.errors import ModelError
 from trtrun.onnx import schema
 from trtrun.onnx.edit import declaration, inline_tensor, input_dims
 from trtrun.onnx.element_types import DTYPES, FLOAT32, INT32, UINT8
 from trtrun.onnx.flow import find_shape_sources
 from trtrun.onnx.graph import Node, read_tensor, read_value
 from trtrun.onnx.inference import MALFORMED, Fact, Facts, input_fact
-from trtrun.onnx.model import Model
+from trtrun.onnx.model import Model, damaged_model
 from trtrun.onnx.operator_dims import Symbol
 from trtrun.onnx.ops import Body, GraphMessage, Op, TensorMessage, nest, read_op, write_ops
 from trtrun.onnx.rewriting import forms, inputs
@@ -51,9 +50,7 @@ def rewrite(model: Model, profiles: Sequence[Profile], release: Release) -> "Rew
     try:
         return Rewriter(model, profiles, release)
     except WireError as error:
-        raise ModelError(
-            f"{model.label} is a damaged ONNX model: {error}. Copy, download or export it again."
-        ) from None
+        raise damaged_model(model.label, error) from None
 
 
 class Rewriter:
