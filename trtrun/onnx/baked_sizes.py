@@ -28,10 +28,7 @@ def find_baked_reshapes(model: Model, profiles: Sequence[Profile]) -> Iterator[B
     facts, all_dims = Facts(), input_dims(model, profiles)
     for info in model.inputs:
         facts[info.name] = input_fact(info, all_dims.get(info.name))
-    constants = {tensor.name: tensor for tensor in model.graph.initializers}
-    for node in model.nodes:
-        if node.op_type == "Constant":
-            constants.update(zip(node.outputs, node.tensors))
+    constants = model.constants()
     for name, tensor in constants.items():
         facts[name] = Fact(tensor.element_type, tensor.dims, _value(tensor))
     for node in model.nodes:

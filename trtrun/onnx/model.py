@@ -12,7 +12,7 @@ from trtrun.errors import ModelError
 from trtrun.onnx import schema
 from trtrun.onnx.element_types import DTYPES, find_element_types
 from trtrun.onnx.flow import find_late_tensors, find_shape_sources
-from trtrun.onnx.graph import Graph, Value, read_pair
+from trtrun.onnx.graph import Graph, Tensor, Value, read_pair
 from trtrun.onnx.order import needed_nodes
 from trtrun.onnx.sniff import HEAD_BYTES, identify, is_onnx
 from trtrun.onnx.wire import WireError, read_fields
@@ -83,6 +83,14 @@ class Model:
     @property
     def is_quantized(self) -> bool:
         return any(node.op_type == "DequantizeLinear" for node in self.nodes)
+
+    def constants(self) -> Dict[str, Tensor]:
+        """Return the main graph's initializers and the tensors of its Constant nodes, by name."""
+        tensors = {tensor.name: tensor for tensor in self.graph.initializers}
+        for node in self.nodes:
+            if node.op_type == "Constant":
+                tensors.update(zip(node.outputs, node.tensors))
+        return tensors
 
     def digest(self) -> str:
         """Hash the model's bytes, and its external weights as they are on disk now."""

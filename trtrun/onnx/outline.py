@@ -28,7 +28,7 @@ _Step = Tuple[str, Sequence[str], Sequence[str]]  # an operator, its inputs and 
 
 def write_outline(model: Model, metadata: Mapping[str, str]) -> bytes:
     """Return the outline of a model, with this metadata."""
-    constants = _small_constants(model)
+    constants = {name: tensor.values for name, tensor in model.constants().items() if tensor.values}
     head = _head(model, constants)
     steps = [*head.values(), *_middle_and_tail(model, head)]
     read = {name for _, inputs, _ in steps for name in inputs}
@@ -53,14 +53,6 @@ def write_outline(model: Model, metadata: Mapping[str, str]) -> bytes:
             *(write_field(schema.MODEL_METADATA, pair) for pair in pairs),
         ]
     )
-
-
-def _small_constants(model: Model) -> Dict[str, Sequence[float]]:
-    tensors = {tensor.name: tensor for tensor in model.graph.initializers}
-    for node in model.nodes:
-        if node.op_type == "Constant":
-            tensors.update(zip(node.outputs, node.tensors))
-    return {name: tensor.values for name, tensor in tensors.items() if tensor.values}
 
 
 def _head(model: Model, constants: Mapping[str, object]) -> Dict[Node, _Step]:
