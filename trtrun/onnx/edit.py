@@ -9,7 +9,7 @@ from trtrun.onnx import schema
 from trtrun.onnx.element_types import ELEMENT_TYPES
 from trtrun.onnx.graph import Dim, Node, read_tensor
 from trtrun.onnx.model import Model
-from trtrun.onnx.wire import Bytes, block_header, read_fields, write_field
+from trtrun.onnx.wire import Bytes, block_header, nest, read_fields, write_field
 from trtrun.profiles import Profile, TensorInfo
 
 # What exporters write for "any size". Two dims with such a name have nothing to do with each other.
@@ -35,7 +35,7 @@ def prepare_for_parser(
             if inline_weights and model.external_files:
                 inline = {"tensor": lambda tensor: inline_tensor(model, tensor)}
                 graph = [_edit(b"".join(graph), "graph", inline)]
-            pieces += [block_header(field.number, sum(map(len, graph))), *graph]
+            pieces += nest(field.number, graph)
         elif field.number not in (schema.MODEL_IR_VERSION, schema.MODEL_OPSET):
             pieces.append(field.encoded)
     return b"".join([*pieces, *_opsets_in_use(model)])
@@ -91,8 +91,7 @@ def _rewrite_graph(model: Model, graph: Bytes, profiles: Sequence[Profile]) -> I
             f.encoded for f in read_fields(message) if f.number != schema.NODE_NAME
         ]
         kept.append(write_field(schema.NODE_NAME, node.name))
-        yield block_header(schema.GRAPH_NODE, sum(map(len, kept)))
-        yield from kept
+        yield from nest(schema.GRAPH_NODE, kept)
 
     dims = input_dims(model, profiles)
     for info in model.inputs:

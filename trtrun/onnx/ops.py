@@ -7,7 +7,7 @@ import numpy as np
 
 from trtrun.onnx import schema
 from trtrun.onnx.element_types import DTYPES, ELEMENT_TYPES
-from trtrun.onnx.wire import FIXED32, Bytes, block_header, read_fields, write_field
+from trtrun.onnx.wire import FIXED32, Bytes, nest, read_fields, write_field
 
 _FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS = range(1, 8)  # AttributeProto's types
 _DEFAULTS = {_FLOAT: 0.0, _INT: 0, _STRING: "", _FLOATS: (), _INTS: ()}
@@ -129,11 +129,6 @@ def read_array(message: Bytes, element_type: int, dims: Sequence[int]) -> Option
         return np.concatenate(parts).reshape(dims)
     except ValueError:
         return None
-
-
-def nest(number: int, pieces: Sequence[Bytes]) -> List[Bytes]:
-    """Make `pieces` a nested message, without joining them: they may hold weights."""
-    return [block_header(number, sum(map(len, pieces))), *pieces]
 
 
 def write_ops(ops: Iterable[Op]) -> List[Bytes]:

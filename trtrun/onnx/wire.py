@@ -3,7 +3,7 @@
 A message is a run of numbered fields. Reading yields views, so weights are skipped, never copied.
 """
 
-from typing import Iterator, NamedTuple, Tuple, Union
+from typing import Iterator, List, NamedTuple, Sequence, Tuple, Union
 
 Bytes = Union[bytes, memoryview]
 
@@ -86,6 +86,11 @@ def write_field(number: int, value: Union[int, str, Bytes]) -> bytes:
 def block_header(number: int, length: int) -> bytes:
     """Encode the tag and length that precede a string or a nested message."""
     return _varint(number << 3 | BLOCK) + _varint(length)
+
+
+def nest(number: int, pieces: Sequence[Bytes]) -> List[Bytes]:
+    """Make `pieces` a nested message, without joining them: they may hold weights."""
+    return [block_header(number, sum(map(len, pieces))), *pieces]
 
 
 def _varint(value: int) -> bytes:

@@ -18,13 +18,13 @@ from trtrun.onnx.graph import Node, read_tensor, read_value
 from trtrun.onnx.inference import MALFORMED, Fact, Facts, input_fact
 from trtrun.onnx.model import Model, damaged_model
 from trtrun.onnx.operator_dims import Symbol
-from trtrun.onnx.ops import Body, GraphMessage, Op, TensorMessage, nest, read_op, write_ops
+from trtrun.onnx.ops import Body, GraphMessage, Op, TensorMessage, read_op, write_ops
 from trtrun.onnx.rewriting import forms, inputs
 from trtrun.onnx.rewriting.findings import Finding
 from trtrun.onnx.rewriting.functions import check_expansion, key_of, read_functions
 from trtrun.onnx.rewriting.rules import LACKS, Rule, rules_for
 from trtrun.onnx.rewriting.site import NotRewritableError, Site, Surroundings
-from trtrun.onnx.wire import Bytes, Field, WireError, read_fields, write_field
+from trtrun.onnx.wire import Bytes, Field, WireError, nest, read_fields, write_field
 from trtrun.profiles import Profile
 
 
