@@ -3,6 +3,8 @@ import threading
 
 import pytest
 
+from tests.media.frames import red
+from trtrun.media.images import save_image
 from trtrun.vision.zoo import networks
 
 
@@ -10,6 +12,17 @@ from trtrun.vision.zoo import networks
 def no_display(monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    folder = tmp_path / "my [photos]"
+    folder.mkdir()
+    for number in (1, 2, 10):
+        save_image(folder / f"{number}.jpg", red(10 * number))
+    (folder / "broken.mp4").write_bytes(bytes(100))
+    (folder / "notes.txt").write_text("not a photo\n" * 100)
+    return folder
 
 
 class Handler(http.server.BaseHTTPRequestHandler):

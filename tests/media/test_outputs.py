@@ -3,41 +3,14 @@
 import os
 import sys
 
-import numpy as np
 import pytest
 
+from tests.media.frames import levels, red, write_video
 from tests.media.programs import run_code
 from trtrun.errors import InputError
 from trtrun.media import gstreamer
 from trtrun.media.images import load_image, save_image
 from trtrun.vision import VideoError, VideoOutput, VideoSource
-
-
-def red(level, height=48, width=64):
-    return np.full((height, width, 3), (level, 0, 0), np.uint8)
-
-
-def levels(source):
-    """The red of each frame's middle, in tens, which lossy codecs keep."""
-    return [round(int(frame[len(frame) // 2, frame.shape[1] // 2, 0]) / 10) for frame in source]
-
-
-def write_video(path, count, **options):
-    with VideoOutput(path, **options) as output:
-        for index in range(count):
-            output.render(red(10 * index + 20))
-    return path
-
-
-@pytest.fixture
-def photos(tmp_path):
-    folder = tmp_path / "my [photos]"
-    folder.mkdir()
-    for number in (1, 2, 10):
-        save_image(folder / f"{number}.jpg", red(10 * number))
-    (folder / "broken.mp4").write_bytes(bytes(100))
-    (folder / "notes.txt").write_text("not a photo\n" * 100)
-    return folder
 
 
 def test_a_video_takes_its_sources_rate_and_frames_of_any_size(tmp_path):

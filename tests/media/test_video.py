@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from tests.media.frames import levels, red, write_video
 from trtrun.errors import InputError
 from trtrun.media import gstreamer, opencv, video_source
 from trtrun.media.containers import is_cut_short
@@ -20,33 +21,6 @@ from trtrun.media.video_inputs import SOURCES, Input, VideoError
 from trtrun.media.video_output import SINKS, VideoOutput
 from trtrun.media.video_source import VideoSource
 from trtrun.media.yuv import LAYOUTS, Colorimetry, YuvImage
-
-
-def red(level, height=48, width=64):
-    return np.full((height, width, 3), (level, 0, 0), np.uint8)
-
-
-def levels(source):
-    """The red of each frame's middle, in tens, which lossy codecs keep."""
-    return [round(int(frame[len(frame) // 2, frame.shape[1] // 2, 0]) / 10) for frame in source]
-
-
-def write_video(path, count, **options):
-    with VideoOutput(path, **options) as output:
-        for index in range(count):
-            output.render(red(10 * index + 20))
-    return path
-
-
-@pytest.fixture
-def photos(tmp_path):
-    folder = tmp_path / "my [photos]"
-    folder.mkdir()
-    for number in (1, 2, 10):
-        save_image(folder / f"{number}.jpg", red(10 * number))
-    (folder / "broken.mp4").write_bytes(bytes(100))
-    (folder / "notes.txt").write_text("not a photo\n" * 100)
-    return folder
 
 
 @pytest.fixture
