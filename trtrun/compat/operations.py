@@ -69,8 +69,10 @@ def cudaCrop(input: cudaImage, output: cudaImage, roi: Any, stream: int = 0) -> 
     if max(abs(right - left - output.width), abs(bottom - top - output.height)) > 1:
         raise option_error(roi, "roi", f"the output's size, {output.width}x{output.height}")
     part = pixels(input)[top : top + output.height, left : left + output.width]
-    lacking = [(0, wanted - there) for wanted, there in zip(output.shape, part.shape)]
-    fill(output, np.pad(part, lacking, "edge"), output._format)
+    if part.shape != output.shape:
+        lacking = [(0, wanted - there) for wanted, there in zip(output.shape, part.shape)]
+        part = np.pad(part, lacking, "edge")
+    fill(output, part, output._format)
     output.timestamp = input.timestamp
 
 
