@@ -221,7 +221,7 @@ class Workspace:
             if frame.yuv:
                 shape, (top, left) = (*luma.shape[:2], 3), frame.yuv.origin
                 address = self.banks[0].converted.reserve(total).address + offset
-                fields = (*pixel_fields(luma, False, shape[0]), *_chroma_fields(chroma, False))
+                fields = (*pixel_fields(luma, False, shape[:2]), *_chroma_fields(chroma, False))
                 self.path.kernels["convert_yuv"].launch(self.stream, *shape[:2], *fields, address)
                 rgb = DevicePixels(address, shape, packed_strides(shape), RGB)
                 region = (left, top, left + frame.shape[1], top + frame.shape[0])
@@ -272,7 +272,7 @@ class Workspace:
         swap = steps.channels == "bgr" and image.channels == 3
         indices = [min(position, len(placements) - 1) for position in range(count)]
         if sampled is None:
-            frame = pixel_fields(self.pixels[0], swap, placements[0].frame[0])
+            frame = pixel_fields(self.pixels[0], swap, placements[0].frame)
             fields = (*frame, self._send_crop_table(placements, indices), *target, count)
             self.path.kernels["preprocess_crops"].launch(
                 self.stream, height, count * width, *fields
@@ -281,7 +281,7 @@ class Workspace:
         for position, index in enumerate(indices):
             placement = placements[index]
             # The frame's own width, as a row of YUY2 holds an even count of pixels.
-            frame = (*pixel_fields(self.pixels[index], swap, 0)[:-2], *placement.frame)
+            frame = pixel_fields(self.pixels[index], swap, placement.frame)
             chroma = _chroma_fields(self._chromas[index], swap)
             fields = (*frame, *chroma, *placement[2:], sampled[index], *target, position)
             self.path.kernels["preprocess"].launch(self.stream, height, width, *fields)
@@ -301,12 +301,12 @@ class Workspace:
         return address
 
 
-def pixel_fields(pixels: DevicePixels, swap: bool, height: int) -> Tuple[int, ...]:
+def pixel_fields(pixels: DevicePixels, swap: bool, size: Sequence[int]) -> Tuple[int, ...]:
     """The fields of common.cuh's `Pixels`, with its channels as RGB, or with `swap` as BGR."""
     row, column, channel = pixels.strides
     first, second, third = pixels.order[::-1] if swap else pixels.order
     offsets = (first * channel, second * channel, third * channel)
-    return (pixels.address, row, column, *offsets, height, pixels.shape[1])
+    return (pixels.address, row, column, *offsets, *size)
 
 
 def _find_chroma(planes: Sequence[DevicePixels], colorimetry: Colorimetry) -> _Chroma:

@@ -154,7 +154,7 @@ class FrameOnGpu(KeptFrame):
         addresses = (address + palette.nbytes, address, address + picture_at)
         try:
             stream.upload(address, pinned[:picture_at])
-            frame = pixel_fields(self._pixels, False, height)
+            frame = pixel_fields(self._pixels, False, (height, width))
             path.kernels["overlay"].launch(stream, height, width, *frame, *addresses, len(palette))
             stream.download(pinned[picture_at:nbytes], address + picture_at)
         finally:
