@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.conftest import ROOT
+from trtrun.vision.zoo import resnet_graph
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = [
@@ -24,6 +25,10 @@ DOWNLOADS = {  # the test data's copies, and their places in the cache
 def test_an_example_runs(code, shared, tmp_path, monkeypatch, use_standin):
     if "trtrun.build(" in code:  # the one call that has no CPU form
         use_standin("10.3")
+    if 'find_network("resnet-18").model' in code:  # the same graph, without the download
+        weights = resnet_graph.random_weights(3, width=2)
+        (tmp_path / "resnet.onnx").write_bytes(resnet_graph.write_classifier(weights))
+        code = code.replace('find_network("resnet-18").model', '"resnet.onnx"')
     if "find_network(" in code:
         monkeypatch.setenv("TRTRUN_CACHE", str(tmp_path))
         for name, place in DOWNLOADS.items():
