@@ -12,9 +12,7 @@ from trtrun.errors import InputError
 
 def with_verify(command: ModuleType, name: str) -> Any:
     """Return a vision command with --verify. Its `name` is its network's class in lower case."""
-    network = {known.lower(): getattr(vision, known) for known in vision.__all__}.get(name)
-    if network is None:
-        return command
+    network = {known.lower(): getattr(vision, known) for known in vision.__all__}[name]
 
     def add_arguments(parser: argparse.ArgumentParser) -> None:
         command.add_arguments(parser)
