@@ -16,9 +16,9 @@ from trtrun.support import board
 
 
 @pytest.fixture
-def export(use_standin, tmp_path, jobs, run_cli):
-    """An export of one plan and its timings from an 8.2 board. The cache is empty again."""
-    use_standin("8.2")
+def export(request, use_standin, tmp_path, jobs, run_cli):
+    """An export of one plan and its timings, by default from 8.2. The cache is empty again."""
+    use_standin(getattr(request, "param", "8.2"))
     trtrun.build(models.conv(tmp_path), shapes=[SMALL])
     cache.write("cuda", "key", b"compiled in a second")
     code, out, _ = run_cli("cache", "export", tmp_path / "plans.zip")
@@ -57,6 +57,7 @@ def test_version_1_is_read(cache_folder, no_tensorrt, caplog):
     assert "fit this board is not checked" in caplog.text
 
 
+@pytest.mark.parametrize("export", ["8.2", "8.5"], indirect=True)
 def test_timings_join_the_boards_own(export, tmp_path, jobs):
     def timings():
         (entry,) = [entry for entry in cache.entries() if entry.kind == "timing"]

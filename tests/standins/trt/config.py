@@ -81,7 +81,7 @@ class ITimingCache:
         if input_cache._device != self._device and not ignore_mismatch:
             return False
         self._entries |= input_cache._entries
-        return True
+        return self._standin.release.key != "8.5"  # which fails on Myelin's part
 
     def reset(self):
         self._entries.clear()
