@@ -74,6 +74,19 @@ def test_a_wrong_plan_is_kept_with_one_warning(standin, tmp_path, misread, jobs,
     assert len(jobs) == 1
 
 
+def test_rounding_on_a_black_picture_is_no_alarm(use_standin, tmp_path, runs, caplog):
+    use_standin("8.2")
+    nodes = [node("Add", ["x", "mean"], ["sum"]), node("Sub", ["sum", "mean"], ["y"])]
+    dims = [1, 3, 8, 8]
+    model = save_model(tmp_path / "m", nodes, {"x": dims}, {"y": dims}, {"mean": np.float32(1000)})
+    with trtrun.Engine(model, precision="fp16") as engine:
+        assert [feed["x"].max() > 200 for _, feed, _ in runs] == [False, True]
+        assert not warnings(caplog)
+        report = trtrun.verify(engine, model)
+        assert not report.ok and "input_range=(0, 255)" in str(report)
+        assert trtrun.verify(engine, model, input_range=(0, 255)).ok
+
+
 def test_an_overflow_is_named(use_standin, tmp_path, caplog):
     use_standin("8.2")
     nodes = [node("Mul", ["x", "gain"], ["wide"]), node("Mul", ["wide", "wide"], ["y"])]

@@ -13,7 +13,7 @@ from trtrun.onnx.model import Model
 from trtrun.profiles import Profile, at_corner
 from trtrun.shapes import limits
 from trtrun.support import board
-from trtrun.verification.reference import Feed, Reference, default_tolerance
+from trtrun.verification.reference import Feed, Reference, default_tolerance, is_image
 from trtrun.verification.report import FAILED, Comparison
 
 _log = logging.getLogger("trtrun.building")
@@ -56,18 +56,29 @@ def _check(
     if room <= 0 or _is_random(model) or (is_int8 and sample is None):
         _log.info("The plan's values are not checked: too little memory, or nothing to compare.")
         return
+
+    def faults(index: int, label: str, feed: Feed) -> Optional[List[Comparison]]:
+        """The outputs that are wrong, or None if they cannot be judged."""
+        try:
+            expected = reference.run(feed)
+            if not reference.is_finite(expected):
+                return None
+            got = run_once(plan, min(index, len(plan.profiles) - 1), feed)  # static: just one
+        except Exception as error:  # such as data that it cannot take, or no GPU memory
+            _log.info("The plan's values on %s are not checked: %s", label, error)
+            return None
+        rows = reference.judge(label, got, expected, tolerance)
+        return [row for row in rows if _is_wrong(row, model, precision, tolerance)]
+
     with contextlib.closing(Reference(model, profiles)) as reference:
         for index, label, feed in _calls(model, profiles, reference, sample, room):
-            try:
-                expected = reference.run(feed)
-                if not reference.is_finite(expected):
+            wrong = faults(index, label, feed)
+            if wrong and sample is None and all(map(_may_be_rounding, wrong)):
+                # To a model that takes raw pixels, such as YOLOX, 0 to 1 is a black picture, on
+                # which rounding alone moves the outputs by a tenth.
+                pixels = {k: x * 255 if is_image(x) else x for k, x in feed.items()}
+                if any(map(is_image, feed.values())) and faults(index, label, pixels) == []:
                     continue
-                got = run_once(plan, min(index, len(plan.profiles) - 1), feed)  # static: just one
-            except Exception as error:  # such as data that it cannot take, or no GPU memory
-                _log.info("The plan's values on %s are not checked: %s", label, error)
-                continue
-            rows = reference.judge(label, got, expected, tolerance)
-            wrong = [row for row in rows if _is_wrong(row, model, precision, tolerance)]
             if wrong:
                 _warn(model, precision, wrong)
                 return
@@ -109,6 +120,10 @@ def _is_wrong(row: Comparison, model: Model, precision: str, tolerance: float) -
     is_float = any(info.name == row.output and info.dtype.kind == "f" for info in model.outputs)
     is_smooth = is_float and row.output not in _chosen_by_arg_max(model)
     return row.error > tolerance and (is_smooth or precision == "fp32")
+
+
+def _may_be_rounding(row: Comparison) -> bool:
+    return row.error is not None and row.error < 0.5
 
 
 def _chosen_by_arg_max(model: Model) -> Set[str]:

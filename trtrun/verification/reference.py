@@ -95,6 +95,10 @@ def default_tolerance(model: Model, precision: Any) -> float:
     return max(_TOLERANCES[precision], _TOLERANCES["int8" if model.is_quantized else own])
 
 
+def is_image(array: np.ndarray) -> bool:
+    return array.dtype.kind == "f" and array.ndim == 4
+
+
 def open_with_tensors(
     model: Model, profiles: Sequence[Profile], names: Sequence[str]
 ) -> Tuple[Any, List[str], bool]:

@@ -25,6 +25,7 @@ from trtrun.verification.reference import (
     Feed,
     Reference,
     default_tolerance,
+    is_image,
 )
 from trtrun.verification.report import FAILED, OK, SKIPPED, Comparison, Report
 
@@ -124,6 +125,17 @@ def _report(verifier: "_Verifier", range_is_unknown: bool) -> Report:
         notes.append(
             "The errors are near the tolerance, so they may be only rounding, which random data "
             f"exaggerates. Judge by your own inputs, or build with {remedy}."
+        )
+    failed = verifier.failed_call
+    if (
+        range_is_unknown
+        and failed
+        and None not in errors
+        and any(map(is_image, failed.feed.values()))
+    ):
+        notes.append(
+            "If the model takes raw pixels, random data from 0 to 1 is a black picture, on which "
+            "rounding shows far more. Then pass input_range=(0, 255) (--input-range 0 255)."
         )
     ok, summary = verifier.verdict()
     nodes = tuple(overflow.nodes) if overflow else ()
