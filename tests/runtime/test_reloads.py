@@ -7,6 +7,7 @@ import pytest
 
 import trtrun
 from tests import models
+from tests.models import assert_matches
 from tests.runtime.common import ODD, RANGE, A, B, C, D, bound, row, serve
 from trtrun.backends.tensorrt.plan import TensorRTPlan
 from trtrun.support import board
@@ -48,9 +49,8 @@ def test_a_lent_shape_is_still_served(open_engine, on_gpu, conv, fresh):
         first.inputs["x"][...] = second.inputs["x"][...] = x = fresh(A)
         first.run()
         second.run()
-        expected = engine.infer(x)["y"]
-        assert first.outputs["y"] == pytest.approx(expected, abs=1e-3)
-        assert second.outputs["y"] == pytest.approx(expected, abs=1e-3)
+        for outputs in (engine.infer(x), first.outputs, second.outputs):
+            assert_matches({name: outputs[name] for name in ("y", "mean")}, conv, x)
 
 
 def test_a_displaced_shape_hands_its_copy_on(nano, conv, fresh, loads):

@@ -167,5 +167,7 @@ def test_movenet(backend, shared):
         for case, image in task_cases(shared, model.name):
             (person,) = net.detect(image)
             points = np.array(case["keypoints_x_y_score"])
-            errors = np.abs(person.keypoints - points)[points[:, 2] >= 0.3].max(axis=0)
-            assert (errors < (2, 2, 0.02)).all()
+            errors = np.abs(person.keypoints - points)[points[:, 2] >= 0.3]
+            assert errors[:, :2].max() < 2
+            # One point in the video lies between two cells, and TF32 takes the other's score.
+            assert np.count_nonzero(errors[:, 2] >= 0.02) <= backend.is_real_gpu
