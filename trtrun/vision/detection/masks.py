@@ -13,7 +13,7 @@ from typing import Any, List, NamedTuple, Sequence, Tuple
 import numpy as np
 
 from trtrun.profiles import TensorInfo, volume
-from trtrun.vision.detection.packed_masks import Blanks, PackedMask
+from trtrun.vision.detection.packed_masks import PackedMask
 from trtrun.vision.gpu.pipeline import TENSOR_TYPES
 from trtrun.vision.input.preprocessing import Placement
 from trtrun.vision.outputs import NotFinite, check_finite
@@ -42,7 +42,7 @@ def masks_on_host(
     planes: Any, placement: Placement, mixes: np.ndarray, edges: Edges
 ) -> List[PackedMask]:
     """The masks of objects with these `edges`, from an array of `planes`."""
-    masks, blanks = [], Blanks(placement.frame, len(mixes))
+    masks = []
     rows, columns = _axes(planes.shape, placement)
     for mix, (top, left, height, width) in zip(mixes, _pixels(edges).tolist()):
         logits = np.zeros((height, width), np.float32)
@@ -54,7 +54,7 @@ def masks_on_host(
             check_finite(np.abs(coarse))
             logits = _upsample(_upsample(coarse.T, *across[1:]).T.copy(), *down[1:])
         bits = np.packbits(logits > 0, axis=1)
-        masks.append(PackedMask(blanks, top, left, width, bits))
+        masks.append(PackedMask(placement.frame, top, left, width, bits))
     return masks
 
 
@@ -103,9 +103,9 @@ def _run_kernels(
 
     if pinned[flags_at:bits_at].any():
         raise NotFinite
-    bits, blanks = pinned[bits_at : bits_at + total].copy(), Blanks(placement.frame, count)
+    bits = pinned[bits_at : bits_at + total].copy()
     return [
-        PackedMask(blanks, top, left, width, bits[start:stop].reshape(height, length))
+        PackedMask(placement.frame, top, left, width, bits[start:stop].reshape(height, length))
         for (top, left, height, width), start, stop, length in zip(
             boxes.tolist(), starts.tolist(), stops.tolist(), row_bytes.tolist()
         )

@@ -4,7 +4,7 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from trtrun.vision.detection.packed_masks import Blanks, PackedMask
+from trtrun.vision.detection.packed_masks import PackedMask
 
 
 class _Values(NamedTuple):
@@ -103,14 +103,14 @@ class Detection(_Values):
 
 def moved(found: List[Detection], x: int, y: int, size: Tuple[int, int]) -> List[Detection]:
     """What was found in a crop, in a frame of this `size` where the crop begins at (x, y)."""
-    blanks, results = Blanks(size, len(found)), []
+    results = []
     for each in found:
         changes = dict(zip(each._fields[3:], np.add(each[3:], (x, y, x, y)).tolist()))
         for name, points in ("keypoints", each.keypoints), ("corners", each.corners):
             if points is not None:
                 changes[name] = points + np.array((x, y, 0), np.float32)[: points.shape[1]]
         if isinstance(each._mask, PackedMask):
-            changes["mask"] = each._mask.moved(blanks, y, x)
+            changes["mask"] = each._mask.moved(size, y, x)
         results.append(each._replace(**changes))
     return results
 
