@@ -31,7 +31,7 @@ def _cheapest_columns(costs: np.ndarray) -> np.ndarray:
         came_from, is_settled = np.full(columns, start, np.intp), np.zeros(columns, bool)
         while True:
             column = int(np.where(is_settled, np.inf, distances).argmin())
-            row = row_of[column]
+            row = int(row_of[column])
             if row < 0:
                 break
             is_settled[column] = True
@@ -41,6 +41,6 @@ def _cheapest_columns(costs: np.ndarray) -> np.ndarray:
             distances[is_shorter], came_from[is_shorter] = through[is_shorter], row
         prices[is_settled] += distances[is_settled] - distances[column]
         while column >= 0:  # each row on the path moves on to the next column
-            row = row_of[column] = came_from[column]
-            column_of[row], column = column, column_of[row]
+            row = row_of[column] = int(came_from[column])
+            column_of[row], column = column, int(column_of[row])
     return column_of

@@ -79,7 +79,9 @@ def _assemble(
             continue
         fit = _fit(fields[2 * link : 2 * link + 2], peaks[starts, :2], peaks[ends, :2])
         for row, column in best_pairs(np.where(fit > threshold, fit, 0)):
-            ours, theirs = (groups.get(peak, [peak]) for peak in (starts[row], ends[column]))
+            ours, theirs = (
+                groups.get(peak, [peak]) for peak in map(int, (starts[row], ends[column]))
+            )
             if ours is not theirs:
                 groups.update(dict.fromkeys(ours + theirs, ours + theirs))
     people = list({min(group): group for group in groups.values()}.values())
