@@ -1,6 +1,7 @@
 """What trtrun must get right on a Xavier's TensorRT, on the stand-in and on the real library."""
 
 import logging
+import re
 
 import numpy as np
 import pytest
@@ -57,6 +58,29 @@ def test_the_items_of_a_warning_go_with_it(use_standin, caplog):
     for line in ("Myelin graph with multiple dynamic values:", " width", "Unused:", " height"):
         library.load().logger.log(trt.Logger.WARNING, line)
     assert caplog.messages == ["Unused:", " height"]
+
+
+def test_a_timing_cache_is_loaded_in_silence(use_standin, tmp_path, caplog, monkeypatch):
+    monkeypatch.setenv("TRTRUN_CACHE", str(tmp_path))
+    use_standin("8.5")
+    caplog.set_level(logging.DEBUG, "trtrun.tensorrt")
+    for shape in (A, B):
+        trtrun.build(models.conv(tmp_path), shapes=[shape])
+    about_it = [r for r in caplog.records if re.search("Myelin|timing cache", r.getMessage())]
+    assert [record.levelno for record in about_it] == [logging.DEBUG] * 2
+
+
+@pytest.mark.parametrize("streams", [1, 2])
+def test_fixed_inputs_with_an_output_whose_size_depends_on_the_data(xavier, tmp_path, streams):
+    if not library.load().has_name_api:
+        pytest.skip("needs a GPU with both APIs of TensorRT 8.5")
+    model = models.nonzero(tmp_path)
+    calls = [np.float32(np.arange(8) < count) for count in (3, 8, 0, 5) * 3]
+    with trtrun.Engine(model, shapes=[(8,)], streams=streams) as engine:
+        for x in calls:
+            models.assert_matches(engine.infer(x), model, x)
+        for x, future in [(x, engine.submit(x)) for x in calls[:2]]:
+            models.assert_matches(future.result(), model, x)
 
 
 def test_each_call_gets_its_own_number_of_boxes(xavier, folder):

@@ -9,6 +9,7 @@ import trtrun
 from tests import models
 from tests.building.common import RANGE, SMALL, noise
 from tests.models import node, save_model
+from trtrun.backends.tensorrt import library
 from trtrun.building import parent
 from trtrun.support import board
 from trtrun.verification import new_plan
@@ -53,12 +54,14 @@ def test_a_right_plan_is_run_once_for_each_profile_in_silence(standin, tmp_path,
 
 def test_every_kind_of_tensor_is_compared(xavier, tmp_path, runs, caplog):
     sizes = trtrun.Profile(values={"size": ([1, 1], [2, 3], [4, 4])})
-    for model, options in [
+    cases = [
         (models.lookup(tmp_path), {}),
         (models.scaled_sum(tmp_path), {}),
         (models.expand(tmp_path), {"profiles": [sizes]}),
-        (models.nonzero(tmp_path), {"shapes": [(8,)]}),
-    ]:
+    ]
+    if library.load().has_name_api:  # the binding API refuses it
+        cases.append((models.nonzero(tmp_path), {"shapes": [(8,)]}))
+    for model, options in cases:
         trtrun.build(model, **options)
         _, feed, outputs = runs.pop()
         for name, expected in models.reference(model, feed).items():

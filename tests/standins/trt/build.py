@@ -123,6 +123,13 @@ def _read_profiles(network, given):
             INVALID + "(Network has dynamic or shape inputs, but no optimization profile has been "
             "defined.)"
         )
+    is_late = any(layer._operator in graphs.DATA_DEPENDENT for layer in network._layers)
+    if not given and is_late and network._standin.release.has("8.5-8.6"):
+        raise Refused(
+            "4: [memoryComputation.cpp::computeEngineAuxMemorySizes::203] Error Code 4: Internal "
+            "Error (Profile kOPT values are not self-consistent. Assertion profile != nullptr "
+            "failed. need profile)"
+        )
     return [_read_profile(network, p, index) for index, p in enumerate(given or [None])]
 
 

@@ -202,6 +202,10 @@ class IBuilderConfig:
         except (ValueError, TypeError):
             self._logger.log(ILogger.ERROR, "Serialization assertion failed: timing cache header")
             return None
+        if data and self._standin.release.key == "8.5":  # though its timings do get used
+            where = "1: [myelinCache.h::deserializeFromBuffer::52]"
+            self._logger.log(ILogger.ERROR, f"{where} Error Code 1: Myelin (Myelin error)")
+            self._logger.log(ILogger.ERROR, "4: The timing cache will not be used!")
         return self._standin.trt.ITimingCache(device, entries)
 
     def set_timing_cache(self, cache, ignore_mismatch):

@@ -16,6 +16,8 @@ from trtrun.support.units import format_bytes
 
 _log = logging.getLogger(__name__)
 
+_SIZED_BY_DATA = ("NonMaxSuppression", "NonZero")
+
 
 def build_plan(job: Job, next_sample: NextSample, report: Callable[[str], None]) -> Built:
     """Build the job's plan. `report` is told, in a few words, what the builder is doing."""
@@ -77,9 +79,11 @@ def _network_flags(library: Library) -> int:
 
 
 def _add_profiles(library: Library, builder: Any, network: Any, config: Any, job: Job) -> None:
+    profiles = job.profiles
     if not any(map(is_dynamic, inputs_of(network))):
-        return
-    for profile in job.profiles:
+        # 8.5 needs a profile, though an empty one, for a size that depends on the data.
+        profiles = profiles[: any(node.op_type in _SIZED_BY_DATA for node in job.nodes)]
+    for profile in profiles:
         if config.add_optimization_profile(make_profile(builder, network, profile)) < 0:
             raise BuildError(f"TensorRT refuses the profile {profile}: {library.take_errors()}")
 

@@ -38,6 +38,9 @@ _EXPECTED = (
     "Tensor DataType is determined at build time",
     "Cache result detected as invalid",  # the layer is timed again
     "getProfileDimensions: bindingIndex",  # 8.5's own set_input_shape causes it
+    # 8.5 says these of every timing cache that it loads, and then uses it.
+    "myelinCache.h::deserializeFromBuffer",
+    "The timing cache will not be used",
 )
 
 _OUR_MODULES = r"trtrun\.(backends\.tensorrt|bench\.peers)\."
