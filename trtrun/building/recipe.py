@@ -224,6 +224,9 @@ def _rewritten(model: Model, profiles: Sequence[Profile]) -> Tuple[Model, List[O
             *(model.label, model.opset, NEWEST_OPSET),
         )
     found = rewrite(model, profiles, release_of(trt))
+    if found.doubts:
+        heading = f"{trt.name} {trt.version} may give wrong values for {model.label}."
+        _log.warning("%s", "\n  ".join([heading, *sentences(found.doubts)]))
     if not found.rewrites:
         return model, [Origin(node, False) for node in model.nodes]
     heading = f"{model.label} is rewritten for {trt.name} {trt.version}."

@@ -277,14 +277,19 @@ def float_sizes(g):
     g.out(g.add("Resize", x, "", "", g.add("Cast", sizes, to=TensorProto.INT64), mode="linear"))
 
 
-@case(20, "8.5- rtx", needs=16)
-def grid_sample(g):
-    x, grid = g.noise([1, 2, 5, 6]), g.noise([1, 3, 2, 2], -0.5, 0.5)
-    for mode in ("linear", "cubic"):
+def grid_sample(mode, releases):
+    def make(g):
+        x, grid = g.noise([1, 2, 5, 6]), g.noise([1, 3, 2, 2], -0.5, 0.5)
         twin = Graph()
         twin.out(twin.add("GridSample", twin.given(x), grid, mode=f"bi{mode}"))
         (y,) = run(twin.model(16), twin.feed).values() if has_opset(16) else [x]
         g.expect(g.add("GridSample", g.given(x), g.given(grid), mode=mode), y)
+
+    case(20, releases, needs=16)(make, f"grid_sample_{mode}")
+
+
+grid_sample("linear", "8.5- rtx")
+grid_sample("cubic", "10.3- rtx")
 
 
 @case(16, "8.5- rtx")

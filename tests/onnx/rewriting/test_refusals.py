@@ -77,6 +77,8 @@ REFUSED = [
         "reduction",
         EIGHT[4:],
     ),
+    (Form("GridSample", GRID, opset=16, mode="bicubic"), "mode", "8.5 8.6"),
+    (Form("GridSample", GRID, opset=20, mode="cubic"), "mode", "8.5 8.6"),
     (Form("LpPool", kernel_shape=[2, 2], dilations=[2, 2]), "dilations", EIGHT),
     (Form("MaxPool", kernel_shape=[2, 2], dilations=[2, 2]), "dilations", EIGHT),
     (Form("LpPool", kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1), "ceil_mode", EIGHT),
@@ -182,6 +184,17 @@ def test_a_uint8_input_that_is_computed_with_is_refused_before_8_5():
 )
 def test_an_unknown_opset_is_refused_where_an_operator_has_grown(tmp_path, form, is_refused):
     assert bool(rewritten(form.save(tmp_path), (10, 3)).refusals) == is_refused
+
+
+@pytest.mark.parametrize(
+    "version, bound, warns", [("8.5", -np.inf, True), ("8.5", 3e38, False), ("10.3", np.inf, False)]
+)
+def test_a_comparison_with_infinity_warns(use_standin, jobs, caplog, version, bound, warns):
+    use_standin(version)
+    g = Graph()
+    g.out(g.add("Equal", g.x([4]), floats([bound])), bool)
+    assert trtrun.build(g.model(13))
+    assert ("(Equal), it may take an infinite constant" in caplog.text) == warns
 
 
 def test_an_unknown_opset_warns(use_standin, tmp_path, caplog):

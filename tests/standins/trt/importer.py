@@ -2,8 +2,9 @@
 
 import os
 
+import numpy as np
 import onnx
-from onnx import TensorProto, external_data_helper, helper
+from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
 from tests.standins.releases import EVERY, NAME_API, TEN_ON, has_operator
 from tests.standins.trt import graph as graphs
@@ -360,8 +361,23 @@ class _NodeImporter:
     def import_gridsample(self):
         if self.get("mode") in ("linear", "cubic"):  # only the names before opset 20 are known
             graphs.set_attribute(self.node, "mode", "nearest")
+        elif self.get("mode") == "bicubic" and self.has("-8.6"):  # the real values are wrong too
+            graphs.set_attribute(self.node, "mode", "bilinear")
         elif self.get("mode") in ("bilinear", "bicubic") and self.has(TEN_ON) and self.opset >= 20:
             graphs.set_attribute(self.node, "mode", self.get("mode")[2:])  # for ONNX Runtime
+
+    def import_equal(self):
+        """8.5 takes an infinite constant for some finite one. The size of that is made up."""
+        tensor = next((x for x in self.model.graph.initializer if x.name == self.operand(1)), None)
+        for node in self.model.graph.node:
+            if node.op_type == "Constant" and node.output[0] == self.operand(1):
+                tensor = node.attribute[0].t
+        if self.has("8.5-8.6") and tensor and tensor.data_type == TensorProto.FLOAT:
+            values = numpy_helper.to_array(tensor)
+            finite = np.where(np.isinf(values), np.sign(values) * 1e30, values).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(finite, tensor.name))
+
+    import_greater = import_less = import_equal
 
     def import_roialign(self):
         graphs.set_attribute(self.node, "sampling_ratio", self.get("sampling_ratio", 1))

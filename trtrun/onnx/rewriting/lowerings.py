@@ -145,8 +145,11 @@ def is_nan(at: Site) -> str:
 
 
 def is_inf(at: Site) -> str:
-    x, largest = at.as_float32(), np.finfo(np.float32).max
-    high = largest if at.get("detect_positive", 1) else np.inf
-    low = -largest if at.get("detect_negative", 1) else -np.inf
-    above = at.add("Greater", x, np.array(high, np.float32))
-    return at.add("Or", above, at.add("Less", x, np.array(low, np.float32)))
+    # With no infinite constant, as TensorRT 8.5 compares wrongly with one.
+    x, one = at.as_float32(), np.array(1, np.float32)
+    is_half_itself = at.add("Equal", at.add("Mul", x, np.array(0.5, np.float32)), x)
+    above, below = at.add("Greater", x, one), at.add("Less", x, np.array(-1, np.float32))
+    signs = {(1, 0): above, (0, 1): below}
+    wanted = at.get("detect_positive", 1), at.get("detect_negative", 1)
+    has_sign = signs.get(wanted) or at.add("Or" if all(wanted) else "And", above, below)
+    return at.add("And", is_half_itself, has_sign)

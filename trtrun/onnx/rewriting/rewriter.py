@@ -59,6 +59,7 @@ class Rewriter:
     Attributes:
         rewrites: What was changed. With none, the parser should get the model as it is.
         refusals: What the parser would misread or refuse, and has no rewrite.
+        doubts: What TensorRT may get wrong, but is built all the same.
         missing: The operators that the parser lacks. A plugin may supply them.
     """
 
@@ -68,6 +69,7 @@ class Rewriter:
         """`more` are further rules, which come after the release's own."""
         self.rewrites: List[Finding] = []
         self.refusals: List[Finding] = []
+        self.doubts: List[Finding] = []
         self.missing: List[Finding] = []
         self._model, self._release, self._rules = model, release, rules_for(release)
         self._more = more
@@ -253,7 +255,8 @@ class Rewriter:
             _connect(at, rule.rewrite(at))
         except (NotRewritableError, *MALFORMED):
             advice = rule.advice or "The node is malformed: export the model again."
-            found = self.missing if rule.fault == LACKS else self.refusals
+            found = self.doubts if rule.only_warns else self.refusals
+            found = self.missing if rule.fault == LACKS else found
             found.append(Finding(op.op_type, f"node {where}", rule.fault, advice))
             self._keep(op, scope)
             return

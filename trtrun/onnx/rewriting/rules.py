@@ -5,6 +5,7 @@ follows onnx-tensorrt's source. Of an operator's rules, the first that applies i
 """
 
 import functools
+import math
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 
 from trtrun.backends.tensorrt.operators import (
@@ -30,6 +31,7 @@ class Rule(NamedTuple):
     until: Optional[Release] = None  # the first release that needs no such rule
     advice: str = ""  # for when there is no rewrite, or it lacks a rank, a size or a value
     needs_fp32: bool = False  # whether the new nodes would overflow or round in fp16
+    only_warns: bool = False  # with no rewrite: the model builds, as it is often right
 
 
 def _lacks(op_type: str, first_opset: int, rewrite: Rewrite, needs_fp32: bool = False) -> Rule:
@@ -172,6 +174,9 @@ RULES = (
     Rule(_QUANTIZERS, forms.scales_axis_one,
          "takes a missing attribute 'axis' for 0, where ONNX means 1",
          lambda at: at.again(axis=1), (11, 0)),
+    Rule("GridSample", lambda at: at.get("mode") in ("cubic", "bicubic"),
+         "gives wrong values where the attribute 'mode' is cubic", None, (10, 0),
+         "Export the model with mode='bilinear'."),
     Rule("GridSample", lambda at: at.get("mode") in ("linear", "cubic"),
          "knows the attribute 'mode' only by its old names, and samples the nearest pixel",
          lambda at: at.again(mode="bi" + at.get("mode"))),
@@ -191,6 +196,10 @@ RULES = (
          "Export the model without them."),
     Rule("LpPool", lambda at: at.get("ceil_mode") and max(at.get("strides", (1,))) > 1,
          "ignores the attribute 'ceil_mode'", None, (10, 0), "Pad before the node instead."),
+    Rule("Equal Greater GreaterOrEqual Less LessOrEqual",
+         lambda at: any(abs(x) == math.inf for i in (0, 1) for x in at.listed(i) or ()),
+         "may take an infinite constant for a finite one", None, (10, 0),
+         "If the other operand can be infinite, test it with IsInf instead.", only_warns=True),
     Rule("BatchNormalization", lambda at: at.get("training_mode"),
          "ignores the attribute 'training_mode'", None, (8, 5), "Export the model in eval mode."),
 
