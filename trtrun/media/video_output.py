@@ -17,7 +17,6 @@ from trtrun.media.sink import Sink, SinkOptions
 from trtrun.media.termination import FinishedOnSignal
 from trtrun.media.uris import split_scheme, without_password
 from trtrun.media.video_files import ImageFiles, refuse_to_overwrite, unescaped
-from trtrun.media.video_http import WebPage
 from trtrun.media.video_pipeline import open_gst, open_rtp
 from trtrun.media.video_recording import CODECS, DEFAULT_CODECS, VideoFile
 from trtrun.media.video_rtsp import RtspStream
@@ -142,6 +141,12 @@ def _open_window(uri: str, options: SinkOptions) -> Sink:
     return Window()
 
 
+def _open_page(uri: str, options: SinkOptions) -> Sink:
+    from trtrun.media.video_http import WebPage  # http.server is slow to import
+
+    return WebPage(uri, options)
+
+
 def _open_files(uri: str, options: SinkOptions) -> Sink:
     path = _path_of(uri)
     if path.suffix.lower() in DEFAULT_CODECS:
@@ -161,7 +166,7 @@ def _open_files(uri: str, options: SinkOptions) -> Sink:
 SINKS: Dict[str, Callable[[str, SinkOptions], Sink]] = {
     "file": _open_files,
     "display": _open_window,
-    "http": WebPage,
+    "http": _open_page,
     "rtsp": RtspStream,
     "rtp": open_rtp,
     "gst": open_gst,

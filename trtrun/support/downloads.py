@@ -2,11 +2,8 @@
 
 import contextlib
 import hashlib
-import http.client
 import logging
 import os
-import urllib.error
-import urllib.request
 import uuid
 from pathlib import Path
 from typing import Dict, Iterator, Optional, Union
@@ -75,6 +72,10 @@ def sha256_of(path: Path) -> str:
 def _fetch(
     url: str, headers: Dict[str, str], target: Path, timeout: float, progress: bool
 ) -> Iterator[bytes]:
+    import http.client  # these are slow to import, and most starts download nothing
+    import urllib.error
+    import urllib.request
+
     by_hand = f"You can also fetch it on another machine and copy it to {target}."
     request = urllib.request.Request(url)
     for name, value in headers.items():
