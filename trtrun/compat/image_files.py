@@ -9,11 +9,9 @@ from trtrun.compat.formats import FORMATS, RGB8, find_format
 from trtrun.compat.image import as_image, copy_of, cudaImage, for_viewer
 from trtrun.compat.memory import cudaMemory
 from trtrun.compat.search_path import located
-from trtrun.errors import InputError
 from trtrun.media import opencv
-from trtrun.media.images import load_image, save_image, to_opencv_order
+from trtrun.media.images import load_image, write_image
 from trtrun.support.checks import check_count, check_number
-from trtrun.support.files import write_atomically
 
 
 def loadImage(
@@ -63,13 +61,6 @@ def _with_alpha(filename: str) -> Optional[np.ndarray]:
 
 
 def _save(filename: str, picture: np.ndarray, quality: int) -> None:
-    quality = check_count(quality, "quality", 1, 100)
-    if not str(filename).lower().endswith((".jpg", ".jpeg")):
-        save_image(filename, picture)
-        return
-    cv2 = opencv.load()
-    settings = [cv2.IMWRITE_JPEG_QUALITY, quality]
-    is_encoded, data = cv2.imencode(".jpg", to_opencv_order(picture), settings)
-    if not is_encoded:
-        raise InputError(f"OpenCV cannot save this image as {filename}. Try .png.")
-    write_atomically(filename, data.tobytes())
+    settings = [opencv.load().IMWRITE_JPEG_QUALITY, check_count(quality, "quality", 1, 100)]
+    is_jpeg = str(filename).lower().endswith((".jpg", ".jpeg"))
+    write_image(filename, picture, settings if is_jpeg else ())

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, Union
+from typing import Any, Sequence, Union
 
 import numpy as np
 
@@ -28,13 +28,18 @@ def load_image(path: Union[str, "os.PathLike[str]"]) -> np.ndarray:
 
 def save_image(path: Union[str, "os.PathLike[str]"], image: np.ndarray) -> None:
     """Write `image`, a uint8 RGB, RGBA or gray array, in the format that `path`'s suffix names."""
+    write_image(path, image, ())
+
+
+def write_image(path: Any, image: np.ndarray, settings: Sequence[int]) -> None:
+    """`save_image`, with `settings` for OpenCV's encoder."""
     target = _as_path(path)
     suffix = target.suffix.lower()
     if suffix not in IMAGE_SUFFIXES:
         raise InputError(f"Cannot save {path}: an image ends in {', '.join(IMAGE_SUFFIXES)}.")
     cv2, kind = opencv.load(), ".jpg" if suffix in _JPEG_SUFFIXES else suffix
     try:
-        encoded, data = cv2.imencode(kind, to_opencv_order(image))
+        encoded, data = cv2.imencode(kind, to_opencv_order(image), list(settings))
     except cv2.error:
         encoded = False
     if not encoded:
