@@ -139,14 +139,7 @@ def _sweep(args: argparse.Namespace) -> Iterator[Step]:
 
 
 def _published_networks(args: argparse.Namespace) -> Iterator[Step]:
-    if (
-        args.model
-        or args.onnx
-        or args.load_engine
-        or args.corner_flags
-        or args.shape
-        or args.profiles
-    ):
+    if any((args.model, args.onnx, args.load_engine, args.corner_flags, args.shape, args.profiles)):
         raise InputError("--jetson-inference brings its own models and shapes. Leave them out.")
     flags = {name: value for name, value in vars(args).items() if name != "corner_flags"}
     options = {"precision": "fp16", **model_flags.engine_options(argparse.Namespace(**flags))}

@@ -114,13 +114,7 @@ def _logging(args: argparse.Namespace) -> Iterator[None]:
     root = logging.getLogger("trtrun")
     with contextlib.ExitStack() as stack:
         if args.log_file:
-            read = (
-                args.input,
-                args.model,
-                args.network,
-                args.labels,
-                getattr(args, "colors", None),
-            )
+            read = args.input, args.model, args.network, args.labels, getattr(args, "colors", None)
             refuse_to_overwrite([Path(args.log_file)], [Path(name) for name in read if name])
             handler = logging.FileHandler(args.log_file, encoding="utf-8")
             handler.setFormatter(LogFormatter())

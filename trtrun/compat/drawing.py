@@ -114,11 +114,8 @@ class cudaFont:
         image = as_image(image, width, height, format)
         line = self._drawable(text)[: plain(image, "image").width]
         left, top = (max(0, int(value)) for value in _points((x, y), "(x, y)", 2))
-        ink, paper, margin = (
-            _rgba(color),
-            _rgba(background),
-            check_number(padding, "padding", 0, _FAR),
-        )
+        ink, paper = _rgba(color), _rgba(background)
+        margin = check_number(padding, "padding", 0, _FAR)
         across, down = self._measure(line)
         if line:
             box = (left - margin, top - margin, left + across + margin, top + down + margin)

@@ -36,11 +36,8 @@ class cudaImage(cudaMemory):
     ) -> None:
         if like is not None:
             like = checked(like, "like")
-            width, height, format = (
-                width or like.width,
-                height or like.height,
-                format or like.format,
-            )
+            width, height = width or like.width, height or like.height
+            format = format or like.format
         size = self._lay_out(width, height, find_format(format or "rgb8"), timestamp)
         if ptr:
             self._borrow(ptr, size, mapped)

@@ -33,14 +33,8 @@ class imageNet(WithClasses):
         input_blob: Optional[str] = None,
         output_blob: Optional[str] = None,
     ) -> None:
-        args = self._read(
-            network,
-            argv,
-            model=model,
-            labels=labels,
-            input_blob=input_blob,
-            output_blob=output_blob,
-        )
+        files = {"model": model, "labels": labels}
+        args = self._read(network, argv, **files, input_blob=input_blob, output_blob=output_blob)
         self.SetThreshold(args.threshold)
         self.SetSmoothing(args.smoothing)
         options = self._options(args)

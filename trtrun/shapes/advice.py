@@ -6,12 +6,7 @@ from typing import Dict
 
 from trtrun.onnx.dim_constraints import find_constraints
 from trtrun.onnx.model import Model
-from trtrun.profiles import (
-    Range,
-    Shape,
-    TensorInfo,
-    volume,
-)
+from trtrun.profiles import Range, Shape, TensorInfo, volume
 from trtrun.shapes.grammar import format_spec
 from trtrun.shapes.profile_checks import dynamic_inputs
 

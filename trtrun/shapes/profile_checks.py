@@ -7,14 +7,7 @@ from trtrun.errors import ShapeError
 from trtrun.onnx.baked_sizes import find_baked_reshapes
 from trtrun.onnx.dim_constraints import InputAxis, find_constraints
 from trtrun.onnx.model import Model
-from trtrun.profiles import (
-    Profile,
-    Range,
-    Shape,
-    TensorInfo,
-    format_shape,
-    volume,
-)
+from trtrun.profiles import Profile, Range, Shape, TensorInfo, format_shape, volume
 from trtrun.shapes import limits
 
 
@@ -69,8 +62,7 @@ def complete_profile(
 
 
 def check_constraints(model: Model, profiles: Sequence[Profile]) -> None:
-    """Refuse a profile whose min, opt or max the graph cannot run. TensorRT builds for all
-    three."""
+    """Refuse a profile whose min, opt or max the graph cannot run. TensorRT builds for each."""
 
     def sizes_of(profile: Profile, origin: InputAxis) -> List[int]:
         return [corner[origin[1]] for corner in profile.shapes[origin[0]]]

@@ -1,5 +1,4 @@
-"""Choosing profiles from recorded traffic: exact ones for common shapes, and ranges for the
-rest."""
+"""Choosing profiles from traffic: exact ones for common shapes, and ranges for the rest."""
 
 from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Set
 

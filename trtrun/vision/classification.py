@@ -77,12 +77,11 @@ class ImageNet(Network):
     ) -> Any:
         """Return the `top` likeliest classes as `Prediction`s, best first.
 
-        `image` is an HxWxC uint8 array of any size, in NumPy or on the GPU, or a list of those,
-        which gives a list of results.
+        `image` is an HxWxC uint8 array of any size, in NumPy or on the GPU, or a source's frame. A
+        list of those gives a list of results. `Network.run` lists the values of `pixel_format`.
         `boxes` are `Detection`s, or (left, top, right, bottom) in the image's pixels. Each is then
         classified on its own, all in one batch as far as `max_batch` allows, and the result has a
         list for each box. That list is empty for a box that holds no pixel.
-        `pixel_format` is "rgb" (the default), "bgr", "rgba", "bgra" or "gray".
         """
         check_count(top, "top")
         return self._run(image, pixel_format, lambda x, _: self._likeliest(x, top), boxes)
@@ -96,10 +95,9 @@ class ImageNet(Network):
         """
         predictions = options.results_of_one_image(predictions, "predictions", Prediction)
         picture = read_frame(image, pixel_format).to_rgb()
-        lines = [f"{p.score:.1%} {p.label}" for p in predictions]
         top = 4
-        for line in lines:
-            bottom = drawing.caption(picture, line, 4, top)
+        for _, label, score in predictions:
+            bottom = drawing.caption(picture, f"{score:.1%} {label}", 4, top)
             if 2 * bottom - top > len(picture):  # no room for another
                 break
             top = bottom

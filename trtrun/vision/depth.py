@@ -68,9 +68,8 @@ class DepthNet(Network):
     def estimate(self, image: Any, *, pixel_format: Optional[str] = None) -> Any:
         """Return the image's `Depth`.
 
-        `image` is an HxWxC uint8 array of any size, in NumPy or on the GPU, or a list of those,
-        which gives a list of results.
-        `pixel_format` is "rgb" (the default), "bgr", "rgba", "bgra" or "gray".
+        `image` is an HxWxC uint8 array of any size, in NumPy or on the GPU, or a source's frame. A
+        list of those gives a list of results. `Network.run` lists the values of `pixel_format`.
         """
         return self._run(image, pixel_format)
 

@@ -27,7 +27,7 @@ _SCORING_OF_TYPE = {
 
 
 def is_detr(info: DetectorInfo) -> bool:
-    """Whether the outputs have a DETR's names. Naming two outputs has always meant an SSD."""
+    """Whether the outputs have a DETR's names. Two that the caller names mean an SSD."""
     has_names = "pred_boxes" in info.outputs and {"logits", "pred_logits"} & set(info.outputs)
     return bool(has_names) and not (info.outputs_are_named and _stated_scoring(info) is None)
 

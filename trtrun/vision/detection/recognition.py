@@ -10,13 +10,7 @@ from trtrun.support.checks import option_error
 from trtrun.vision.detection import detr, grids, plain, poses, yolo
 from trtrun.vision.detection.candidates import SIGMOID, SOFTMAX
 from trtrun.vision.detection.decoders import Decoder, DetectorInfo
-from trtrun.vision.input.conventions import (
-    IMAGENET,
-    RAW,
-    SIGNED_UNIT,
-    UNIT,
-    Settings,
-)
+from trtrun.vision.input.conventions import IMAGENET, RAW, SIGNED_UNIT, UNIT, Settings
 from trtrun.vision.outputs import describe
 
 
