@@ -1,8 +1,8 @@
 """Describes the public surface of the trtrun on `PYTHONPATH`, as JSON on standard output.
 
-To record a release, check it out in FOLDER and run:
+To record a release, run in its checkout:
 
-    PYTHONPATH=FOLDER python tests/surface.py > tests/frozen/surface-VERSION.json
+    PYTHONPATH=. python tests/surface.py > tests/frozen/surface-VERSION.json
 
 Arguments are more dotted names to describe. It runs as a program of its own, since it imports
 every module and starts every command.
@@ -27,6 +27,7 @@ from unittest import mock
 sys.path.pop(0)  # this folder, where `onnx` is a package of tests
 
 import trtrun
+import trtrun.compat
 import trtrun.vision
 from trtrun.building.options import BuildOptions
 from trtrun.cli.main import COMMANDS
@@ -39,7 +40,9 @@ LOGGERS += [f"trtrun.{name}" for name in ("building", "doctor", "downloads", "te
 BUILD_OPTIONS = [f"{name}={value!r}" for name, value in BuildOptions()._asdict().items()]
 ROS_MODULES = ["rospy", "rosgraph.names", "sensor_msgs.msg", "std_msgs.msg"]
 ROS2_TASKS = ["detectnet", "posenet", "segnet", "depthnet", "imagenet"]
-MADE_BY_TRTRUN_ALONE = ["trtrun.vision.Segmentation"]  # so its constructor is not public
+# Their constructors are not public.
+MADE_BY_TRTRUN_ALONE = ["trtrun.vision.Depth", "trtrun.vision.Segmentation"]
+COMPAT_CLASSES = ["detectNet.Detection", "poseNet.ObjectPose", "poseNet.ObjectPose.Keypoint"]
 
 
 def is_ours(value):
@@ -65,9 +68,12 @@ def members(cls):
     for base in filter(is_ours, cls.__mro__):
         names.update(vars(base), getattr(base, "_fields", ()))
         if not issubclass(base, tuple):
+            (source,) = ast.parse(textwrap.dedent(inspect.getsource(base))).body
+            methods = [part for part in source.body if isinstance(part, ast.FunctionDef)]
             names.update(
                 node.attr
-                for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base))))
+                for method in methods
+                for node in ast.walk(method)
                 if isinstance(node, ast.Attribute)
                 and isinstance(node.ctx, ast.Store)
                 and getattr(node.value, "id", "") == "self"
@@ -98,7 +104,7 @@ def describe_members(name, cls, surface, follow):
 def describe_result(name, hint, surface):
     """A class that is not exported goes by the call that returns it, as its name may change."""
     for cls in classes_in(hint):
-        if cls not in EXPORTS.values():
+        if cls not in EXPORTS.values() and not cls.__name__.startswith("_"):
             describe_members(name, cls, surface, follow=True)
 
 
@@ -137,13 +143,22 @@ def used_by_samples():
         yield f"trtrun.cli.{command}.prepare_argv"
 
 
+def offered_by_compat():
+    """Call `trtrun.compat.install`, and yield the dotted names that a program can then use."""
+    trtrun.compat.install()
+    yield "trtrun.compat.install"
+    for module in ("jetson_inference", "jetson_utils"):
+        yield from (f"{module}.{name}" for name in sys.modules[module].__all__)
+    yield from (f"jetson_inference.{name}" for name in COMPAT_CLASSES)
+
+
 def programs():
     """Each program's command line, and a function that runs it as `__main__`."""
     yield ["trtrun"], runpy.run_module, "trtrun"
     yield ["python -m trtrun.bench.peers"], runpy.run_module, "trtrun.bench.peers"
     for command in COMMANDS:
         yield ["trtrun", command], runpy.run_module, "trtrun"
-    for task in ROS2_TASKS if "ros2" in COMMANDS else ():
+    for task in ROS2_TASKS:
         yield ["trtrun", "ros2", task], runpy.run_module, "trtrun"
     for path in sorted(SAMPLES.glob("*.py")):
         if "__main__" in path.read_text("utf-8"):
@@ -179,7 +194,9 @@ def main(more_names):
     surface = {f"logger {name}": {} for name in LOGGERS if name in logging.root.manager.loggerDict}
     for name, value in EXPORTS.items():
         describe(name, value, surface, follow=True)
-    for name in sorted({*used_by_samples(), *more_names} - set(surface)):
+    placement = typing.get_type_hints(trtrun.vision.Network.decode)["placement"]
+    describe_result("trtrun.vision.Network.decode(placement)", placement, surface)
+    for name in sorted({*used_by_samples(), *offered_by_compat(), *more_names} - set(surface)):
         value = pydoc.locate(name)
         if value is not None:
             describe(name, value, surface, follow=False)

@@ -20,7 +20,9 @@ SEGNET = "segnet --model seg.onnx --labels rgb.txt --size 48x64 --backend cpu"
 DETECTNET = "detectnet --model det.onnx --labels ssd.txt --backend cpu"
 IMAGENET = "imagenet --model cls.onnx --labels rgb.txt --backend cpu"
 DEPTHNET = "depthnet --model depth.onnx --mean 0 --std 1 --backend cpu"
-SAMPLE_FOLDERS = pytest.mark.parametrize("folder", ["samples", "tests/samples/released"])
+SAMPLE_FOLDERS = pytest.mark.parametrize(
+    "folder", ["samples", "tests/samples/released", "tests/samples/released-0.2.0"]
+)
 
 
 @pytest.fixture
