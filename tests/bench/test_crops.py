@@ -1,5 +1,5 @@
 from trtrun.bench.peers import crops
-from trtrun.bench.peers.targets import claims
+from trtrun.bench.peers.ratios import ratios
 
 
 def test_the_crops_by_hand_agree_with_ours(use_standin, shared):
@@ -12,8 +12,7 @@ def test_the_crops_by_hand_agree_with_ours(use_standin, shared):
         assert compared.disagreement(compared.ours(first), second) > 0.05
 
 
-def test_the_target_is_three_times_the_peers_speed():
+def test_the_ratio():
     times = {"net": 100, "opencv_polygraphy": 290}
     ways = {key: {"error": 0, "microseconds": us} for key, us in times.items()}
-    (claim,) = claims({"crops": {"ways": ways}})
-    assert (claim.ratio, claim.met) == (2.9, False)
+    assert [ratio.value for ratio in ratios({"crops": {"ways": ways}})] == [2.9]

@@ -1,5 +1,5 @@
 from trtrun.bench.peers import instance_masks
-from trtrun.bench.peers.targets import claims
+from trtrun.bench.peers.ratios import ratios
 
 
 def test_the_masks_by_hand_agree_with_ours(use_standin, shared, tmp_path):
@@ -13,8 +13,7 @@ def test_the_masks_by_hand_agree_with_ours(use_standin, shared, tmp_path):
         assert compared.disagreement(masks, second) > 0.2
 
 
-def test_the_target_is_five_times_the_peers_speed():
+def test_the_ratios():
     times = {"net": 100, "opencv_polygraphy": 490, "opencv_in_boxes": 200}
     ways = {key: {"error": 0, "microseconds": us} for key, us in times.items()}
-    found = [(claim.ratio, claim.met) for claim in claims({"masks": {"ways": ways}})]
-    assert found == [(4.9, False), (2, None)]
+    assert [ratio.value for ratio in ratios({"masks": {"ways": ways}})] == [4.9, 2]

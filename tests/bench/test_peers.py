@@ -11,7 +11,7 @@ from tests.bench.conftest import write_convolution
 from trtrun.bench.peers import page, rivals, sections
 from trtrun.bench.peers.__main__ import main
 from trtrun.bench.peers.heat import Heat, Job, Way
-from trtrun.bench.peers.targets import claims, good_way
+from trtrun.bench.peers.ratios import good_way, ratios
 from trtrun.bench.peers.workloads import Workload, on_gpu
 from trtrun.engine import Engine, on_close
 
@@ -50,8 +50,8 @@ def test_a_version_1_file_is_written_between_the_markers(saved, tmp_path, capsys
     assert docs.read_text() == f"before\n{page.BEGIN}\n{text}{page.END}\nafter\n"
     assert text.startswith("GPU: Some card.")
     best = "Four cameras through `submit`: throughput against one `infer` loop, best"
-    assert cells(text, best) == ["cameras 2.00x", "at least 1.8x", "met"]
-    assert cells(text, "Eight callers batched:") == ["batching 2.90x", "at least 3x", "missed"]
+    assert cells(text, best) == ["cameras 2.00x"]
+    assert cells(text, "Eight callers batched:") == ["batching 2.90x"]
 
 
 def test_the_steps_of_a_frame_get_a_table():
@@ -87,14 +87,24 @@ def test_the_ratios_of_dispatch():
         return timed(engine=100, hand_written=hand_written, polygraphy_exact=400, rtx_graphs=150)
 
     found = {
-        (claim.text.split("against ")[1], claim.section): (claim.ratio, claim.met)
-        for claim in claims({"faces": run(50), "deeplab": run(400), "fcn": run(400)})
+        (text.split("against ")[1], section): value
+        for text, section, value in ratios({"faces": run(50), "fcn": run(400)})
     }
-    assert found["the hand-written loop", "faces"] == (0.5, False)
-    assert found["the hand-written loop", ""] == (pytest.approx(2), True)
-    assert found["the best expert set-up of a peer", "fcn"] == (1.5, True)
-    assert found["the median, worst shape", "fcn"] == (1.6, False)
-    assert found["the floor", "fcn"] == (None, None)
+    assert found["the hand-written loop", "faces"] == 0.5
+    assert found["the best expert set-up of a peer", "fcn"] == 1.5
+    assert found["the median, worst shape", "fcn"] == 1.6
+    assert ("the floor", "fcn") not in found
+
+
+def test_the_chart(saved, tmp_path, capsys):
+    pytest.importorskip("matplotlib")
+    chart = tmp_path / "chart.svg"
+    assert main(["--load", saved, "--plot", str(chart)]) == 2
+    assert "one of the sections faces" in capsys.readouterr().err and not chart.exists()
+    run = dict(json.loads(VERSION_1), sections={"fcn": timed(engine=431, rebound=1245)})
+    (tmp_path / "fcn.json").write_text(json.dumps(run))
+    assert main(["--load", str(tmp_path / "fcn.json"), "--plot", str(chart)]) == 0
+    assert all(text in chart.read_text("utf-8") for text in ("Some card", "rebound", "1,245"))
 
 
 def test_a_wrong_or_failing_way_earns_no_ratio_and_stops_no_other(tmp_path):
@@ -106,7 +116,7 @@ def test_a_wrong_or_failing_way_earns_no_ratio_and_stops_no_other(tmp_path):
     heat.enter("broken", lambda: 1 / 0)
     results = {"batching": heat.run()}
     assert good_way(results["batching"], "one_by_one")["rounds"] == 2
-    assert [claim.ratio for claim in claims(results)] == [None, None]
+    assert [ratio.value for ratio in ratios(results)] == [None]
     wrong, failed = page.faults(results)
     assert "batched is wrong" in wrong and "broken failed: ZeroDivisionError" in failed
 
@@ -184,11 +194,10 @@ def test_a_section_that_outlasts_its_patience_is_stopped(tmp_path):
     assert results == {"shapes": {"failure": "it took too long and was stopped."}}
 
 
-def test_a_narrow_miss_and_a_drift_are_shown():
+def test_a_drift_is_shown():
     batching = timed(one_by_one=2998, batched=1000)
     batching["ways"]["batched"]["drift"] = 0.12
     text = page.render({"machine": {}, "quick": False, "sections": {"batching": batching}})
-    assert cells(text, "Eight callers batched:") == ["batching 2.998x", "at least 3x", "missed"]
     assert "moved by over 10% during batching" in text
 
 

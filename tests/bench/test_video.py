@@ -4,14 +4,14 @@ import pytest
 
 from trtrun.bench.peers import page, video
 from trtrun.bench.peers.heat import Job
-from trtrun.bench.peers.targets import claims
+from trtrun.bench.peers.ratios import ratios
 
 
 @pytest.mark.parametrize(
     "name, measure, lines",
     [
-        ("nv12", video.cpu_time, ["CPU time: NV12 to detections", "at most 0.25x"]),
-        ("stream", video.four_sources, ["capture", "inference", "drawing", "at most 1.15x"]),
+        ("nv12", video.cpu_time, ["CPU time: NV12 to detections", "against BGR from OpenCV"]),
+        ("stream", video.four_sources, ["capture", "inference", "drawing", "the slowest stage"]),
     ],
 )
 def test_a_section_runs_and_agrees_with_onnx_runtime(
@@ -25,7 +25,7 @@ def test_a_section_runs_and_agrees_with_onnx_runtime(
     video.opencv.load().setNumThreads(threads)
     assert not list(page.faults(sections))
     text = page.render({"sections": sections, "machine": {}, "quick": True})
-    assert all(line in text for line in lines) and "not measured" not in text
+    assert all(line in text for line in lines) and f"{name} -" not in text
 
 
 def test_a_lost_or_misplaced_frame_is_wrong(shared):
@@ -39,7 +39,7 @@ def test_a_lost_or_misplaced_frame_is_wrong(shared):
         assert check(answers, [0, 1]) > 0.02
 
 
-def test_the_targets():
+def test_the_ratios():
     def ways(**times):
         return {key: {"error": 0, "microseconds": us} for key, us in times.items()}
 
@@ -47,5 +47,4 @@ def test_the_targets():
         "nv12": {"ways": ways(nv12=100, bgr_opencv=250, bgr_videoconvert=500)},
         "stream": {"ways": ways(stream=120, in_turn=240), "parts": {"a": 30, "b": 100}},
     }
-    found = [(claim.ratio, claim.met) for claim in claims(sections)]
-    assert found == [(0.2, True), (0.4, False), (1.2, False), (2, None)]
+    assert [ratio.value for ratio in ratios(sections)] == [0.2, 0.4, 2, 1.2]

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 from typing import Optional, Sequence
 
-from trtrun.bench.peers import page, sections
+from trtrun.bench import plot
+from trtrun.bench.peers import chart, page, sections
 from trtrun.bench.peers.heat import Result
 from trtrun.bench.processes import in_fresh_processes
 from trtrun.errors import Error, InputError
@@ -17,19 +18,24 @@ VERSION = 1
 
 
 def main(argv: Optional[Sequence[str]] = None) -> int:
-    """Exits 1 if something failed or answered wrongly. A missed target is only reported."""
+    """Exits 1 if something failed or answered wrongly."""
     args = _parser().parse_args(argv)
     try:
         if args.load and (args.only or args.json or args.quick):
             raise InputError("--only, --json and --quick serve a new run, not --load.")
         if args.write:
             page.split_at_markers(args.write)  # before the minutes are spent
+        if args.plot:
+            plot.check(args.plot)
+            files.check_target(args.plot)
         results = _load(args.load) if args.load else _run(args)
         text = page.render(results)
         shown = "\n".join(map(printable, text.split("\n")))
         print(shown.encode("ascii", "backslashreplace").decode(), end="")  # in any locale
         if args.write:
             page.replace_marked(args.write, text)
+        if args.plot:
+            files.write_atomically(args.plot, chart.draw(results, args.plot))
     except Error as error:
         print(printable(f"error: {error}"), file=sys.stderr)
         return 2
@@ -53,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--only", nargs="+", choices=names, metavar="NAME", help=", ".join(names))
     parser.add_argument("--json", type=Path, metavar="FILE", help="saved after each section")
     parser.add_argument("--write", type=Path, metavar="PAGE", help="put the tables in this page")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="a chart: .png, .svg or .pdf")
     parser.add_argument("--quick", action="store_true", help="small sizes and two rounds")
     parser.add_argument(
         "--patience",

@@ -1,10 +1,10 @@
 """A run's results as Markdown, and their place in a page of the docs."""
 
 from pathlib import Path
-from typing import Dict, Iterator, List, Optional, Tuple
+from typing import Dict, Iterator, List
 
 from trtrun.bench.peers.heat import Result
-from trtrun.bench.peers.targets import DISPATCH, Claim, claims, good_way
+from trtrun.bench.peers.ratios import DISPATCH, good_way, ratios
 from trtrun.bench.timing import UNSTEADY
 from trtrun.errors import InputError
 from trtrun.support import files
@@ -13,7 +13,7 @@ from trtrun.support.tables import markdown_table
 BEGIN = "<!-- peers: begin -->"
 END = "<!-- peers: end -->"
 
-_DISPATCH_WAYS = {
+DISPATCH_WAYS = {
     "polygraphy_range": "Polygraphy, one range profile",
     "rebound": "One context, rebound on every call",
     "miss": "**trtrun**, a range only: misses",
@@ -118,7 +118,7 @@ def _times_of_dispatch(sections: Dict[str, Result]) -> List[str]:
     names = [name for name in DISPATCH if "ways" in sections.get(name, {})]
     rows = [
         [text, *(_time_and_cpu(sections[name], key) for name in names)]
-        for key, text in _DISPATCH_WAYS.items()
+        for key, text in DISPATCH_WAYS.items()
         if any(key in sections[name]["ways"] for name in names)
     ]
     return (
@@ -158,38 +158,12 @@ def _splits(sections: Dict[str, Result], key: str, title: str) -> List[str]:
 
 
 def _ratios(sections: Dict[str, Result]) -> List[str]:
-    """Claims that differ only in their section share a row."""
-    groups: Dict[Tuple[str, Optional[float]], List[Claim]] = {}
-    for claim in claims(sections):
-        groups.setdefault((claim.text, claim.bound), []).append(claim)
-    rows = [_ratio_row(group) for group in groups.values()]
-    return markdown_table([["Ratio", "Measured", "Target", "Verdict"], *rows], 4) if rows else []
-
-
-def _ratio_row(group: List[Claim]) -> List[str]:
-    first = group[0]
-
-    def name(claim: Claim) -> str:
-        return claim.section or "geometric mean"
-
-    def figure(claim: Claim) -> str:
-        if claim.ratio is None:
-            return "-"
-        digits = 2
-        while claim.met is False and round(claim.ratio, digits) == claim.bound:  # it looks met
-            digits += 1
-        return f"{claim.ratio:.{digits}f}x"
-
-    figures = [f"{name(claim)} {figure(claim)}" for claim in group]
-    target = f"at {'least' if first.at_least else 'most'} {first.bound}x" if first.bound else ""
-    missed = [name(claim) for claim in group if claim.met is False]
-    if missed:
-        verdict = "missed" + (f" on {', '.join(missed)}" if len(group) > 1 else "")
-    elif any(claim.ratio is None for claim in group):
-        verdict = "not measured"
-    else:
-        verdict = "met" if target else ""
-    return [first.text, ", ".join(figures), target, verdict]
+    """Ratios that differ only in their section share a row."""
+    figures: Dict[str, List[str]] = {}
+    for text, name, value in ratios(sections):
+        figures.setdefault(text, []).append(f"{name} {'-' if value is None else f'{value:.2f}x'}")
+    rows = [[text, ", ".join(each)] for text, each in figures.items()]
+    return markdown_table([["Ratio", "Measured"], *rows], 2) if rows else []
 
 
 def _remarks(sections: Dict[str, Result]) -> List[str]:
