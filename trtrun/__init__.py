@@ -1,6 +1,6 @@
 """Run ONNX models with dynamic shapes on TensorRT, with an execution context per common shape."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 from trtrun.building.build import build
 from trtrun.engine import Engine

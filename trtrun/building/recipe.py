@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 # Raise this when the same model and options would now give a different plan.
 _RECIPE_VERSION = 1
 # Raise this when a rewrite would now give other nodes. Only rewritten models are built again.
-_REWRITES_VERSION = 1
+_REWRITES_VERSION = 2
 _SMALL_BOARD = 4 * GIB
 
 

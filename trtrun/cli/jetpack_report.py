@@ -15,6 +15,7 @@ class JetPackReport(NamedTuple):
     jetpack: str
     tensorrt: str
     rewrites: List[Finding]
+    doubts: List[Finding]
     obstacles: List[Finding]
 
     def as_json(self) -> Dict[str, Any]:
@@ -24,7 +25,7 @@ class JetPackReport(NamedTuple):
                 for same in group(findings)
             ]
 
-        found = {"rewrites": listed(self.rewrites), "obstacles": listed(self.obstacles)}
+        found = {key: listed(getattr(self, key)) for key in ("rewrites", "doubts", "obstacles")}
         return {"version": self.jetpack, "tensorrt": self.tensorrt, **found}
 
     def as_lines(self) -> List[str]:
@@ -32,6 +33,7 @@ class JetPackReport(NamedTuple):
         lines = []
         for title, findings in (
             ("rewritten for", self.rewrites),
+            ("may be wrong on", self.doubts),
             ("cannot run on", self.obstacles),
         ):
             if findings:
@@ -53,7 +55,7 @@ def report_on(model: Model, profiles: Sequence[Profile], jetpack: str) -> JetPac
             obstacle, advice = explain_missing(finding.operator, release, f"TensorRT {version}")
             fault = f"{finding.fault}, which {obstacle}"
             obstacles.append(finding._replace(fault=fault, advice=advice))
-    return JetPackReport(jetpack, version, found.rewrites, obstacles)
+    return JetPackReport(jetpack, version, found.rewrites, found.doubts, obstacles)
 
 
 def _release_in(jetpack: str) -> Release:

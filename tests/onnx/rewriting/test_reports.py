@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import trtrun
-from tests.models import assert_matches
+from tests.models import assert_matches, node, save_model
 from tests.onnx.rewriting.common import needs_opset, rewritten
 from trtrun.vision import DetectNet, load_image
 
@@ -89,6 +89,13 @@ def test_a_baked_batch_asks_for_a_new_export(reports, options):
 def test_inspect_tells_what_a_jetpack_does(run_cli, reports, name, jetpack, code, words):
     result, out, err = run_cli("inspect", reports / f"{name}.onnx", "--jetpack", jetpack)
     assert result == code and words in out + err
+
+
+def test_inspect_tells_what_may_be_wrong(run_cli, tmp_path):
+    nodes, outputs = [node("Equal", ["x", "top"], ["y"])], {"y": (bool, [4])}
+    path = save_model(tmp_path / "m.onnx", nodes, {"x": [4]}, outputs, {"top": np.float32("inf")})
+    code, out, _ = run_cli("inspect", path, "--jetpack", "5.1")
+    assert code == 0 and "may be wrong on JetPack 5.1 (TensorRT 8.5)\n  At node 'Equal" in out
 
 
 def test_inspect_gives_json_and_takes_shapes(run_cli, reports):
