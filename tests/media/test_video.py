@@ -289,6 +289,15 @@ def test_a_change_of_size_is_kept_or_told(tmp_path, caplog):
     assert caplog.text.count("is 32x80 at frame 3") == (shapes[-1] != (80, 32, 3))
 
 
+def test_mpeg_4_is_read_in_silence(tmp_path, capfd):
+    cv2, path = opencv.load(), str(tmp_path / "a.mp4")
+    writer = cv2.VideoWriter(path, cv2.VideoWriter_fourcc(*"mp4v"), 30, (64, 48))
+    writer.write(red(9, 48, 64))
+    writer.release()
+    capfd.readouterr()
+    assert len(list(VideoSource(path))) == 1 and capfd.readouterr().err == ""
+
+
 @pytest.mark.parametrize("flip", FLIPS)
 @pytest.mark.parametrize("layout", ["nv12", "i420", "yuy2"])
 def test_yuv_is_resized_and_turned_as_rgb_is(layout, flip):

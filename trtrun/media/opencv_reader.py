@@ -27,7 +27,7 @@ _LATEST_STAMP = 1e10  # seconds. For a frame with none, OpenCV may scale FFmpeg'
 # The header that holds a key frame's size: in JPEG, in MPEG-2, and in H.264 and H.265.
 _SIZE_HEADER = re.compile(
     rb"\xff[\xc0-\xc2]\x00[\x0b\x11]\x08.{4}"
-    rb"|\x00\x00\x01\xb3.{3}"
+    rb"|\x00\x00\x01\xb3.{3}(?!\x00)"  # MPEG-4 has a shorter header with this code
     rb"|\x00\x00\x01(?:[\x27\x47\x67]|\x42\x01).*?\x00\x00\x01",
     re.DOTALL,
 )
