@@ -4,6 +4,7 @@ import logging
 import re
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 
@@ -81,6 +82,18 @@ def test_fixed_inputs_with_an_output_whose_size_depends_on_the_data(xavier, tmp_
             models.assert_matches(engine.infer(x), model, x)
         for x, future in [(x, engine.submit(x)) for x in calls[:2]]:
             models.assert_matches(future.result(), model, x)
+
+
+def test_such_an_operator_inside_a_branch_gets_a_profile_too(use_standin, tmp_path):
+    def branch(name):
+        result = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.INT64, None)
+        return onnx.helper.make_graph([models.node("NonZero", ["x"], [name])], name, [], [result])
+
+    standin = use_standin("8.5")
+    nodes = [models.node("If", ["c"], ["y"], then_branch=branch("a"), else_branch=branch("b"))]
+    inputs, outputs = {"x": [8], "c": (bool, [])}, {"y": (np.int64, [1, "K"])}
+    trtrun.build(models.save_model(tmp_path / "m.onnx", nodes, inputs, outputs))
+    assert standin.builds[-1]["profiles"] == [{"shapes": {}, "values": {}}]
 
 
 def test_each_call_gets_its_own_number_of_boxes(xavier, folder):

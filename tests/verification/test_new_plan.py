@@ -81,13 +81,29 @@ def test_rounding_on_a_black_picture_is_no_alarm(use_standin, tmp_path, runs, ca
     use_standin("8.2")
     nodes = [node("Add", ["x", "mean"], ["sum"]), node("Sub", ["sum", "mean"], ["y"])]
     dims = [1, 3, 8, 8]
+    caplog.set_level(logging.INFO, "trtrun")
     model = save_model(tmp_path / "m", nodes, {"x": dims}, {"y": dims}, {"mean": np.float32(1000)})
     with trtrun.Engine(model, precision="fp16") as engine:
         assert [feed["x"].max() > 200 for _, feed, _ in runs] == [False, True]
-        assert not warnings(caplog)
+        assert not warnings(caplog) and "right on data from 0 to 255, but off by" in caplog.text
         report = trtrun.verify(engine, model)
         assert not report.ok and "input_range=(0, 255)" in str(report)
         assert trtrun.verify(engine, model, input_range=(0, 255)).ok
+
+
+@pytest.mark.parametrize("sm, tf32", [((7, 2), True), ((8, 7), False)])
+def test_without_rounding_a_fault_that_pixels_would_hide_warns(
+    use_standin, tmp_path, monkeypatch, caplog, sm, tf32
+):
+    def wrongly(job, samples, build=parent.build_in_child):
+        return build(job._replace(onnx=job.onnx.replace(b"\x03Add", b"\x03Sub")), samples)
+
+    use_standin("8.5", sm=sm)
+    monkeypatch.setattr(parent, "build_in_child", wrongly)
+    nodes, dims = [node("Add", ["x", "bias"], ["y"])], [1, 3, 8, 8]
+    model = save_model(tmp_path / "m", nodes, {"x": dims}, {"y": dims}, {"bias": np.float32(0.1)})
+    trtrun.build(model, tf32=tf32)
+    assert "output 'y' is off by" in warnings(caplog)[0]
 
 
 def test_an_overflow_is_named(use_standin, tmp_path, caplog):

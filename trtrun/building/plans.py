@@ -94,8 +94,8 @@ def _from_builder(recipe: Recipe) -> Obtained:
         if plan:  # after caching, as a board that is short of memory may kill this process here
             from trtrun.verification.new_plan import check_values  # a cached start needs none of it
 
-            precision = recipe.options.precision
-            check_values(recipe.model, recipe.profiles, plan, precision, recipe.samples)
+            precision, tf32 = recipe.options.precision, recipe.options.tf32
+            check_values(recipe.model, recipe.profiles, plan, precision, tf32, recipe.samples)
         on_failure.pop_all()
     return built.plan, plan
 

@@ -177,6 +177,7 @@ class Recipe(contextlib.AbstractContextManager):
             opset=model.opset,
             inputs=model.inputs,
             nodes=nodes,
+            operators=frozenset(n.op_type for graph in model.graph.walk() for n in graph.nodes),
             profiles=self.profiles,
             precision=options.precision,
             keep_fp32=tuple(sorted(kept)),

@@ -13,7 +13,13 @@ from trtrun.onnx.model import Model
 from trtrun.profiles import Profile, at_corner
 from trtrun.shapes import limits
 from trtrun.support import board
-from trtrun.verification.reference import Feed, Reference, default_tolerance, is_image
+from trtrun.verification.reference import (
+    Feed,
+    Reference,
+    default_tolerance,
+    is_image,
+    may_be_too_dark,
+)
 from trtrun.verification.report import FAILED, Comparison
 
 _log = logging.getLogger("trtrun.building")
@@ -21,6 +27,10 @@ _log = logging.getLogger("trtrun.building")
 _TOLERANCES = 3  # of those of `verify`
 # ONNX Runtime's memory, as multiples of the weights while it loads them, and of the inputs.
 _WEIGHT_COPIES, _ACTIVATION_FACTOR = 4, 64
+_ONLY_ON_PIXELS = (
+    "The new plan of %s is right on data from 0 to 255, but off by %.0f%% on 0 to 1. That is only "
+    "rounding if the model takes raw pixels. Otherwise, check it with `trtrun verify`."
+)
 
 
 def check_values(
@@ -28,6 +38,7 @@ def check_values(
     profiles: Sequence[Profile],
     plan: Plan,
     precision: str,
+    tf32: bool,
     samples: Optional[Iterable[Feed]],
 ) -> None:
     """Warn if a new plan's outputs are far from ONNX Runtime's. It never fails the build.
@@ -35,7 +46,7 @@ def check_values(
     `profiles` are the plan's, with their repeats. `samples` are those that int8 was calibrated on.
     """
     try:
-        _check(model, profiles, plan, precision, samples)
+        _check(model, profiles, plan, precision, tf32, samples)
     except Exception as error:  # such as an opset that ONNX Runtime lacks, or no memory
         _log.info("The plan's values are not checked: %s", error)
 
@@ -45,6 +56,7 @@ def _check(
     profiles: Sequence[Profile],
     plan: Plan,
     precision: str,
+    tf32: bool,
     samples: Optional[Iterable[Feed]],
 ) -> None:
     tolerance = _TOLERANCES * default_tolerance(model, precision)
@@ -56,6 +68,7 @@ def _check(
     if room <= 0 or _is_random(model) or (is_int8 and sample is None):
         _log.info("The plan's values are not checked: too little memory, or nothing to compare.")
         return
+    rounds = precision != "fp32" or (tf32 and plan.device.info.compute_capability >= (8, 0))
 
     def faults(index: int, label: str, feed: Feed) -> Optional[List[Comparison]]:
         """The outputs that are wrong, or None if they cannot be judged."""
@@ -73,15 +86,15 @@ def _check(
     with contextlib.closing(Reference(model, profiles)) as reference:
         for index, label, feed in _calls(model, profiles, reference, sample, room):
             wrong = faults(index, label, feed)
-            if wrong and sample is None and all(map(_may_be_rounding, wrong)):
-                # To a model that takes raw pixels, such as YOLOX, 0 to 1 is a black picture, on
-                # which rounding alone moves the outputs by a tenth.
-                pixels = {k: x * 255 if is_image(x) else x for k, x in feed.items()}
-                if any(map(is_image, feed.values())) and faults(index, label, pixels) == []:
+            if not wrong:
+                continue
+            if rounds and sample is None and may_be_too_dark(feed, wrong):
+                pixels = {name: x * 255 if is_image(x) else x for name, x in feed.items()}
+                if faults(index, label, pixels) == []:
+                    _log.info(_ONLY_ON_PIXELS, model.label, 100 * (wrong[0].error or 0))
                     continue
-            if wrong:
-                _warn(model, precision, wrong)
-                return
+            _warn(model, precision, wrong)
+            return
 
 
 def _calls(
@@ -120,10 +133,6 @@ def _is_wrong(row: Comparison, model: Model, precision: str, tolerance: float) -
     is_float = any(info.name == row.output and info.dtype.kind == "f" for info in model.outputs)
     is_smooth = is_float and row.output not in _chosen_by_arg_max(model)
     return row.error > tolerance and (is_smooth or precision == "fp32")
-
-
-def _may_be_rounding(row: Comparison) -> bool:
-    return row.error is not None and row.error < 0.5
 
 
 def _chosen_by_arg_max(model: Model) -> Set[str]:

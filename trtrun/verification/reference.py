@@ -99,6 +99,15 @@ def is_image(array: np.ndarray) -> bool:
     return array.dtype.kind == "f" and array.ndim == 4
 
 
+def may_be_too_dark(feed: Feed, failures: Sequence[Comparison]) -> bool:
+    """Whether rounding could explain failures on random data from 0 to 1.
+
+    To a model that takes raw pixels that is a black picture, on which TF32 moves YOLOX by a tenth.
+    """
+    are_moderate = all(row.error is not None and row.error < 0.5 for row in failures)
+    return are_moderate and any(map(is_image, feed.values()))
+
+
 def open_with_tensors(
     model: Model, profiles: Sequence[Profile], names: Sequence[str]
 ) -> Tuple[Any, List[str], bool]:

@@ -25,7 +25,7 @@ from trtrun.verification.reference import (
     Feed,
     Reference,
     default_tolerance,
-    is_image,
+    may_be_too_dark,
 )
 from trtrun.verification.report import FAILED, OK, SKIPPED, Comparison, Report
 
@@ -119,23 +119,18 @@ def _report(verifier: "_Verifier", range_is_unknown: bool) -> Report:
     overflow, advice = verifier.look_for_overflow(range_is_unknown)
     if overflow:
         notes.append(advice + _overflow_note(overflow))
-    errors = [row.error for row in verifier.rows if row.status == FAILED]
-    if errors and all(error is not None and error < 3 * tolerance for error in errors):
+    failures = [row for row in verifier.rows if row.status == FAILED]
+    if failures and all(row.error is not None and row.error < 3 * tolerance for row in failures):
         remedy = "tf32=False (--no-tf32)" if engine.precision == "fp32" else "a higher precision"
         notes.append(
             "The errors are near the tolerance, so they may be only rounding, which random data "
             f"exaggerates. Judge by your own inputs, or build with {remedy}."
         )
     failed = verifier.failed_call
-    if (
-        range_is_unknown
-        and failed
-        and None not in errors
-        and any(map(is_image, failed.feed.values()))
-    ):
+    if range_is_unknown and failed and may_be_too_dark(failed.feed, failures):
         notes.append(
-            "If the model takes raw pixels, random data from 0 to 1 is a black picture, on which "
-            "rounding shows far more. Then pass input_range=(0, 255) (--input-range 0 255)."
+            "If the model takes raw pixels, and only then, pass input_range=(0, 255) "
+            "(--input-range 0 255): to it, 0 to 1 is a black picture, which magnifies rounding."
         )
     ok, summary = verifier.verdict()
     nodes = tuple(overflow.nodes) if overflow else ()

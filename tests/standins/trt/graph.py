@@ -214,7 +214,9 @@ def computed_from(graph, sources):
 def data_dependent_shapes(graph):
     found = set()
     for node in graph.node:
-        if node.op_type in DATA_DEPENDENT or found.intersection(reads(node)):
+        inner = [each for body in subgraphs(node) for each in all_nodes(body)]
+        is_source = any(each.op_type in DATA_DEPENDENT for each in [node, *inner])
+        if is_source or found.intersection(reads(node)):
             found.update(filter(None, node.output))
     return found
 

@@ -32,6 +32,12 @@ def test_a_view_keeps_its_mask(view):
     assert before.sum() == 1 and np.array_equal(kept, before)
 
 
+def test_a_small_mask_does_not_hold_a_large_ones_memory(unused):
+    dot(0, 0, (20, 30))
+    dot(0, 0)
+    assert [each.size for each in unused] == [60]
+
+
 def test_the_memory_that_is_kept_is_bounded(unused, monkeypatch):
     monkeypatch.setattr(packed_masks, "_MOST_UNUSED_BYTES", 200)
     [dot(0, 0) for _ in range(10)]

@@ -81,8 +81,9 @@ def _network_flags(library: Library) -> int:
 def _add_profiles(library: Library, builder: Any, network: Any, config: Any, job: Job) -> None:
     profiles = job.profiles
     if not any(map(is_dynamic, inputs_of(network))):
-        # 8.5 needs a profile, though an empty one, for a size that depends on the data.
-        profiles = profiles[: any(node.op_type in _SIZED_BY_DATA for node in job.nodes)]
+        if job.operators.isdisjoint(_SIZED_BY_DATA):
+            return
+        profiles = profiles[:1]  # 8.5 needs one for these, though it is empty
     for profile in profiles:
         if config.add_optimization_profile(make_profile(builder, network, profile)) < 0:
             raise BuildError(f"TensorRT refuses the profile {profile}: {library.take_errors()}")

@@ -1,6 +1,6 @@
 """What the builder is given and what it gives back: plain values that can cross processes."""
 
-from typing import Dict, NamedTuple, Optional, Tuple
+from typing import Dict, FrozenSet, NamedTuple, Optional, Tuple
 
 from trtrun.errors import BuildError
 from trtrun.profiles import Profile, Shape, TensorInfo
@@ -37,6 +37,7 @@ class Job(NamedTuple):
     opset: int
     inputs: Tuple[TensorInfo, ...]
     nodes: Tuple[Node, ...]  # in the order that `onnx` has them
+    operators: FrozenSet[str]  # those in branches and loops too
     profiles: Tuple[Profile, ...]
     precision: str
     keep_fp32: Tuple[str, ...]  # names among `nodes`

@@ -10,7 +10,7 @@ from trtrun.support.units import MIB
 # The memory of masks that nothing refers to any more. Clearing it costs far less than the page
 # faults of a new array, which are most of what a large, nearly empty mask costs.
 _unused: List[np.ndarray] = []
-_MOST_UNUSED_BYTES = 64 * MIB
+_MOST_UNUSED, _MOST_UNUSED_BYTES = 100, 64 * MIB
 
 
 class PackedMask:
@@ -44,16 +44,18 @@ class PackedMask:
 def _blank(size: int) -> np.ndarray:
     try:
         memory = _unused.pop()
-        memory[:size].fill(False)
     except IndexError:
-        memory = np.zeros(0, bool)
-    if memory.size < size:
+        memory = None
+    if memory is None or memory.size != size:
         memory = np.zeros(size, bool)
-    blank = np.frombuffer(memory.data, bool, size)  # the base of every view of the mask
+    else:
+        memory.fill(False)
+    blank = np.frombuffer(memory.data, bool)  # the base of every view of the mask
     weakref.finalize(blank, _keep, memory)
     return blank
 
 
 def _keep(memory: np.ndarray) -> None:
-    if memory.size + sum(each.size for each in _unused) <= _MOST_UNUSED_BYTES:
+    is_few = len(_unused) < _MOST_UNUSED
+    if is_few and memory.size + sum(each.size for each in _unused) <= _MOST_UNUSED_BYTES:
         _unused.append(memory)
