@@ -31,12 +31,13 @@ def runs(monkeypatch):
 
 
 @pytest.fixture
-def misread(monkeypatch):
-    """Makes the parser take each Tanh for a Sinh."""
+def misread(request, monkeypatch):
+    """Makes the parser take one operator for another: by default, each Tanh for a Sinh."""
+    right, wrong = getattr(request, "param", (b"\x04Tanh", b"\x04Sinh"))
     build = parent.build_in_child
 
     def wrongly(job, samples):
-        return build(job._replace(onnx=job.onnx.replace(b"\x04Tanh", b"\x04Sinh")), samples)
+        return build(job._replace(onnx=job.onnx.replace(right, wrong)), samples)
 
     monkeypatch.setattr(parent, "build_in_child", wrongly)
 
@@ -91,15 +92,12 @@ def test_rounding_on_a_black_picture_is_no_alarm(use_standin, tmp_path, runs, ca
         assert trtrun.verify(engine, model, input_range=(0, 255)).ok
 
 
+@pytest.mark.parametrize("misread", [(b"\x03Add", b"\x03Sub")], ids=["Sub"], indirect=True)
 @pytest.mark.parametrize("sm, tf32", [((7, 2), True), ((8, 7), False)])
 def test_without_rounding_a_fault_that_pixels_would_hide_warns(
-    use_standin, tmp_path, monkeypatch, caplog, sm, tf32
+    use_standin, tmp_path, misread, caplog, sm, tf32
 ):
-    def wrongly(job, samples, build=parent.build_in_child):
-        return build(job._replace(onnx=job.onnx.replace(b"\x03Add", b"\x03Sub")), samples)
-
     use_standin("8.5", sm=sm)
-    monkeypatch.setattr(parent, "build_in_child", wrongly)
     nodes, dims = [node("Add", ["x", "bias"], ["y"])], [1, 3, 8, 8]
     model = save_model(tmp_path / "m", nodes, {"x": dims}, {"y": dims}, {"bias": np.float32(0.1)})
     trtrun.build(model, tf32=tf32)

@@ -28,20 +28,16 @@ def check(path: Path) -> None:
 
 
 def draw(runs: Sequence[Run], board: Optional[Board], path: Path) -> bytes:
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.figure import Figure
-
     shapes = [(run, row) for run in runs for row in run["shapes"]]
     ways = [(run, way) for run in runs for way in run.get("compare", ()) if "median_ms" in way]
     heights = [len(rows) + 2 for rows in (shapes, ways) if rows]
-    figure = Figure(figsize=(10, 1.2 + _INCHES_PER_ROW * sum(heights) + 0.5 * len(heights)))
-    FigureCanvasAgg(figure)  # so that no display is needed
+    figure = new_figure(10, 1.2 + _INCHES_PER_ROW * sum(heights) + 0.5 * len(heights))
     panels = figure.subplots(len(heights), squeeze=False, gridspec_kw={"height_ratios": heights})
 
     def label(axes: Any, rows: Sequence[Any], key: str) -> None:
         names = [_row_name(runs, run, row[key]) for run, row in rows]
         axes.set_yticks(range(len(rows)))
-        axes.set_yticklabels([_literal(name) for name in names], fontsize=8)
+        axes.set_yticklabels([literal(name) for name in names], fontsize=8)
         axes.set_ylim(len(rows) - 0.4, -0.6)
         axes.set_xlim(left=0)
         axes.set_axisbelow(True)
@@ -53,10 +49,24 @@ def draw(runs: Sequence[Run], board: Optional[Board], path: Path) -> bytes:
         _draw_ways(panels[1, 0], [way for _, way in ways])
         label(panels[1, 0], ways, "way")
     heading = [_shared_name(runs), runs[0]["description"], board and str(board)]
-    panels[0, 0].set_title(_literal("\n".join(filter(None, heading))), fontsize=10)
+    panels[0, 0].set_title(literal("\n".join(filter(None, heading))), fontsize=10)
+    return encode(figure, path, dpi=130, bbox_inches="tight")
+
+
+def new_figure(width: float, height: float) -> Any:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(width, height))
+    FigureCanvasAgg(figure)  # so that no display is needed
+    return figure
+
+
+def encode(figure: Any, path: Path, **options: Any) -> bytes:
+    """The figure in the format that `path`'s suffix names. `options` are `savefig`'s."""
     figure.tight_layout()
     picture = io.BytesIO()
-    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=130, bbox_inches="tight")
+    figure.savefig(picture, format=path.suffix[1:].lower(), **options)
     return picture.getvalue()
 
 
@@ -96,5 +106,5 @@ def _draw_ways(axes: Any, ways: Sequence[Run]) -> None:
     axes.set_xlabel("median milliseconds per call, shapes in turn")
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return text.replace("$", r"\$")  # matplotlib reads what lies between two as a formula

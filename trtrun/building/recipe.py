@@ -177,7 +177,7 @@ class Recipe(contextlib.AbstractContextManager):
             opset=model.opset,
             inputs=model.inputs,
             nodes=nodes,
-            operators=frozenset(n.op_type for graph in model.graph.walk() for n in graph.nodes),
+            operators=model.operators,
             profiles=self.profiles,
             precision=options.precision,
             keep_fp32=tuple(sorted(kept)),

@@ -56,7 +56,7 @@ def _describe_model(model: Model) -> Description:
         "opset": model.opset,
         "producer": model.producer,
         "nodes": len(model.nodes),
-        "operators": sorted({node.op_type for g in model.graph.walk() for node in g.nodes}),
+        "operators": sorted(model.operators),
         "external_weights": list(map(str, model.external_files)),
     }
     inputs, outputs = tuple(map(tensor, model.inputs)), tuple(map(tensor, model.outputs))

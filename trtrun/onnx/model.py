@@ -4,7 +4,7 @@ import copy
 import hashlib
 import os
 from pathlib import Path
-from typing import Any, Dict, Iterable, List, Optional, Tuple
+from typing import Any, Dict, FrozenSet, Iterable, List, Optional, Tuple
 
 import numpy as np
 
@@ -79,6 +79,11 @@ class Model:
         late = find_late_tensors(self.graph, data_inputs)
         self.late_outputs = frozenset(info.name for info in self.outputs if info.name in late)
         self.external_files = self._find_external_files()
+
+    @property
+    def operators(self) -> FrozenSet[str]:
+        """The operator types in use, in branches and loops too."""
+        return frozenset(node.op_type for graph in self.graph.walk() for node in graph.nodes)
 
     @property
     def is_quantized(self) -> bool:

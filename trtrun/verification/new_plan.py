@@ -120,8 +120,7 @@ def _calls(
 
 
 def _is_random(model: Model) -> bool:
-    operators = {node.op_type for graph in model.graph.walk() for node in graph.nodes}
-    return any(name.startswith(("Random", "Multinomial", "Bernoulli")) for name in operators)
+    return any(name.startswith(("Random", "Multinomial", "Bernoulli")) for name in model.operators)
 
 
 def _is_wrong(row: Comparison, model: Model, precision: str, tolerance: float) -> bool:

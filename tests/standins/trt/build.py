@@ -123,10 +123,8 @@ def _read_profiles(network, given):
             INVALID + "(Network has dynamic or shape inputs, but no optimization profile has been "
             "defined.)"
         )
-    is_late = any(
-        n.op_type in graphs.DATA_DEPENDENT for n in graphs.all_nodes(network._model.graph)
-    )
-    if not given and is_late and network._standin.release.has("8.5-8.6"):
+    late = graphs.data_dependent_shapes(network._model.graph)
+    if not given and late and network._standin.release.has("8.5-8.6"):
         raise Refused(
             "4: [memoryComputation.cpp::computeEngineAuxMemorySizes::203] Error Code 4: Internal "
             "Error (Profile kOPT values are not self-consistent. Assertion profile != nullptr "

@@ -7,7 +7,13 @@ from typing import Any, Callable, Dict, List, Optional, Set
 from trtrun.backends.tensorrt import diagnostics, precision
 from trtrun.backends.tensorrt import library as tensorrt_library
 from trtrun.backends.tensorrt.calibrator import NextSample, calibrating
-from trtrun.backends.tensorrt.job import Built, Job, RetryableError, may_need_libraries
+from trtrun.backends.tensorrt.job import (
+    SIZED_BY_DATA,
+    Built,
+    Job,
+    RetryableError,
+    may_need_libraries,
+)
 from trtrun.backends.tensorrt.library import Library, ignore_deprecations
 from trtrun.backends.tensorrt.networks import inputs_of, is_dynamic, make_profile, output_dims
 from trtrun.errors import BuildError
@@ -15,8 +21,6 @@ from trtrun.support import board
 from trtrun.support.units import format_bytes
 
 _log = logging.getLogger(__name__)
-
-_SIZED_BY_DATA = ("NonMaxSuppression", "NonZero")
 
 
 def build_plan(job: Job, next_sample: NextSample, report: Callable[[str], None]) -> Built:
@@ -81,7 +85,7 @@ def _network_flags(library: Library) -> int:
 def _add_profiles(library: Library, builder: Any, network: Any, config: Any, job: Job) -> None:
     profiles = job.profiles
     if not any(map(is_dynamic, inputs_of(network))):
-        if job.operators.isdisjoint(_SIZED_BY_DATA):
+        if job.operators.isdisjoint(SIZED_BY_DATA):
             return
         profiles = profiles[:1]  # 8.5 needs one for these, though it is empty
     for profile in profiles:

@@ -4,7 +4,7 @@ import logging
 import re
 from typing import Any, List, Optional
 
-from trtrun.backends.tensorrt.job import Job, Node
+from trtrun.backends.tensorrt.job import SIZED_BY_DATA, Job, Node
 from trtrun.backends.tensorrt.library import Library
 from trtrun.backends.tensorrt.operators import explain_inputs, explain_missing, release_of
 from trtrun.support import board
@@ -14,7 +14,6 @@ _log = logging.getLogger(__name__)
 
 # (The first version that is past it, the opset that the parser was written for). None enforces it.
 _NEWEST_OPSETS = (((8, 4), 13), ((9, 0), 17))
-_NOT_IN_RTX = ("NonZero", "NonMaxSuppression")
 _PARSER_ECHO = re.compile(r"ModelImporter\.cpp:\d+: (?:While parsing|--- |ERROR)")
 # TensorRT-RTX adds this to every error where there is no GPU.
 _NO_GPU_NOISE = re.compile(r"\[checkMacros\S+ Error Code 1: Cuda Runtime \(In catchCudaError .*?\)")
@@ -56,7 +55,7 @@ def explain_builder(library: Library, job: Job, log: str) -> str:
     blamed = [node for node in job.nodes if _mentions(log, node.name)]
     advice = [f"The obstacle is at {at}." for at in list(dict.fromkeys(map(_describe, blamed)))[:3]]
     if library.is_rtx:
-        lacking = _one_per_type([node for node in job.nodes if node.op_type in _NOT_IN_RTX])
+        lacking = _one_per_type([node for node in job.nodes if node.op_type in SIZED_BY_DATA])
         advice += [_missing_operator(library, node) for node in lacking]
     words = log.lower().replace(" ", "")
     if "outofmemory" in words:

@@ -5,6 +5,8 @@ from typing import Dict, FrozenSet, NamedTuple, Optional, Tuple
 from trtrun.errors import BuildError
 from trtrun.profiles import Profile, Shape, TensorInfo
 
+# The operators whose output's size depends on the data.
+SIZED_BY_DATA = ("NonMaxSuppression", "NonZero")
 # Standard plugins that use TensorRT's own cuDNN or cuBLAS handle.
 _HANDLE_USERS = (
     "FlattenConcat_TRT",
